@@ -1,0 +1,1 @@
+//! A Kafka-compatible broker whose every acknowledgement is on disk.

@@ -1,0 +1,1 @@
+//! Framing, guarded Kafka decoding, sockets, the cross-core bus and the shared client.

@@ -1,0 +1,1 @@
+//! Replica state and the Raft controller.

@@ -1,0 +1,1 @@
+//! Record batches, segments, indexes, the shard journal and recovery.

@@ -1,0 +1,1 @@
+//! CPU topology, pinning profiles and host checks.
