@@ -1,1 +1,3 @@
 //! Record batches, segments, indexes, the shard journal and recovery.
+
+pub mod batch;

@@ -1,0 +1,139 @@
+//! Writing batches as a producer does, for the load generator and for tests.
+
+use zerocopy::{FromBytes, IntoBytes};
+
+use super::header::MAGIC;
+use super::{Codec, Header, NO_TIMESTAMP, RecordHeader, record};
+
+/// Collects records into one batch, with base offset 0 and create-time timestamps.
+///
+/// ```
+/// use dhara_storage::batch::{Builder, Codec, checksum_holds};
+///
+/// let batch = Builder::new(Codec::Lz4)
+///     .producer(7, 0, 0)
+///     .push(1_700_000_000_000, Some(b"key"), Some(b"value"))
+///     .finish();
+/// assert!(checksum_holds(&batch));
+/// ```
+#[derive(Clone, Debug)]
+pub struct Builder {
+    codec: Codec,
+    header: Header,
+    plain: Vec<u8>,
+}
+
+impl Builder {
+    /// An empty batch from a producer that is not idempotent.
+    pub fn new(codec: Codec) -> Self {
+        let header = Header {
+            base_offset: 0.into(),
+            length: 0.into(),
+            leader_epoch: (-1).into(),
+            magic: MAGIC,
+            crc: 0.into(),
+            attributes: (codec as u16).into(),
+            last_offset_delta: (-1).into(),
+            base_timestamp: NO_TIMESTAMP.into(),
+            max_timestamp: NO_TIMESTAMP.into(),
+            producer_id: (-1).into(),
+            producer_epoch: (-1).into(),
+            base_sequence: (-1).into(),
+            record_count: 0.into(),
+        };
+        Builder {
+            codec,
+            header,
+            plain: Vec::new(),
+        }
+    }
+
+    /// Makes the batch an idempotent producer's.
+    pub fn producer(&mut self, id: i64, epoch: i16, base_sequence: i32) -> &mut Self {
+        set_producer(&mut self.header, id, epoch, base_sequence);
+        self
+    }
+
+    /// Adds a record without headers.
+    pub fn push(
+        &mut self,
+        timestamp_ms: i64,
+        key: Option<&[u8]>,
+        value: Option<&[u8]>,
+    ) -> &mut Self {
+        self.push_with_headers(timestamp_ms, key, value, &[])
+    }
+
+    /// Adds a record.
+    pub fn push_with_headers(
+        &mut self,
+        timestamp_ms: i64,
+        key: Option<&[u8]>,
+        value: Option<&[u8]>,
+        headers: &[RecordHeader<'_>],
+    ) -> &mut Self {
+        let header = &mut self.header;
+        let index = header.record_count();
+        if index == 0 {
+            header.base_timestamp.set(timestamp_ms);
+        }
+        header
+            .max_timestamp
+            .set(header.max_timestamp().max(timestamp_ms));
+        header.last_offset_delta.set(index);
+        header.record_count.set(index + 1);
+        let timestamp_delta = timestamp_ms.wrapping_sub(header.base_timestamp.get());
+        record::put(
+            &mut self.plain,
+            index,
+            timestamp_delta,
+            key,
+            value,
+            headers.iter().copied(),
+        );
+        self
+    }
+
+    /// The whole batch, compressed and checksummed.
+    pub fn finish(&self) -> Vec<u8> {
+        let mut batch = self.header.as_bytes().to_vec();
+        self.codec.compress(&self.plain, &mut batch);
+        let (header, body) = split_mut(&mut batch);
+        header.seal(body);
+        batch
+    }
+}
+
+/// Readies a built batch to be sent again, without touching its records.
+///
+/// The first record's timestamp becomes `timestamp_ms`, and the others keep their distance from it.
+///
+/// # Panics
+///
+/// If `batch` is shorter than a header.
+pub fn restamp(
+    batch: &mut [u8],
+    producer_id: i64,
+    epoch: i16,
+    base_sequence: i32,
+    timestamp_ms: i64,
+) {
+    let (header, body) = split_mut(batch);
+    set_producer(header, producer_id, epoch, base_sequence);
+    let span_ms = header
+        .max_timestamp()
+        .wrapping_sub(header.base_timestamp.get());
+    header.base_timestamp.set(timestamp_ms);
+    header.max_timestamp.set(timestamp_ms.wrapping_add(span_ms));
+    header.seal(body);
+}
+
+fn set_producer(header: &mut Header, id: i64, epoch: i16, base_sequence: i32) {
+    header.producer_id.set(id);
+    header.producer_epoch.set(epoch);
+    header.base_sequence.set(base_sequence);
+}
+
+fn split_mut(batch: &mut [u8]) -> (&mut Header, &mut [u8]) {
+    Header::mut_from_prefix(batch).expect("a built batch has a header")
+}

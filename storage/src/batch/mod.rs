@@ -1,0 +1,27 @@
+//! Kafka's v2 record batches, free of I/O.
+//!
+//! A batch is a fixed [`Header`] and a body of records, which may be compressed. The same bytes
+//! travel in a Produce request, lie in a segment and leave in a Fetch response.
+//!
+//! Reading never panics, whatever the bytes. Checking an uncompressed batch allocates nothing,
+//! and a compressed one is inflated no further than the limit that the caller gives.
+
+mod builder;
+mod codec;
+mod header;
+mod inflate;
+mod lz4;
+mod record;
+mod refusal;
+mod search;
+mod snappy;
+mod validate;
+mod varint;
+
+pub use builder::{Builder, restamp};
+pub use codec::Codec;
+pub use header::{HEADER_BYTES, Header, NO_TIMESTAMP, batches, checksum_holds};
+pub use record::{Record, RecordHeader, RecordHeaders};
+pub use refusal::{Refusal, RefusalKind};
+pub use search::{first_at_or_after, visit_records};
+pub use validate::{Batch, MAX_RECORD_ERRORS, Rules, validate};
