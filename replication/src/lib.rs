@@ -1,1 +1,4 @@
 //! Replica state and the Raft controller.
+
+pub mod controller;
+pub mod metadata;
