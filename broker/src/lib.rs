@@ -1,1 +1,5 @@
 //! A Kafka-compatible broker whose every acknowledgement is on disk.
+
+pub mod api;
+pub mod cli;
+pub mod config;

@@ -1,0 +1,24 @@
+//! What the admin and metadata handlers need from the node that they run on.
+
+use std::sync::Arc;
+
+use dhara_replication::controller::{Command, Outcome};
+use dhara_replication::metadata::Image;
+
+use crate::config::Settings;
+
+/// A handler's view of the cluster. A shard implements it, and so does a fake in tests.
+pub trait Cluster {
+    fn node_id(&self) -> i32;
+
+    /// The newest metadata that this shard has applied.
+    fn image(&self) -> Arc<Image>;
+
+    fn settings(&self) -> &Settings;
+
+    /// Hands a command to the controller. Resolves once this node's shards have applied the change.
+    fn submit(&self, command: Command) -> impl Future<Output = Outcome>;
+
+    /// A producer id that was never given out. `None` if no block of ids is to be had now.
+    fn next_producer_id(&self) -> impl Future<Output = Option<i64>>;
+}

@@ -1,0 +1,3 @@
+//! The Kafka APIs, one file each.
+
+pub mod cluster;

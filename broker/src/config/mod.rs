@@ -1,0 +1,93 @@
+//! The broker's configuration: the options of `dhara serve`, and settings under Kafka's names.
+//!
+//! Flags beat `DHARA_*` variables, which beat the TOML file. A [`Config`] holds only valid values,
+//! and an error says which value was wrong, where it was given and what would be right.
+
+mod file;
+mod kind;
+mod options;
+mod settings;
+mod sources;
+mod suggest;
+mod table;
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+
+pub use kind::Kind;
+pub use settings::{Described, SettingError, Settings, Source, Synonym, TopicSettings};
+pub use sources::Flags;
+pub use table::{Effect, Setting};
+
+use settings::Given;
+use sources::{Entries, Entry};
+
+/// The most shards that a node runs.
+pub const MAX_SHARDS: usize = 256;
+
+/// Everything that `dhara serve` was told.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Config {
+    pub data_dir: PathBuf,
+    /// `HOST:PORT`, with an IPv6 address in brackets. Port 0 lets the kernel choose.
+    pub listen: String,
+    /// Never a wildcard. An IPv6 address has no brackets, as in Metadata.
+    pub advertise: Option<(String, u16)>,
+    pub node_id: i32,
+    /// From 1 to [`MAX_SHARDS`]. `None` leaves it to the host.
+    pub shards: Option<usize>,
+    /// `None` leaves it to the host.
+    pub memory_bytes: Option<u64>,
+    /// The name or the file of a pinning profile.
+    pub profile: String,
+    pub settings: Settings,
+}
+
+impl Config {
+    /// Resolves the flags, the environment and the file that either of them names.
+    pub fn resolve(
+        flags: Flags,
+        environment: impl IntoIterator<Item = (OsString, OsString)>,
+    ) -> Result<Self> {
+        let entries = &mut sources::merge(flags, environment)?;
+        take(entries, "http", options::http)?;
+        take(entries, "voters", options::peers)?;
+        take(entries, "peer-listen", options::peers)?;
+        let node_id = |text: &str| options::integer(text, 0..=i32::MAX.into());
+        let shards = |text: &str| options::integer(text, 1..=MAX_SHARDS as i64);
+        Ok(Self {
+            data_dir: take(entries, "data-dir", options::not_empty)?
+                .unwrap_or("dhara-data".into())
+                .into(),
+            listen: take(entries, "listen", options::listen)?.unwrap_or("127.0.0.1:9092".into()),
+            advertise: take(entries, "advertise", options::advertise)?,
+            node_id: take(entries, "node-id", node_id)?.unwrap_or(1),
+            shards: take(entries, "shards", shards)?,
+            memory_bytes: take(entries, "memory", options::memory)?,
+            profile: take(entries, "profile", options::not_empty)?.unwrap_or("throughput".into()),
+            // With the options taken, only settings are left.
+            settings: settings(entries)?,
+        })
+    }
+}
+
+fn take<T>(
+    entries: &mut Entries,
+    name: &str,
+    parse: impl Fn(&str) -> Result<T>,
+) -> Result<Option<T>> {
+    let parse = |Entry { value, origin }| parse(value.trim()).context(origin);
+    entries.remove(name).map(parse).transpose()
+}
+
+fn settings(entries: &Entries) -> Result<Settings> {
+    let mut given = Given::default();
+    for (name, entry) in entries {
+        given
+            .set(name, entry.value.trim())
+            .with_context(|| entry.origin.clone())?;
+    }
+    Ok(Settings::from_given(given)?)
+}

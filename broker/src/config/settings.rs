@@ -1,0 +1,464 @@
+//! The values of the settings on this broker and on its topics.
+//!
+//! A topic's override beats the broker's setting, which beats the default. That order lives in
+//! [`Settings::resolve`] alone, so what DescribeConfigs reports is what the broker does.
+
+use std::collections::BTreeMap;
+use std::str::FromStr;
+
+use bytesize::ByteSize;
+
+use super::kind::Kind;
+use super::suggest::{clip, nearest};
+use super::table::{SETTINGS, Setting, topic_setting};
+
+/// A topic's own settings, by name.
+type Overrides = BTreeMap<String, String>;
+
+/// The broker's settings. The fields are typed copies of those that it acts on.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Settings {
+    pub num_partitions: i32,
+    pub default_replication_factor: i16,
+    pub auto_create_topics: bool,
+    pub delete_topic_enable: bool,
+    pub producer_id_expiration_ms: i64,
+    pub producer_id_expiration_check_interval_ms: i64,
+    pub socket_request_max_bytes: usize,
+    pub fetch_max_bytes: usize,
+    pub fetch_session_slots: usize,
+    /// Negative for no limit.
+    pub connections_max_idle_ms: i64,
+    pub describe_page_partitions: usize,
+    given: Given,
+}
+
+/// What the data path needs to know about a topic.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TopicSettings {
+    /// `durability=relaxed`: acknowledge once written, without waiting for the flush.
+    pub relaxed: bool,
+    pub segment_bytes: u32,
+    pub segment_ms: i64,
+    pub max_message_bytes: usize,
+    pub log_append_time: bool,
+    pub timestamp_before_max_ms: i64,
+    pub timestamp_after_max_ms: i64,
+    pub compacted: bool,
+    pub min_insync_replicas: i32,
+}
+
+/// Where a value comes from. The numbers are the protocol's `ConfigSource`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Source {
+    Topic = 1,
+    Broker = 4,
+    Default = 5,
+}
+
+/// A value that a setting has under one of its names.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Synonym {
+    pub name: &'static str,
+    pub value: String,
+    pub source: Source,
+}
+
+/// One setting as DescribeConfigs reports it.
+#[derive(Clone, Debug)]
+pub struct Described {
+    pub setting: &'static Setting,
+    pub name: &'static str,
+    pub kind: Kind,
+    /// `None` for a broker name that is unset and leaves the default to a coarser one.
+    pub value: Option<String>,
+    pub source: Source,
+    /// Every value in the running, the winner first.
+    pub synonyms: Vec<Synonym>,
+}
+
+/// Why a setting was refused. Users' text in it is clipped and escaped.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum SettingError {
+    #[error("unknown setting {name:?}; did you mean {nearest}?")]
+    Unknown { name: String, nearest: &'static str },
+    #[error("{name} must be {kind}, not {value:?}")]
+    Invalid {
+        name: &'static str,
+        kind: Kind,
+        value: String,
+    },
+    #[error("{0} needs a value")]
+    Null(&'static str),
+    #[error("min.compaction.lag.ms must not be above max.compaction.lag.ms")]
+    CompactionLags,
+}
+
+/// The broker settings that the operator gave, validated, by broker name.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct Given(BTreeMap<&'static str, String>);
+
+impl Given {
+    pub(super) fn set(&mut self, name: &str, value: &str) -> Result<(), SettingError> {
+        let Some((name, _, kind)) = broker_names().find(|(known, ..)| *known == name) else {
+            let on_broker = topic_setting(name).and_then(|setting| setting.broker_name);
+            let nearest = on_broker.unwrap_or_else(|| nearest(name, all_broker_names()));
+            return Err(SettingError::Unknown {
+                name: clip(name).to_owned(),
+                nearest,
+            });
+        };
+        // An operator may write a size with a unit. A client may not, as in Kafka.
+        let has_unit = name.ends_with(".bytes") && value.ends_with(char::is_alphabetic);
+        let size = value.parse::<ByteSize>().ok().filter(|_| has_unit);
+        let value = size.map_or_else(|| value.to_owned(), |size| size.as_u64().to_string());
+        self.0.insert(name, normalize(name, kind, &value)?);
+        Ok(())
+    }
+
+    /// The value of a setting that only the broker has.
+    fn typed<T: FromStr>(&self, name: &str) -> T {
+        let setting = SETTINGS
+            .iter()
+            .find(|setting| setting.broker_name == Some(name));
+        let default = setting.expect("the name is in the table").default;
+        parsed(name, self.0.get(name).map_or(default, String::as_str))
+    }
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self::from_given(Given::default()).expect("the defaults are valid")
+    }
+}
+
+impl Settings {
+    /// The defaults, changed by these broker names and values.
+    pub fn new<'a>(
+        given: impl IntoIterator<Item = (&'a str, &'a str)>,
+    ) -> Result<Self, SettingError> {
+        let mut checked = Given::default();
+        given
+            .into_iter()
+            .try_for_each(|(name, value)| checked.set(name, value))?;
+        Self::from_given(checked)
+    }
+
+    pub(super) fn from_given(given: Given) -> Result<Self, SettingError> {
+        let settings = Self {
+            num_partitions: given.typed("num.partitions"),
+            default_replication_factor: given.typed("default.replication.factor"),
+            auto_create_topics: given.typed("auto.create.topics.enable"),
+            delete_topic_enable: given.typed("delete.topic.enable"),
+            producer_id_expiration_ms: given.typed("producer.id.expiration.ms"),
+            producer_id_expiration_check_interval_ms: given
+                .typed("producer.id.expiration.check.interval.ms"),
+            socket_request_max_bytes: given.typed("socket.request.max.bytes"),
+            fetch_max_bytes: given.typed("fetch.max.bytes"),
+            fetch_session_slots: given.typed("max.incremental.fetch.session.cache.slots"),
+            connections_max_idle_ms: given.typed("connections.max.idle.ms"),
+            describe_page_partitions: given.typed("max.request.partition.size.limit"),
+            given,
+        };
+        settings.check_together(&Overrides::new())?;
+        Ok(settings)
+    }
+
+    /// The settings in force on a topic. This parses text: keep the result.
+    pub fn topic(&self, overrides: &Overrides) -> TopicSettings {
+        let text = |name| self.typed::<String>(name, overrides);
+        TopicSettings {
+            relaxed: text("durability") == "relaxed",
+            segment_bytes: self.typed("segment.bytes", overrides),
+            segment_ms: self.typed("segment.ms", overrides),
+            max_message_bytes: self.typed("max.message.bytes", overrides),
+            log_append_time: text("message.timestamp.type") == "LogAppendTime",
+            timestamp_before_max_ms: self.typed("message.timestamp.before.max.ms", overrides),
+            timestamp_after_max_ms: self.typed("message.timestamp.after.max.ms", overrides),
+            compacted: text("cleanup.policy")
+                .split(',')
+                .any(|policy| policy == "compact"),
+            min_insync_replicas: self.typed("min.insync.replicas", overrides),
+        }
+    }
+
+    /// Validates a client's settings for a topic, and returns them as they are to be stored. Of
+    /// two values for one name, the later counts.
+    pub fn check_overrides<'a>(
+        &self,
+        given: impl IntoIterator<Item = (&'a str, Option<&'a str>)>,
+    ) -> Result<Overrides, SettingError> {
+        let mut overrides = Overrides::new();
+        for (name, value) in given {
+            let Some((name, setting)) = topic_names().find(|(known, _)| *known == name) else {
+                let nearest = nearest(name, topic_names().map(|(known, _)| known));
+                return Err(SettingError::Unknown {
+                    name: clip(name).to_owned(),
+                    nearest,
+                });
+            };
+            let value = value.ok_or(SettingError::Null(name))?;
+            overrides.insert(name.to_owned(), normalize(name, setting.kind, value)?);
+        }
+        self.check_together(&overrides)?;
+        Ok(overrides)
+    }
+
+    /// Every setting of a topic, in order of name.
+    pub fn describe_topic(&self, overrides: &Overrides) -> impl Iterator<Item = Described> {
+        topic_names().map(|(name, setting)| {
+            let (value, source) = self.resolve(setting, overrides);
+            let own = overrides.get(name).cloned();
+            let own = own.map(|value| Synonym {
+                name,
+                value,
+                source: Source::Topic,
+            });
+            let synonyms = own
+                .into_iter()
+                .chain(self.broker_synonyms(setting))
+                .collect();
+            Described {
+                setting,
+                name,
+                kind: setting.kind,
+                value: Some(value),
+                source,
+                synonyms,
+            }
+        })
+    }
+
+    /// Every setting of the broker, under each of its names.
+    pub fn describe_broker(&self) -> impl Iterator<Item = Described> {
+        broker_names().map(|(name, setting, kind)| {
+            let mut synonyms = self.broker_synonyms(setting);
+            synonyms.retain(|synonym| synonym.name == name);
+            let value = synonyms.first().map(|synonym| synonym.value.clone());
+            let source = synonyms
+                .first()
+                .map_or(Source::Default, |synonym| synonym.source);
+            Described {
+                setting,
+                name,
+                kind,
+                value,
+                source,
+                synonyms,
+            }
+        })
+    }
+
+    /// The value in force, and where it comes from.
+    fn resolve(&self, setting: &Setting, overrides: &Overrides) -> (String, Source) {
+        if let Some(value) = setting.topic_name.and_then(|name| overrides.get(name)) {
+            return (value.clone(), Source::Topic);
+        }
+        for (name, unit) in setting.broker_names() {
+            match self.given.0.get(name) {
+                None => {}
+                // -1 means "never" in any unit.
+                Some(value) if unit == 1 || value == "-1" => {
+                    return (value.clone(), Source::Broker);
+                }
+                Some(value) => {
+                    return (
+                        (parsed::<i64>(name, value) * unit).to_string(),
+                        Source::Broker,
+                    );
+                }
+            }
+        }
+        (setting.default.to_owned(), Source::Default)
+    }
+
+    fn broker_synonyms(&self, setting: &Setting) -> Vec<Synonym> {
+        let given = setting.broker_names().filter_map(|(name, _)| {
+            let value = self.given.0.get(name)?.clone();
+            Some(Synonym {
+                name,
+                value,
+                source: Source::Broker,
+            })
+        });
+        let default = setting.broker_names().last().map(|(name, unit)| {
+            let value = match unit {
+                1 => setting.default.to_owned(),
+                _ => (parsed::<i64>(name, setting.default) / unit).to_string(),
+            };
+            Synonym {
+                name,
+                value,
+                source: Source::Default,
+            }
+        });
+        given.chain(default).collect()
+    }
+
+    fn typed<T: FromStr>(&self, name: &str, overrides: &Overrides) -> T {
+        let setting = topic_setting(name).expect("the name is in the table");
+        parsed(name, &self.resolve(setting, overrides).0)
+    }
+
+    /// The rules that span settings.
+    fn check_together(&self, overrides: &Overrides) -> Result<(), SettingError> {
+        let lag_ms = |name| self.typed::<i64>(name, overrides);
+        if lag_ms("min.compaction.lag.ms") > lag_ms("max.compaction.lag.ms") {
+            return Err(SettingError::CompactionLags);
+        }
+        Ok(())
+    }
+}
+
+/// Every name that `--set` takes.
+pub(super) fn all_broker_names() -> impl Iterator<Item = &'static str> {
+    broker_names().map(|(name, ..)| name)
+}
+
+fn broker_names() -> impl Iterator<Item = (&'static str, &'static Setting, Kind)> {
+    SETTINGS.iter().flat_map(|setting| {
+        setting
+            .broker_names()
+            .map(move |(name, unit)| (name, setting, setting.kind.in_unit(unit)))
+    })
+}
+
+fn topic_names() -> impl Iterator<Item = (&'static str, &'static Setting)> {
+    SETTINGS
+        .iter()
+        .filter_map(|setting| Some((setting.topic_name?, setting)))
+}
+
+fn normalize(name: &'static str, kind: Kind, value: &str) -> Result<String, SettingError> {
+    let invalid = || SettingError::Invalid {
+        name,
+        kind,
+        value: clip(value).to_owned(),
+    };
+    kind.normalize(value).ok_or_else(invalid)
+}
+
+fn parsed<T: FromStr>(name: &str, value: &str) -> T {
+    value
+        .parse()
+        .unwrap_or_else(|_| panic!("{name}={value:?} was stored without validation"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    type Pairs<'a> = &'a [(&'a str, &'a str)];
+
+    fn with(broker: Pairs, topic: Pairs) -> Result<(Settings, Overrides), SettingError> {
+        let settings = Settings::new(broker.iter().copied())?;
+        let overrides = settings.check_overrides(topic.iter().map(|&(n, v)| (n, Some(v))))?;
+        Ok((settings, overrides))
+    }
+
+    #[test]
+    fn the_topic_beats_the_broker_and_finer_units_beat_coarser() {
+        let hours = ("log.retention.hours", "2");
+        let cases: [(Pairs, Pairs, &str, Source); 6] = [
+            (&[], &[], "604800000", Source::Default),
+            (&[hours], &[], "7200000", Source::Broker),
+            (&[("log.retention.hours", "-1")], &[], "-1", Source::Broker),
+            (
+                &[hours, ("log.retention.minutes", "1")],
+                &[],
+                "60000",
+                Source::Broker,
+            ),
+            (
+                &[("log.retention.ms", "5"), hours],
+                &[],
+                "5",
+                Source::Broker,
+            ),
+            (&[hours], &[("retention.ms", "7")], "7", Source::Topic),
+        ];
+        for (broker, topic, value, source) in cases {
+            let (settings, overrides) = with(broker, topic).unwrap();
+            let found = settings
+                .describe_topic(&overrides)
+                .find(|d| d.name == "retention.ms")
+                .unwrap();
+            assert_eq!(
+                (found.value.as_deref(), found.source),
+                (Some(value), source),
+                "{broker:?}"
+            );
+            assert_eq!(found.synonyms[0].source, source, "{broker:?}");
+        }
+    }
+
+    #[test]
+    fn the_typed_view_follows_both_levels() {
+        let (settings, overrides) = with(
+            &[
+                ("log.durability", "relaxed"),
+                ("log.segment.bytes", "16MiB"),
+                ("log.roll.hours", "1"),
+            ],
+            &[
+                ("cleanup.policy", "delete, compact"),
+                ("message.timestamp.type", "LogAppendTime"),
+                ("max.message.bytes", "100"),
+            ],
+        )
+        .unwrap();
+        let expected = TopicSettings {
+            relaxed: true,
+            segment_bytes: 16 << 20,
+            segment_ms: 3_600_000,
+            max_message_bytes: 100,
+            log_append_time: true,
+            timestamp_before_max_ms: i64::MAX,
+            timestamp_after_max_ms: 3_600_000,
+            compacted: true,
+            min_insync_replicas: 1,
+        };
+        assert_eq!(settings.topic(&overrides), expected);
+    }
+
+    #[test]
+    fn refusals_name_the_setting_and_the_cure() {
+        let cases: [(Pairs, Pairs, &str); 7] = [
+            (
+                &[("num.partition", "1")],
+                &[],
+                "did you mean num.partitions?",
+            ),
+            (&[("segment.ms", "1")], &[], "did you mean log.roll.ms?"),
+            (
+                &[("log.roll.hours", "9999999999")],
+                &[],
+                "from 1 to 2147483647",
+            ),
+            (
+                &[],
+                &[("log.retention.ms", "1")],
+                "did you mean retention.ms?",
+            ),
+            (
+                &[],
+                &[("segment.bytes", "16MiB")],
+                "segment.bytes must be an integer from 1048576",
+            ),
+            (
+                &[],
+                &[("durability", "a\nb")],
+                r#"one of sync, relaxed, not "a\nb""#,
+            ),
+            (
+                &[("log.cleaner.max.compaction.lag.ms", "1")],
+                &[("min.compaction.lag.ms", "2")],
+                "above",
+            ),
+        ];
+        for (broker, topic, expected) in cases {
+            let message = with(broker, topic).unwrap_err().to_string();
+            assert!(message.contains(expected), "{message}");
+        }
+    }
+}

@@ -1,0 +1,316 @@
+//! The one table of settings. It drives validation, defaults, `--set`, CreateTopics,
+//! DescribeConfigs and the tables of `docs/configuration.md`.
+//!
+//! Names, types and ranges are Kafka's. So are the defaults, but for `segment.bytes` and the socket
+//! buffers. `durability` is ours alone.
+
+use super::kind::Kind::{
+    self, AlwaysFalse, Bool, GzipLevel, Int, ListOf, Long, OneOf, Ratio, Replicas,
+};
+
+/// One setting, under all of its names.
+#[derive(Debug)]
+pub struct Setting {
+    /// The name by which a topic overrides it.
+    pub topic_name: Option<&'static str>,
+    /// The name by which the broker sets it, or sets the default for topics.
+    pub broker_name: Option<&'static str>,
+    /// More broker names for a time in milliseconds, in coarser units. The finest name that is set
+    /// wins, and the default is reported under the coarsest.
+    pub coarser_names: &'static [(&'static str, i64)],
+    pub kind: Kind,
+    pub default: &'static str,
+    pub effect: Effect,
+    pub about: &'static str,
+}
+
+/// Whether a setting changes what the broker does. Every one is validated, stored and reported.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Effect {
+    Works,
+    /// Its feature is not built yet.
+    NotYet,
+    /// It tunes a part of Kafka that has no counterpart here.
+    None,
+}
+
+impl Setting {
+    /// Each broker name with the factor that turns its value into this setting's, finest first.
+    pub fn broker_names(&self) -> impl Iterator<Item = (&'static str, i64)> {
+        let own = self.broker_name.map(|name| (name, 1));
+        own.into_iter().chain(self.coarser_names.iter().copied())
+    }
+
+    /// What the setting does, and whether it does so here.
+    pub fn documentation(&self) -> String {
+        let caveat = match self.effect {
+            Effect::Works => "",
+            Effect::NotYet => " No effect yet.",
+            Effect::None => " No effect.",
+        };
+        format!("{}{caveat}", self.about)
+    }
+
+    const fn on_broker(mut self, name: &'static str) -> Self {
+        self.broker_name = Some(name);
+        self
+    }
+
+    const fn or_in(mut self, coarser_names: &'static [(&'static str, i64)]) -> Self {
+        self.coarser_names = coarser_names;
+        self
+    }
+
+    const fn works(self, about: &'static str) -> Self {
+        Self {
+            effect: Effect::Works,
+            about,
+            ..self
+        }
+    }
+
+    const fn not_yet(self, about: &'static str) -> Self {
+        Self {
+            effect: Effect::NotYet,
+            about,
+            ..self
+        }
+    }
+
+    const fn ignored(self, about: &'static str) -> Self {
+        Self {
+            effect: Effect::None,
+            about,
+            ..self
+        }
+    }
+}
+
+/// The setting that a topic overrides by this name.
+pub fn topic_setting(name: &str) -> Option<&'static Setting> {
+    SETTINGS
+        .iter()
+        .find(|setting| setting.topic_name == Some(name))
+}
+
+const fn topic(name: &'static str, kind: Kind, default: &'static str) -> Setting {
+    Setting {
+        topic_name: Some(name),
+        broker_name: None,
+        ..broker(name, kind, default)
+    }
+}
+
+const fn broker(name: &'static str, kind: Kind, default: &'static str) -> Setting {
+    Setting {
+        topic_name: None,
+        broker_name: Some(name),
+        coarser_names: &[],
+        kind,
+        default,
+        effect: Effect::None,
+        about: "",
+    }
+}
+
+const fn int(min: i32) -> Kind {
+    Int { min, max: i32::MAX }
+}
+
+const fn long(min: i64) -> Kind {
+    Long { min }
+}
+
+const MINUTE_MS: i64 = 60_000;
+const HOUR_MS: i64 = 60 * MINUTE_MS;
+const NEVER: &str = "9223372036854775807";
+const CODECS: &[&str] = &["producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"];
+const TIERED: &str = "Belongs to tiered storage.";
+const THREADS: &str = "Sizes one of Kafka's thread pools; see --shards.";
+
+/// Topic settings in order of name, then the broker's own.
+#[rustfmt::skip]
+pub static SETTINGS: &[Setting] = &[
+    topic("cleanup.policy", ListOf(&["compact", "delete"]), "delete").on_broker("log.cleanup.policy")
+        .works("With compact, every record needs a key. Nothing is compacted or expired yet."),
+    topic("compression.gzip.level", GzipLevel, "-1").on_broker("compression.gzip.level")
+        .not_yet("The level for recompressing to gzip."),
+    topic("compression.lz4.level", Int { min: 1, max: 17 }, "9").on_broker("compression.lz4.level")
+        .not_yet("The level for recompressing to lz4."),
+    topic("compression.type", OneOf(CODECS), "producer").on_broker("compression.type")
+        .not_yet("The codec to store batches in, if not the producer's."),
+    topic("compression.zstd.level", Int { min: -131_072, max: 22 }, "3").on_broker("compression.zstd.level")
+        .not_yet("The level for recompressing to zstd."),
+    topic("delete.retention.ms", long(0), "86400000").on_broker("log.cleaner.delete.retention.ms")
+        .not_yet("How long compaction keeps a tombstone."),
+    topic("durability", OneOf(&["sync", "relaxed"]), "sync").on_broker("log.durability")
+        .works("With sync, an acknowledged record survives power loss. With relaxed, it survives the death of the process."),
+    topic("errors.deadletterqueue.group.enable", Bool, "false")
+        .ignored("Belongs to share groups."),
+    topic("file.delete.delay.ms", long(0), "60000").on_broker("log.segment.delete.delay.ms")
+        .ignored("Kafka's pause before it unlinks a segment."),
+    topic("flush.messages", long(1), NEVER).on_broker("log.flush.interval.messages")
+        .ignored("Kafka's flush by count; see durability."),
+    topic("flush.ms", long(0), NEVER).on_broker("log.flush.interval.ms").or_in(&[("log.flush.scheduler.interval.ms", 1)])
+        .ignored("Kafka's flush by time; see durability."),
+    topic("follower.replication.throttled.replicas", Replicas, "")
+        .not_yet("The replicas whose catch-up is throttled as they receive."),
+    topic("index.interval.bytes", int(0), "4096").on_broker("log.index.interval.bytes")
+        .ignored("The spacing of index entries, which is fixed here."),
+    topic("leader.replication.throttled.replicas", Replicas, "")
+        .not_yet("The replicas whose catch-up is throttled as they send."),
+    topic("local.retention.bytes", long(-2), "-2").on_broker("log.local.retention.bytes")
+        .ignored(TIERED),
+    topic("local.retention.ms", long(-2), "-2").on_broker("log.local.retention.ms")
+        .ignored(TIERED),
+    topic("max.compaction.lag.ms", long(1), NEVER).on_broker("log.cleaner.max.compaction.lag.ms")
+        .not_yet("The longest that a record waits for compaction."),
+    topic("max.decompressed.message.bytes", Int { min: 1, max: 2_147_483_639 }, "2147483639").on_broker("max.decompressed.message.bytes")
+        .ignored("Kafka's bound on decompression, which has a fixed bound here."),
+    topic("max.message.bytes", int(0), "1048588").on_broker("message.max.bytes")
+        .works("The largest batch that a producer may send, as compressed."),
+    topic("message.timestamp.after.max.ms", long(0), "3600000").on_broker("log.message.timestamp.after.max.ms")
+        .works("How far a CreateTime timestamp may lie ahead of the broker's clock."),
+    topic("message.timestamp.before.max.ms", long(0), NEVER).on_broker("log.message.timestamp.before.max.ms")
+        .works("How far a CreateTime timestamp may lie behind the broker's clock."),
+    topic("message.timestamp.type", OneOf(&["CreateTime", "LogAppendTime"]), "CreateTime").on_broker("log.message.timestamp.type")
+        .works("Whose clock stamps a record: the producer's or the broker's."),
+    topic("min.cleanable.dirty.ratio", Ratio, "0.5").on_broker("log.cleaner.min.cleanable.ratio")
+        .not_yet("The uncompacted share of a log at which compaction starts."),
+    topic("min.compaction.lag.ms", long(0), "0").on_broker("log.cleaner.min.compaction.lag.ms")
+        .not_yet("How long a new record is safe from compaction."),
+    topic("min.insync.replicas", int(1), "1").on_broker("min.insync.replicas")
+        .works("The in-sync replicas that an acks=all write needs."),
+    topic("preallocate", Bool, "false").on_broker("log.preallocate")
+        .ignored("Busy segments are always allocated ahead."),
+    topic("remote.copy.lag.bytes", long(-1), "-1").on_broker("log.remote.copy.lag.bytes")
+        .ignored(TIERED),
+    topic("remote.copy.lag.ms", long(-1), "0").on_broker("log.remote.copy.lag.ms")
+        .ignored(TIERED),
+    topic("remote.log.copy.disable", Bool, "false")
+        .ignored(TIERED),
+    topic("remote.log.delete.on.disable", Bool, "false")
+        .ignored(TIERED),
+    topic("remote.storage.enable", AlwaysFalse, "false")
+        .ignored(TIERED),
+    topic("retention.bytes", long(i64::MIN), "-1").on_broker("log.retention.bytes")
+        .not_yet("The size that a partition is trimmed to; -1 for no limit."),
+    topic("retention.ms", long(-1), "604800000").on_broker("log.retention.ms").or_in(&[("log.retention.minutes", MINUTE_MS), ("log.retention.hours", HOUR_MS)])
+        .not_yet("The age at which records expire; -1 for never."),
+    // An eighth of Kafka's default, so that most data is sealed and can be spliced.
+    topic("segment.bytes", int(1 << 20), "134217728").on_broker("log.segment.bytes")
+        .works("The size at which a segment is sealed and the next one starts."),
+    topic("segment.index.bytes", int(4), "10485760").on_broker("log.index.size.max.bytes")
+        .ignored("Indexes grow with their segment."),
+    topic("segment.jitter.ms", long(0), "0").on_broker("log.roll.jitter.ms").or_in(&[("log.roll.jitter.hours", HOUR_MS)])
+        .ignored("Kafka's random shortening of segment.ms."),
+    topic("segment.ms", long(1), "604800000").on_broker("log.roll.ms").or_in(&[("log.roll.hours", HOUR_MS)])
+        .works("The age at which a segment is sealed by the next write."),
+    topic("unclean.leader.election.enable", Bool, "false").on_broker("unclean.leader.election.enable")
+        .not_yet("Lets a replica that may lack committed records lead."),
+
+    broker("auto.create.topics.enable", Bool, "true")
+        .works("Creates a missing topic when a client asks for its metadata."),
+    broker("connections.max.idle.ms", long(i64::MIN), "600000")
+        .works("How long a connection may stay idle before it is closed."),
+    broker("default.replication.factor", Int { min: 1, max: i16::MAX as i32 }, "1")
+        .works("The replicas of a topic that is created without a count."),
+    broker("delete.topic.enable", Bool, "true")
+        .works("Allows topics to be deleted."),
+    broker("fetch.max.bytes", int(1024), "57671680")
+        .works("The most that one fetch returns, unless its first batch is larger."),
+    broker("log.cleaner.backoff.ms", long(0), "15000")
+        .not_yet("The pause when there is nothing to compact."),
+    broker("log.cleaner.enable", Bool, "true")
+        .not_yet("Allows compaction to run."),
+    broker("log.cleaner.threads", int(0), "1")
+        .ignored(THREADS),
+    broker("log.retention.check.interval.ms", long(1), "300000")
+        .not_yet("The time between searches for expired segments."),
+    broker("max.incremental.fetch.session.cache.slots", int(0), "1000")
+        .works("The most fetch sessions that the broker remembers."),
+    broker("max.request.partition.size.limit", int(1), "2000")
+        .works("The most partitions in one page of DescribeTopicPartitions."),
+    broker("num.io.threads", int(1), "8")
+        .ignored(THREADS),
+    broker("num.network.threads", int(1), "3")
+        .ignored(THREADS),
+    broker("num.partitions", int(1), "1")
+        .works("The partitions of a topic that is created without a count."),
+    broker("num.recovery.threads.per.data.dir", int(1), "2")
+        .ignored(THREADS),
+    broker("producer.id.expiration.check.interval.ms", int(1), "600000")
+        .works("The time between searches for expired producers."),
+    broker("producer.id.expiration.ms", int(1), "86400000")
+        .works("How long a partition remembers an idempotent producer that has stopped writing."),
+    broker("socket.receive.buffer.bytes", int(-1), "-1")
+        .ignored("The kernel sizes socket buffers."),
+    broker("socket.request.max.bytes", int(1), "104857600")
+        .works("The largest request. A larger one closes its connection."),
+    broker("socket.send.buffer.bytes", int(-1), "-1")
+        .ignored("The kernel sizes socket buffers."),
+];
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    #[test]
+    fn every_row_is_complete_and_unique() {
+        let (mut topic_names, mut broker_names) = (BTreeSet::new(), BTreeSet::new());
+        for setting in SETTINGS {
+            let default = setting.kind.normalize(setting.default);
+            assert_eq!(default.as_deref(), Some(setting.default), "{setting:?}");
+            assert!(setting.about.ends_with('.'), "{setting:?}");
+            assert!(
+                setting
+                    .topic_name
+                    .is_none_or(|name| topic_names.insert(name)),
+                "{setting:?}"
+            );
+            assert!(
+                setting
+                    .broker_names()
+                    .all(|(name, _)| broker_names.insert(name)),
+                "{setting:?}"
+            );
+        }
+    }
+
+    fn reference_row(setting: &Setting) -> String {
+        let code = |text: &str| format!("`{text}`");
+        let broker_names: Vec<_> = setting.broker_names().map(|(name, _)| code(name)).collect();
+        let mut cells = Vec::from_iter(setting.topic_name.map(code));
+        cells.extend([
+            broker_names.join(", "),
+            if setting.default.is_empty() {
+                "empty".to_owned()
+            } else {
+                code(setting.default)
+            },
+            setting.kind.to_string(),
+            setting.documentation(),
+        ]);
+        format!("| {} |", cells.join(" | "))
+    }
+
+    #[test]
+    fn the_reference_page_lists_exactly_this_table() {
+        let page = include_str!("../../../docs/configuration.md");
+        let (_, tables) = page
+            .split_once("\n## Topic settings\n")
+            .expect("the heading");
+        let listed: Vec<_> = tables
+            .lines()
+            .filter(|line| line.starts_with("| `"))
+            .collect();
+        let expected: Vec<_> = SETTINGS.iter().map(reference_row).collect();
+        assert!(
+            listed == expected,
+            "docs/configuration.md should list:\n{}",
+            expected.join("\n")
+        );
+    }
+}
