@@ -1,1 +1,3 @@
 //! Framing, guarded Kafka decoding, sockets, the cross-core bus and the shared client.
+
+pub mod client;

@@ -1,0 +1,22 @@
+//! The small Kafka client that our tools and tests share.
+//!
+//! [`Connection`] blocks and asks one question at a time. A caller that pipelines takes its
+//! socket and uses [`wire`], which does no I/O. No call waits beyond the connection's timeout.
+
+mod connection;
+mod error;
+mod metadata;
+mod offsets;
+mod producer_id;
+mod topics;
+pub mod wire;
+
+#[cfg(test)]
+mod tests;
+
+pub use connection::Connection;
+pub use error::{Error, error_name};
+pub use metadata::{Leader, TopicMetadata};
+pub use offsets::LogEdge;
+pub use producer_id::ProducerIdentity;
+pub use topics::{NewTopic, topic_name};

@@ -1,0 +1,58 @@
+//! Where partitions begin and end.
+
+use std::collections::BTreeMap;
+
+use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
+use kafka_protocol::messages::{BrokerId, ListOffsetsRequest};
+
+use super::{Connection, Error, topic_name};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LogEdge {
+    /// The first offset that is still kept.
+    Start,
+    /// The offset after the last committed record.
+    End,
+}
+
+impl Connection {
+    /// The `edge` of each of `partitions`, in their order. This broker must lead them all.
+    pub fn list_offsets(
+        &mut self,
+        topic: &str,
+        partitions: &[i32],
+        edge: LogEdge,
+    ) -> Result<Vec<i64>, Error> {
+        let timestamp = match edge {
+            LogEdge::Start => -2,
+            LogEdge::End => -1,
+        };
+        let wanted = partitions.iter().map(|&partition| {
+            ListOffsetsPartition::default()
+                .with_partition_index(partition)
+                .with_timestamp(timestamp)
+        });
+        let wanted = ListOffsetsTopic::default()
+            .with_name(topic_name(topic))
+            .with_partitions(wanted.collect());
+        let request = ListOffsetsRequest::default()
+            .with_replica_id(BrokerId(-1))
+            .with_topics(vec![wanted]);
+        let reply = self.call(&request)?;
+
+        let mut offsets = BTreeMap::new();
+        for answer in reply.topics.iter().flat_map(|topic| &topic.partitions) {
+            Error::check(answer.error_code, None, || {
+                format!("list the offsets of {topic}-{}", answer.partition_index)
+            })?;
+            offsets.insert(answer.partition_index, answer.offset);
+        }
+        partitions
+            .iter()
+            .map(|partition| {
+                let missing = || self.malformed(format!("it leaves out partition {partition}"));
+                offsets.get(partition).copied().ok_or_else(missing)
+            })
+            .collect()
+    }
+}
