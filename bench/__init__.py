@@ -1,0 +1,1 @@
+"""Runs Dhara and Apache Kafka in turn under the same load: `python3 -m bench`."""
