@@ -1,0 +1,151 @@
+//! The layout of each request that the broker decodes.
+//!
+//! A table lists the fields in the order of the library's `decode`, with every tagged field that
+//! the library knows. Listing a request here also enrols it in the tests, which hold the table
+//! against the library at each of its versions.
+
+use kafka_protocol::messages;
+
+use super::Guarded;
+use super::layout::{
+    BOOL, BYTES, INT8, INT16, INT32, INT64, Layout, STRING, UUID, array, nullable_struct,
+    one_struct, structs,
+};
+
+macro_rules! layouts {
+    ($($request:ident, flexible since $version:literal: $fields:expr;)*) => {
+        $(impl Guarded for messages::$request {
+            const LAYOUT: Layout = Layout { flexible_since: $version, fields: &$fields };
+        })*
+
+        #[cfg(test)]
+        pub(super) fn check_each(check: &mut impl super::tests::Check) {
+            $(check.request::<messages::$request>();)*
+        }
+    };
+}
+
+layouts! {
+    ProduceRequest, flexible since 9: [
+        STRING, // transactional_id
+        INT16,  // acks
+        INT32,  // timeout_ms
+        structs(&[
+            STRING.until(12),         // name
+            UUID.since(13),           // topic_id
+            structs(&[INT32, BYTES]), // index, records
+        ]),
+    ];
+
+    FetchRequest, flexible since 12: [
+        INT32.until(14), // replica_id
+        INT32,           // max_wait_ms
+        INT32,           // min_bytes
+        INT32,           // max_bytes
+        INT8,            // isolation_level
+        INT32.since(7),  // session_id
+        INT32.since(7),  // session_epoch
+        structs(&[
+            STRING.until(12), // topic
+            UUID.since(13),   // topic_id
+            structs(&[
+                INT32,                     // partition
+                INT32.since(9),            // current_leader_epoch
+                INT64,                     // fetch_offset
+                INT32.since(12),           // last_fetched_epoch
+                INT64.since(5),            // log_start_offset
+                INT32,                     // partition_max_bytes
+                UUID.tagged(0).since(17),  // replica_directory_id
+                INT64.tagged(1).since(18), // high_watermark
+            ]),
+        ]),
+        structs(&[STRING.until(12), UUID.since(13), array(&INT32)]).since(7), // forgotten_topics_data
+        STRING.since(11),                                // rack_id
+        STRING.tagged(0),                                // cluster_id
+        one_struct(&[INT32, INT64]).tagged(1).since(15), // replica_state
+    ];
+
+    ListOffsetsRequest, flexible since 6: [
+        INT32,         // replica_id
+        INT8.since(2), // isolation_level
+        structs(&[
+            STRING,                                   // name
+            structs(&[INT32, INT32.since(4), INT64]), // index, current_leader_epoch, timestamp
+        ]),
+        INT32.since(10), // timeout_ms
+    ];
+
+    OffsetForLeaderEpochRequest, flexible since 4: [
+        INT32.since(3), // replica_id
+        structs(&[
+            STRING,                          // topic
+            structs(&[INT32, INT32, INT32]), // partition, current_leader_epoch, leader_epoch
+        ]),
+    ];
+
+    ApiVersionsRequest, flexible since 3: [
+        STRING.since(3), // client_software_name
+        STRING.since(3), // client_software_version
+    ];
+
+    MetadataRequest, flexible since 9: [
+        structs(&[UUID.since(10), STRING]), // topic_id, name
+        BOOL.since(4),                      // allow_auto_topic_creation
+        BOOL.since(8).until(10),            // include_cluster_authorized_operations
+        BOOL.since(8),                      // include_topic_authorized_operations
+    ];
+
+    DescribeClusterRequest, flexible since 0: [
+        BOOL,          // include_cluster_authorized_operations
+        INT8.since(1), // endpoint_type
+        BOOL.since(2), // include_fenced_brokers
+    ];
+
+    DescribeTopicPartitionsRequest, flexible since 0: [
+        structs(&[STRING]),                // name
+        INT32,                             // response_partition_limit
+        nullable_struct(&[STRING, INT32]), // cursor
+    ];
+
+    CreateTopicsRequest, flexible since 5: [
+        structs(&[
+            STRING,                           // name
+            INT32,                            // num_partitions
+            INT16,                            // replication_factor
+            structs(&[INT32, array(&INT32)]), // assignments
+            structs(&[STRING, STRING]),       // configs
+        ]),
+        INT32, // timeout_ms
+        BOOL,  // validate_only
+    ];
+
+    DeleteTopicsRequest, flexible since 4: [
+        structs(&[STRING, UUID]).since(6), // name, topic_id
+        array(&STRING).until(5),           // topic_names
+        INT32,                             // timeout_ms
+    ];
+
+    DescribeConfigsRequest, flexible since 4: [
+        structs(&[INT8, STRING, array(&STRING)]), // resource_type, resource_name, keys
+        BOOL,                                     // include_synonyms
+        BOOL.since(3),                            // include_documentation
+    ];
+
+    ListPartitionReassignmentsRequest, flexible since 0: [
+        INT32,                             // timeout_ms
+        structs(&[STRING, array(&INT32)]), // name, partition_indexes
+    ];
+
+    FindCoordinatorRequest, flexible since 3: [
+        STRING.until(3),         // key
+        INT8.since(1),           // key_type
+        array(&STRING).since(4), // coordinator_keys
+    ];
+
+    InitProducerIdRequest, flexible since 2: [
+        STRING,         // transactional_id
+        INT32,          // transaction_timeout_ms
+        INT64.since(3), // producer_id
+        INT16.since(3), // producer_epoch
+    ];
+}
