@@ -1,0 +1,280 @@
+//! Reading a pinning profile, built in or from a file. `docs/tuning.md` describes the settings.
+//!
+//! A profile that loads has only settings that take effect. Each remembers its line, so that a
+//! fault that shows only on a certain host can still be pointed at.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+use std::io::{self, Read};
+use std::time::Duration;
+
+use toml::{Spanned, Value};
+
+use crate::{Error, cpu_list};
+
+const BUILT_IN: [(&str, &str); 3] = [
+    ("throughput", include_str!("../profiles/throughput.toml")),
+    ("latency", include_str!("../profiles/latency.toml")),
+    ("shared", include_str!("../profiles/shared.toml")),
+];
+
+const KEYS: [&str; 5] = [
+    "cpus",
+    "pin",
+    "interrupt_cores",
+    "consensus_core",
+    "spin_us",
+];
+const MAX_FILE_BYTES: u64 = 64 << 10;
+const MAX_SPIN_US: u64 = 1_000_000;
+
+/// How an operator wants the host's CPUs used. [`plan`](Self::plan) applies it to a host.
+#[derive(Clone, Debug)]
+pub struct Profile {
+    name: String,
+    /// The line of each setting that was given.
+    lines: BTreeMap<String, usize>,
+    pub(crate) cpus: Option<BTreeSet<usize>>,
+    pub(crate) pin: bool,
+    pub(crate) interrupt_cores: usize,
+    pub(crate) consensus_core: bool,
+    pub(crate) spin: Duration,
+}
+
+impl Profile {
+    /// The name of the profile to use when the operator names none.
+    pub const DEFAULT: &str = BUILT_IN[0].0;
+
+    /// Loads the built-in profile of that name, or else the file at that path.
+    pub fn load(name_or_path: &str) -> Result<Profile, Error> {
+        if let Some((name, text)) = BUILT_IN.iter().find(|(name, _)| *name == name_or_path) {
+            return Profile::parse(name, text);
+        }
+        let text = read_small_file(name_or_path).map_err(|cause| {
+            let names = BUILT_IN.map(|(name, _)| name);
+            let cure = did_you_mean(name_or_path, &names)
+                .unwrap_or_else(|| format!("give a TOML file, or one of {}", names.join(", ")));
+            Error::NoProfile {
+                name: name_or_path.to_owned(),
+                cause,
+                cure,
+            }
+        })?;
+        Profile::parse(name_or_path, &text)
+    }
+
+    pub(crate) fn parse(name: &str, text: &str) -> Result<Profile, Error> {
+        let text = text.strip_prefix('\u{feff}').unwrap_or(text);
+        let line_at = |at| 1 + text.bytes().take(at).filter(|&byte| byte == b'\n').count();
+        let table: BTreeMap<Spanned<String>, Value> =
+            toml::from_str(text).map_err(|error| Error::Profile {
+                name: name.to_owned(),
+                line: line_at(error.span().map_or(0, |span| span.start)),
+                fault: error.message().to_owned(),
+                cure: "write each setting once, in TOML, such as `cpus = \"0-3\"`".to_owned(),
+            })?;
+
+        let mut profile = Profile {
+            name: name.to_owned(),
+            lines: BTreeMap::new(),
+            cpus: None,
+            pin: true,
+            interrupt_cores: 0,
+            consensus_core: false,
+            spin: Duration::ZERO,
+        };
+        for (key, value) in &table {
+            profile
+                .lines
+                .insert(key.get_ref().clone(), line_at(key.span().start));
+            profile.set(key.get_ref(), value)?;
+        }
+        profile.check_takes_effect()?;
+        Ok(profile)
+    }
+
+    fn set(&mut self, key: &str, value: &Value) -> Result<(), Error> {
+        let wants = |form: &str| {
+            self.error(
+                key,
+                format!("`{key}` cannot be {value}"),
+                format!("give {form}"),
+            )
+        };
+        let switch = || value.as_bool().ok_or_else(|| wants("true or false"));
+        let number = |most: u64| {
+            let number = value
+                .as_integer()
+                .and_then(|number| u64::try_from(number).ok());
+            let number = number.filter(|&number| number <= most);
+            number.ok_or_else(|| wants(&format!("a whole number from 0 to {most}")))
+        };
+        match key {
+            "cpus" => {
+                let cpus = value.as_str().and_then(cpu_list::parse);
+                self.cpus = Some(cpus.ok_or_else(|| wants("a list in quotes, such as \"0-3,8\""))?);
+            }
+            "pin" => self.pin = switch()?,
+            "interrupt_cores" => {
+                self.interrupt_cores = number(crate::affinity::CPU_LIMIT as u64)? as usize
+            }
+            "consensus_core" => self.consensus_core = switch()?,
+            "spin_us" => self.spin = Duration::from_micros(number(MAX_SPIN_US)?),
+            _ => {
+                let cure = did_you_mean(key, &KEYS)
+                    .unwrap_or_else(|| format!("the settings are {}", KEYS.join(", ")));
+                return Err(self.error(key, format!("there is no setting `{key}`"), cure));
+            }
+        }
+        Ok(())
+    }
+
+    /// Unpinned threads run anywhere, so no CPU can be chosen for them or kept from them.
+    fn check_takes_effect(&self) -> Result<(), Error> {
+        let placements = [
+            ("cpus", self.cpus.is_some()),
+            ("interrupt_cores", self.interrupt_cores > 0),
+            ("consensus_core", self.consensus_core),
+        ];
+        match placements
+            .into_iter()
+            .find(|&(_, given)| given && !self.pin)
+        {
+            Some((key, _)) => Err(self.error(
+                key,
+                format!("`{key}` has no effect with `pin = false`"),
+                "remove one of the two".to_owned(),
+            )),
+            None => Ok(()),
+        }
+    }
+
+    /// An error at the line that sets `key`.
+    pub(crate) fn error(&self, key: &str, fault: String, cure: String) -> Error {
+        Error::Profile {
+            name: self.name.clone(),
+            line: self.lines[key],
+            fault,
+            cure,
+        }
+    }
+}
+
+fn read_small_file(path: &str) -> io::Result<String> {
+    let mut text = String::new();
+    if File::open(path)?
+        .take(MAX_FILE_BYTES + 1)
+        .read_to_string(&mut text)? as u64
+        > MAX_FILE_BYTES
+    {
+        return Err(io::Error::other(format!(
+            "it is larger than {} KiB",
+            MAX_FILE_BYTES >> 10
+        )));
+    }
+    Ok(text)
+}
+
+fn did_you_mean(given: &str, known: &[&str]) -> Option<String> {
+    // A name without its unit is the likelier slip: `spin` is for `spin_us`, not for `pin`.
+    let likeness = |name: &str| match name.split_once('_') {
+        Some((stem, _)) if stem == given => 1.0,
+        _ => strsim::jaro_winkler(given, name),
+    };
+    let scored = known.iter().map(|name| (likeness(name), name));
+    let (likeness, nearest) = scored.max_by(|a, b| a.0.total_cmp(&b.0))?;
+    (likeness > 0.8).then(|| format!("did you mean `{nearest}`?"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn built_in_profiles_differ_in_pinning_and_spinning() {
+        for (name, pin, spin_us) in [
+            (Profile::DEFAULT, true, 0),
+            ("latency", true, 50),
+            ("shared", false, 0),
+        ] {
+            let profile = Profile::load(name).unwrap();
+            assert_eq!(
+                (profile.pin, profile.spin.as_micros()),
+                (pin, spin_us),
+                "{name}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_file_from_windows_loads() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(
+            &file,
+            "\u{feff}# Ours.\r\ncpus = \"1-2\"\r\nspin_us = 7\r\n",
+        )
+        .unwrap();
+        let profile = Profile::load(file.path().to_str().unwrap()).unwrap();
+        assert_eq!(profile.cpus, Some([1, 2].into()));
+        assert_eq!((profile.spin.as_micros(), profile.lines["spin_us"]), (7, 3));
+    }
+
+    #[test]
+    fn a_fault_is_told_with_its_line_and_cure() {
+        for (text, line, words) in [
+            (
+                "pin = true\nspin = 5",
+                2,
+                "no setting `spin`; did you mean `spin_us`?",
+            ),
+            (
+                "\n\n[network]\nmtu = 9000",
+                3,
+                "no setting `network`; the settings are cpus, pin,",
+            ),
+            ("a.b = 1", 1, "no setting `a`"),
+            (
+                "pin = \"yes\"",
+                1,
+                "`pin` cannot be \"yes\"; give true or false",
+            ),
+            ("spin_us = -1", 1, "give a whole number from 0 to 1000000"),
+            (
+                "spin_us = 1000001",
+                1,
+                "give a whole number from 0 to 1000000",
+            ),
+            ("cpus = [0, 1]", 1, "give a list in quotes"),
+            ("cpus = \"3-1\"", 1, "give a list in quotes"),
+            ("# é\r\ncpus = 0-3", 2, "write each setting once, in TOML"),
+            ("pin = true\npin = false", 2, "duplicate key"),
+            (
+                "pin = false\ncpus = \"0\"",
+                2,
+                "`cpus` has no effect with `pin = false`",
+            ),
+            (
+                "consensus_core = true\npin = false",
+                1,
+                "`consensus_core` has no effect",
+            ),
+        ] {
+            let error = Profile::parse("p.toml", text).unwrap_err().to_string();
+            let placed = error.starts_with(&format!("profile p.toml, line {line}: "));
+            assert!(placed && error.contains(words), "{text:?}: {error}");
+        }
+    }
+
+    #[test]
+    fn what_is_no_profile_is_told_with_the_choices() {
+        for (name, words) in [
+            ("latnecy", "did you mean `latency`?"),
+            ("/no/such.toml", "or one of throughput, latency, shared"),
+            ("/", "directory"),
+            ("/dev/zero", "larger than 64 KiB"),
+        ] {
+            let error = Profile::load(name).unwrap_err().to_string();
+            assert!(error.contains(name) && error.contains(words), "{error}");
+        }
+    }
+}
