@@ -120,7 +120,12 @@ fn gzip(input: &[u8], out: &mut [u8]) -> Result<usize, Fault> {
         } else {
             &mut [0][..]
         };
-        let read = decoder.read(room).map_err(Fault::damaged)?;
+        let read = match decoder.read(room) {
+            Ok(read) => read,
+            // What followed the last member only began like another.
+            Err(_) if filled > 0 && decoder.header().is_none() => return Ok(filled),
+            Err(cause) => return Err(Fault::damaged(cause)),
+        };
         filled += read;
         if filled > out.len() {
             return Err(Fault::NoRoom);

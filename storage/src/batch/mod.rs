@@ -15,6 +15,8 @@ mod record;
 mod refusal;
 mod search;
 mod snappy;
+#[cfg(test)]
+mod tests;
 mod validate;
 mod varint;
 

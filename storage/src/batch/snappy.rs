@@ -21,11 +21,7 @@ pub(super) fn decompress(mut input: &[u8], out: &mut [u8]) -> Result<usize, Faul
         // Streams may be concatenated, so a header can stand before any block.
         if let Some(rest) = input.strip_prefix(XERIAL_MAGIC) {
             input = rest;
-            let version = take_i32(&mut input).ok_or_else(cut_short)?;
-            let _oldest_reader = take_i32(&mut input).ok_or_else(cut_short)?;
-            if version < 1 {
-                return Err(Fault::damaged("the stream's version is below 1"));
-            }
+            let _versions = input.split_off(..8).ok_or_else(cut_short)?;
             continue;
         }
         let compressed = take_i32(&mut input)

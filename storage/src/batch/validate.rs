@@ -3,6 +3,9 @@
 //! The checks are Kafka's, in Kafka's order, so that a batch with several faults earns the same
 //! error. An accepted batch matches its checksum, and holds exactly the records that its header
 //! counts, numbered from 0 without a gap.
+//!
+//! One check is stricter. Inside a compressed batch Kafka does not hold a record to its stated
+//! length, and so stores batches that no consumer can read past. Those are refused here.
 
 use bytes::{Buf, Bytes};
 
@@ -49,8 +52,8 @@ pub struct Batch {
 /// Checks one partition's `records` of a Produce request, v3 or later.
 ///
 /// Like Kafka, this corrects a wrong max timestamp or timestamp type, and drops a partial batch
-/// that follows the whole one. It also accepts records whose offset deltas are wrong, and
-/// renumbers them.
+/// that follows the whole one. Wrong offset deltas are refused in a compressed batch, and
+/// corrected in an uncompressed one.
 pub fn validate(mut records: Bytes, rules: &Rules, now_ms: i64) -> Result<Batch, Refusal> {
     let (mut header, codec) = check_envelope(&records, rules)?;
     check_claims(&header)?;
@@ -58,20 +61,19 @@ pub fn validate(mut records: Bytes, rules: &Rules, now_ms: i64) -> Result<Batch,
     records.advance(HEADER_BYTES);
     let mut body = records;
 
-    let (max_timestamp, renumbered) =
-        with_inflated(codec, &body, rules.max_inflated_bytes, |plain| {
-            let survey = check_records(&header, plain, rules, now_ms)?;
-            let renumbered = if survey.in_order {
-                None
-            } else {
-                Some(renumber(&header, codec, plain)?)
-            };
-            Ok((survey.max_timestamp, renumbered))
-        })?;
+    let Survey {
+        max_timestamp,
+        in_order,
+    } = with_inflated(codec, &body, rules.max_inflated_bytes, |plain| {
+        check_records(&header, plain, rules, now_ms)
+    })?;
 
-    if let Some(renumbered) = renumbered {
-        check_size(HEADER_BYTES + renumbered.len(), rules)?;
-        body = renumbered.into();
+    if !in_order {
+        if codec != Codec::None {
+            return Err(InvalidRecord.because("the records' offset deltas do not count up from 0"));
+        }
+        body = renumber(&header, &body)?.into();
+        check_size(HEADER_BYTES + body.len(), rules)?;
         header.seal(&body);
     }
     let timestamps_hold = header.max_timestamp() == max_timestamp && !header.is_log_append_time();
@@ -245,12 +247,12 @@ fn blame(refusal: &mut Option<Refusal>, index: i32, fault: Fault) {
     }
 }
 
-/// Rewrites a body with each record's offset delta set to its index.
+/// Rewrites an uncompressed body with each record's offset delta set to its index.
 ///
-/// Kafka does this for compressed batches, for the sake of old clients that left the deltas 0.
-/// It stores uncompressed ones as they are, and so shows consumers offsets that repeat.
+/// Kafka accepts any deltas here, so some client may rely on that. It also stores them, and then
+/// shows consumers offsets that repeat or belong to other batches.
 #[cold]
-fn renumber(header: &Header, codec: Codec, plain: &[u8]) -> Result<Vec<u8>, Refusal> {
+fn renumber(header: &Header, plain: &[u8]) -> Result<Vec<u8>, Refusal> {
     let mut rewritten = Vec::with_capacity(plain.len());
     let mut reader = Reader::new(header, plain);
     while let Some((
@@ -266,7 +268,5 @@ fn renumber(header: &Header, codec: Codec, plain: &[u8]) -> Result<Vec<u8>, Refu
     {
         record::put(&mut rewritten, index, timestamp_delta, key, value, headers);
     }
-    let mut body = Vec::new();
-    codec.compress(&rewritten, &mut body);
-    Ok(body)
+    Ok(rewritten)
 }
