@@ -1,0 +1,121 @@
+//! One non-blocking socket, with its queues and the session that talks on it.
+
+use std::io::{ErrorKind, IoSlice, Write};
+use std::mem;
+use std::net::TcpStream;
+
+use anyhow::{Result, bail};
+use bytes::{Buf, Bytes};
+use dhara_net::client::{Connection, wire};
+use rustix::buffer::spare_capacity;
+use rustix::io::Errno;
+use rustix::net::RecvFlags;
+
+use crate::clock::{Clock, Time};
+use crate::ledger::Ledger;
+use crate::session::{Outbox, Session};
+
+/// The least room that a read is given.
+const READ_BYTES: usize = 8 << 10;
+
+/// Linux's `IOV_MAX`.
+const MAX_PIECES: usize = 1024;
+
+pub struct Link {
+    pub(super) address: String,
+    pub(super) stream: TcpStream,
+    pub(super) session: Box<dyn Session>,
+    outbox: Outbox,
+    /// Begins at the start of a frame.
+    inbox: Vec<u8>,
+    /// False from a refused write until the socket reports room.
+    pub(super) writable: bool,
+}
+
+impl Link {
+    pub fn new(connection: Connection, session: impl Session + 'static) -> Result<Self> {
+        let address = connection.address().to_owned();
+        let stream = connection.into_stream();
+        stream.set_nonblocking(true)?;
+        Ok(Self {
+            address,
+            stream,
+            session: Box::new(session),
+            outbox: Outbox::default(),
+            inbox: Vec::new(),
+            writable: true,
+        })
+    }
+
+    /// Hands the session every reply that has arrived.
+    ///
+    /// A short read has emptied the socket, which saves the call that would say so. But a close
+    /// that came with the data raises no further event, so `hung_up` reads on to the end.
+    pub(super) fn receive(
+        &mut self,
+        hung_up: bool,
+        clock: &Clock,
+        ledger: &mut Ledger,
+    ) -> Result<()> {
+        loop {
+            let frame_bytes = wire::frame_bytes(&self.inbox)?.unwrap_or(0);
+            self.inbox
+                .reserve(frame_bytes.saturating_sub(self.inbox.len()).max(READ_BYTES));
+            let room = self.inbox.capacity() - self.inbox.len();
+            let buffer = spare_capacity(&mut self.inbox);
+            let read = match rustix::net::recv(&self.stream, buffer, RecvFlags::empty()) {
+                Ok((0, _)) | Err(Errno::CONNRESET) => bail!("the broker closed the connection"),
+                Ok((read, _)) => read,
+                Err(Errno::AGAIN) => return Ok(()),
+                Err(error) => return Err(error.into()),
+            };
+            self.deliver(clock.now(), ledger)?;
+            if read < room && !hung_up {
+                return Ok(());
+            }
+        }
+    }
+
+    fn deliver(&mut self, now: Time, ledger: &mut Ledger) -> Result<()> {
+        if whole_frame(&self.inbox)?.is_none() {
+            return Ok(());
+        }
+        let mut received = Bytes::from(mem::take(&mut self.inbox));
+        while let Some(frame_bytes) = whole_frame(&received)? {
+            let payload = received.slice(wire::LENGTH_BYTES..frame_bytes);
+            received.advance(frame_bytes);
+            self.session.handle_reply(now, payload, ledger)?;
+        }
+        // Sessions keep no payload, so this takes the same allocation back.
+        self.inbox = received.into();
+        Ok(())
+    }
+
+    /// Lets the session fill its free slots, and sends all that is queued in one write.
+    pub(super) fn send(&mut self, now: Time, ledger: &mut Ledger) -> Result<()> {
+        self.session.advance(now, ledger, &mut self.outbox)?;
+        while self.writable && !self.outbox.is_empty() {
+            let pieces: Vec<_> = self
+                .outbox
+                .pieces()
+                .take(MAX_PIECES)
+                .map(IoSlice::new)
+                .collect();
+            match self.stream.write_vectored(&pieces) {
+                Ok(written) => self.outbox.consume(written),
+                Err(error) => match error.kind() {
+                    ErrorKind::WouldBlock => self.writable = false,
+                    ErrorKind::BrokenPipe | ErrorKind::ConnectionReset => {
+                        bail!("the broker closed the connection")
+                    }
+                    _ => return Err(error.into()),
+                },
+            }
+        }
+        Ok(())
+    }
+}
+
+fn whole_frame(buffered: &[u8]) -> Result<Option<usize>> {
+    Ok(wire::frame_bytes(buffered)?.filter(|&bytes| bytes <= buffered.len()))
+}

@@ -1,0 +1,62 @@
+//! `dhara-loadgen`: an ordinary Kafka client that measures any broker.
+//!
+//! [`cli`] turns flags into a [`workload`]. [`run`] prepares the [`topic`] and opens a
+//! [`session`] for each connection. Sessions decide what to send and what replies mean, free of
+//! I/O, and share a [`ledger`]; the [`driver`] moves their bytes. A [`report`] ends the run.
+
+mod cli;
+mod clock;
+mod cpu;
+mod driver;
+mod first_ack;
+mod ledger;
+mod report;
+mod run;
+mod session;
+mod topic;
+mod workload;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use anyhow::{Result, bail};
+use clap::Parser;
+
+use cli::{Cli, Command};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> ExitCode {
+    match execute(Cli::parse().command) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn execute(command: Command) -> Result<()> {
+    match command {
+        Command::Run(args) => {
+            let report = run::run(&args.target(), &args.workload()?)?;
+            if args.json {
+                writeln!(io::stdout(), "{}", serde_json::to_string_pretty(&report)?)?;
+            } else {
+                write!(io::stdout(), "{report}")?;
+            }
+            for warning in &report.warnings {
+                eprintln!("warning: {warning}");
+            }
+            if let Some(failure) = report.failure {
+                bail!(failure);
+            }
+        }
+        Command::FirstAck(args) => {
+            let at = first_ack::first_ack(&args.bootstrap, &args.topic, args.timeout)?;
+            writeln!(io::stdout(), "{:.6}", at.since_epoch().as_secs_f64())?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,126 @@
+//! The topic under load: finding or creating it, waiting until it serves, and removing it.
+//!
+//! Only a topic whose creation this process saw succeed is ever deleted.
+
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use dhara_net::client::{Connection, Error, LogEdge, NewTopic, TopicMetadata};
+use kafka_protocol::ResponseError;
+
+use crate::workload::{Traffic, Workload};
+
+const RETRY_PAUSE: Duration = Duration::from_millis(20);
+
+/// Extra patience for making or removing each partition: Kafka needs files for every one.
+const PER_PARTITION: Duration = Duration::from_millis(20);
+
+/// Where the load goes.
+#[derive(Clone, Debug)]
+pub struct Target {
+    pub bootstrap: String,
+    pub topic: String,
+    pub keep_topic: bool,
+    /// How long a broker may make no progress.
+    pub timeout: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    Found,
+    Created,
+}
+
+impl Target {
+    pub fn connect(&self, address: &str) -> Result<Connection, Error> {
+        Connection::connect(address, self.timeout)
+    }
+
+    /// Creates the topic, unless it exists.
+    pub fn ensure_topic(&self, workload: &Workload) -> Result<Origin> {
+        let mut connection = self.connect(&self.bootstrap)?;
+        match connection.topic_metadata(&self.topic) {
+            Err(error) if error.code() == Some(ResponseError::UnknownTopicOrPartition) => {}
+            Err(error) if !error.is_retriable() => return Err(error.into()),
+            _ => return Ok(Origin::Found),
+        }
+        ensure!(
+            workload.traffic != Traffic::Read,
+            "there is no topic {} to read: run --phase fill first",
+            self.topic
+        );
+        connection.set_timeout(self.patience(workload));
+        let topic = NewTopic {
+            configs: workload.topic_configs.clone(),
+            ..NewTopic::new(&self.topic, workload.partitions as i32)
+        };
+        match connection.create_topic(&topic) {
+            Ok(()) => Ok(Origin::Created),
+            Err(error) if error.code() == Some(ResponseError::TopicAlreadyExists) => {
+                Ok(Origin::Found)
+            }
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// Waits until every partition's leader serves it, so that the run's first write is not refused.
+    pub fn await_leaders(&self, workload: &Workload, origin: Origin) -> Result<TopicMetadata> {
+        let patience = self.patience(workload);
+        let wanted = workload.partitions as usize;
+        let mut bootstrap = self.connect(&self.bootstrap)?;
+        let topic = retry(patience, || {
+            let topic = bootstrap.topic_metadata(&self.topic)?;
+            if origin == Origin::Created && topic.partition_count() < wanted {
+                // Kafka may publish a large topic's partitions in several steps.
+                let code = ResponseError::LeaderNotAvailable.code();
+                Error::check(code, None, || {
+                    format!("find all partitions of {}", self.topic)
+                })?;
+            }
+            for leader in &topic.leaders {
+                let mut connection = self.connect(&leader.address)?;
+                connection.set_timeout(patience);
+                connection.list_offsets(&topic.name, &leader.partitions, LogEdge::End)?;
+            }
+            Ok(topic)
+        })?;
+        let found = topic.partition_count();
+        ensure!(
+            found == wanted,
+            "topic {} has {found} partitions, not {wanted}: pass --partitions {found}, or name \
+             another topic",
+            self.topic
+        );
+        Ok(topic)
+    }
+
+    pub fn remove_topic(&self, workload: &Workload) -> Result<()> {
+        let delete = || {
+            let mut connection = self.connect(&self.bootstrap)?;
+            connection.set_timeout(self.patience(workload));
+            connection.delete_topic(&self.topic)
+        };
+        delete().with_context(|| format!("topic {} was left behind", self.topic))
+    }
+
+    fn patience(&self, workload: &Workload) -> Duration {
+        self.timeout + PER_PARTITION * workload.partitions
+    }
+}
+
+/// Repeats `attempt` while the broker's refusal is retriable, for up to `patience`.
+pub fn retry<T>(
+    patience: Duration,
+    mut attempt: impl FnMut() -> Result<T, Error>,
+) -> Result<T, Error> {
+    let deadline = Instant::now() + patience;
+    loop {
+        match attempt() {
+            Err(error) if error.is_retriable() && Instant::now() < deadline => {
+                thread::sleep(RETRY_PAUSE);
+            }
+            outcome => return outcome,
+        }
+    }
+}
