@@ -1,0 +1,230 @@
+"""The two brokers as processes: how each is configured, started, paused and ended.
+
+A broker owns one folder. Leaving its `with` block kills the process and deletes the folder.
+"""
+
+import abc
+import base64
+import os
+import re
+import shutil
+import signal
+import subprocess
+import tempfile
+import time
+import uuid
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Self
+
+from bench import host, kafka
+from bench.errors import BenchError
+from bench.settings import Settings
+
+# Every topic that holds load is named so, which lets Kafka be cleared between runs.
+TOPIC_PREFIX = "bench-"
+
+# What kafka-server-start.sh passes.
+JVM_FLAGS = (
+    "-Xms1G",
+    "-Xmx1G",
+    "-server",
+    "-XX:+UseG1GC",
+    "-XX:MaxGCPauseMillis=20",
+    "-XX:InitiatingHeapOccupancyPercent=35",
+    "-XX:+ExplicitGCInvokesConcurrent",
+    "-XX:MaxInlineLevel=15",
+    "-Djava.awt.headless=true",
+)
+
+
+class Broker(abc.ABC):
+    name: str
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.ports = host.free_ports(settings.first_port, 2)
+        self.address = f"127.0.0.1:{self.ports[0]}"
+        self.folder = Path(tempfile.mkdtemp(prefix=f"{self.name}-", dir=settings.scratch))
+        self.data = self.folder / "data"
+        self.log = self.folder / "output.txt"
+        self._process: subprocess.Popen[str] | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.kill()
+        shutil.rmtree(self.folder)
+
+    @abc.abstractmethod
+    def prepare(self) -> None:
+        """Does whatever must precede a launch. This is never timed."""
+
+    @abc.abstractmethod
+    def command(self) -> list[str]:
+        """The command that serves the folder."""
+
+    @abc.abstractmethod
+    def drop_own_cache(self) -> None:
+        """Lets go of any records held in the process's memory, if need be by stopping."""
+
+    def counters(self) -> Counter[str]:
+        """The broker's own account of the paths that it has used."""
+        return Counter()
+
+    def launch(self) -> float:
+        """Starts the process, and returns the Unix time just before."""
+        command = host.pinned(self.settings.broker_cpu, self.command())
+        with self.log.open("ab") as log:
+            started = time.time()
+            self._process = host.spawn(command, log)
+        return started
+
+    def check_running(self) -> None:
+        if self._process is not None and self._process.poll() is not None:
+            last_words = "\n".join(self.log.read_text(errors="replace").splitlines()[-15:])
+            status = self._process.returncode
+            raise BenchError(f"{self.name} ended with status {status}:\n{last_words}")
+
+    def memory_mib(self, field: str) -> float:
+        self.check_running()
+        assert self._process is not None
+        return host.memory_mib(self._process.pid, field)
+
+    def send(self, number: signal.Signals) -> None:
+        assert self._process is not None
+        self._process.send_signal(number)
+
+    def stop(self) -> None:
+        """Ends the process cleanly."""
+        assert self._process is not None
+        self._process.terminate()
+        try:
+            self._process.wait(60)
+        except subprocess.TimeoutExpired:
+            raise BenchError(f"{self.name} ignored SIGTERM for a minute") from None
+        self._process = None
+
+    def kill(self) -> None:
+        if self._process is not None:
+            self._process.kill()
+            self._process.wait()
+            self._process = None
+
+    @property
+    def is_launched(self) -> bool:
+        return self._process is not None
+
+
+class Dhara(Broker):
+    name = "dhara"
+
+    def __init__(
+        self, settings: Settings, flags: Sequence[str] = (), descriptors: int | None = None
+    ) -> None:
+        super().__init__(settings)
+        self._flags = flags
+        self._descriptors = descriptors
+
+    def prepare(self) -> None:
+        """Dhara has no format step."""
+
+    def command(self) -> list[str]:
+        command = [str(self.settings.binaries / "dhara"), "serve", "--data-dir", str(self.data)]
+        command += ["--listen", self.address, "--http", "off", *self._flags]
+        if self.settings.shards is not None:
+            command += ["--shards", str(self.settings.shards)]
+        if self._descriptors is not None:
+            command = ["prlimit", f"--nofile={self._descriptors}", *command]
+        return command
+
+    def drop_own_cache(self) -> None:
+        self.stop()
+
+    def counters(self) -> Counter[str]:
+        """Asks each shard to log its counters, and sums them."""
+        self.check_running()
+        known = len(self._counter_lines())
+        self.send(signal.SIGUSR1)
+        deadline = time.monotonic() + 10
+        while len(lines := self._counter_lines()[known:]) < (self.settings.shards or 1):
+            self.check_running()
+            if time.monotonic() > deadline:
+                raise BenchError("dhara logged no counters after SIGUSR1")
+            time.sleep(0.01)
+        return sum_counters(lines)
+
+    def _counter_lines(self) -> list[str]:
+        whole_lines = self.log.read_text(errors="replace").split("\n")[:-1]
+        return [line for line in whole_lines if re.search(r"\bcounters\b", line)]
+
+
+def sum_counters(lines: Sequence[str]) -> Counter[str]:
+    """Adds up the `name=number` pairs of the shards' lines."""
+    totals: Counter[str] = Counter()
+    for line in lines:
+        for name, number in re.findall(r"(\w+)=(\d+)(?!\S)", line):
+            if name != "shard":
+                totals[name] += int(number)
+    return totals
+
+
+class Kafka(Broker):
+    """One process that is both broker and controller."""
+
+    name = "kafka"
+
+    def __init__(self, settings: Settings, overrides: Mapping[str, object] | None = None) -> None:
+        super().__init__(settings)
+        controller = f"127.0.0.1:{self.ports[1]}"
+        properties = {
+            "process.roles": "broker,controller",
+            "node.id": 1,
+            "controller.quorum.voters": f"1@{controller}",
+            "controller.listener.names": "CONTROLLER",
+            "listeners": f"PLAINTEXT://{self.address},CONTROLLER://{controller}",
+            "advertised.listeners": f"PLAINTEXT://{self.address}",
+            "log.dirs": self.data,
+            # The kernel's own tuning beats Kafka's fixed 100 KiB.
+            "socket.send.buffer.bytes": -1,
+            "socket.receive.buffer.bytes": -1,
+            "replica.socket.receive.buffer.bytes": -1,
+            **(overrides or {}),
+        }
+        self._properties = self.folder / "server.properties"
+        self._properties.write_text("".join(f"{k}={v}\n" for k, v in properties.items()))
+
+    def prepare(self) -> None:
+        if not self.data.exists():
+            cluster_id = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
+            flags = [f"--cluster-id={cluster_id}", f"--config={self._properties}"]
+            host.run(_java("kafka.tools.StorageTool", "format", *flags), "formatting for Kafka")
+
+    def command(self) -> list[str]:
+        return _java(*JVM_FLAGS, "kafka.Kafka", str(self._properties))
+
+    def drop_own_cache(self) -> None:
+        """Kafka's only cache is the page cache."""
+
+    def clear(self) -> None:
+        """Deletes the load's topics, and waits until their files are gone."""
+        if any(not folder.endswith("-delete") for folder in self._partition_folders()):
+            flags = ["--bootstrap-server", self.address, "--delete", "--if-exists"]
+            tool = _java("org.apache.kafka.tools.TopicCommand", *flags)
+            host.run([*tool, "--topic", f"{TOPIC_PREFIX}.*"], "deleting Kafka's topics")
+        deadline = time.monotonic() + 120
+        while self._partition_folders():
+            self.check_running()
+            if time.monotonic() > deadline:
+                raise BenchError("Kafka still has the files of deleted topics after two minutes")
+            time.sleep(0.1)
+
+    def _partition_folders(self) -> list[str]:
+        return [name for name in os.listdir(self.data) if name.startswith(TOPIC_PREFIX)]
+
+
+def _java(*arguments: str) -> list[str]:
+    quiet = "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"
+    return [kafka.java(), "-cp", kafka.classpath(), quiet, *arguments]

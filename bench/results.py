@@ -1,0 +1,72 @@
+"""What is measured: the contenders, the measures, and one run's figures."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+
+@dataclass(frozen=True)
+class Contender:
+    """A broker, with the topic settings that it runs under."""
+
+    label: str
+    broker: Literal["dhara", "kafka"]
+    topic_configs: tuple[str, ...] = ()
+
+
+DHARA = Contender("Dhara", "dhara")
+KAFKA = Contender("Kafka", "kafka")
+# Deleting segments at once lets the page cache reuse pages, where touching fresh ones is slow.
+KAFKA_REUSING = Contender(
+    "Kafka, reusing pages",
+    "kafka",
+    ("segment.bytes=16777216", "retention.bytes=1", "file.delete.delay.ms=0"),
+)
+KAFKA_FLUSHING = Contender("Kafka, flush.messages=1", "kafka", ("flush.messages=1",))
+CONTENDERS = (DHARA, KAFKA, KAFKA_REUSING, KAFKA_FLUSHING)
+# Stands in a sample where a contender's label would.
+FIO = "fio"
+
+
+@dataclass(frozen=True)
+class Measure:
+    label: str
+    # None for a measure that only describes the conditions.
+    better: Literal["higher", "lower"] | None
+
+
+# By their names in the JSON, in the order of the table.
+MEASURES = {
+    "mb_per_s": Measure("MB/s", "higher"),
+    "records_per_s": Measure("records/s", "higher"),
+    "cpu_s_per_gb": Measure("CPU-s/GB", "lower"),
+    "cpu_us_per_record": Measure("CPU-µs/record", "lower"),
+    "ack_p50_ms": Measure("acknowledged, p50 ms", "lower"),
+    "ack_p99_ms": Measure("acknowledged, p99 ms", "lower"),
+    "end_to_end_p50_ms": Measure("end to end, p50 ms", "lower"),
+    "end_to_end_p99_ms": Measure("end to end, p99 ms", "lower"),
+    "first_ack_s": Measure("first acknowledgement, s", "lower"),
+    "resident_mib": Measure("resident MiB", "lower"),
+    "peak_resident_mib": Measure("peak resident MiB", "lower"),
+    "failed_requests": Measure("failed requests", None),
+    "generator_percent": Measure("generator, % of its core", None),
+    "steal_percent": Measure("steal, % of a core", None),
+}
+
+
+@dataclass
+class Outcome:
+    """One line's figures, from one run."""
+
+    line: str
+    figures: dict[str, float] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+    failure: str | None = None
+    counters: dict[str, int] = field(default_factory=dict)
+    generator_report: dict[str, Any] | None = None
+
+
+@dataclass(frozen=True)
+class Sample:
+    contender: str
+    round: int
+    outcome: Outcome

@@ -1,0 +1,121 @@
+"""The order of the runs.
+
+One broker runs at a time, on a disk with nothing left to write. The order of the contenders is
+reversed every other round, so that a machine that drifts favours none. A run that fails is
+recorded, and the rest go on.
+"""
+
+import contextlib
+import os
+import shutil
+import sys
+from collections.abc import Iterator, Sequence
+
+from bench import host, loadgen, warm_kafka, workloads
+from bench.brokers import Broker, Dhara, Kafka
+from bench.errors import BenchError
+from bench.results import (
+    CONTENDERS,
+    DHARA,
+    FIO,
+    KAFKA,
+    KAFKA_FLUSHING,
+    Contender,
+    Outcome,
+    Sample,
+)
+from bench.settings import Settings
+
+
+class Rounds:
+    def __init__(self, settings: Settings) -> None:
+        self.samples: list[Sample] = []
+        self._settings = settings
+        self._warm_kafka: Kafka | None = None
+
+    def run(self) -> None:
+        # `start` goes first, before anything has dropped the brokers' own files from the cache.
+        self._repeat(self._selected("start"))
+        served = self._selected(*workloads.RATES, "read")
+        with contextlib.ExitStack() as stack:
+            if served and "kafka" in self._settings.brokers:
+                _progress(f"warming Kafka for {self._settings.jit_warm_up_s:.0f} s")
+                self._warm_kafka = stack.enter_context(warm_kafka.warmed(self._settings, served))
+            self._repeat(served, with_fio=bool(self._selected("bulk", "read")))
+        self._repeat(self._selected("recovery", "budget"))
+
+    def _selected(self, *names: str) -> list[str]:
+        return [name for name in names if name in self._settings.workloads]
+
+    def _repeat(self, names: Sequence[str], with_fio: bool = False) -> None:
+        for number in range(1, self._settings.rounds + 1):
+            if with_fio and shutil.which("fio"):
+                self._record(FIO, number, self._fio())
+            for name in names:
+                for contender in contenders(name, self._settings.brokers, number):
+                    os.sync()
+                    try:
+                        outcomes = self._run_one(name, contender)
+                    except BenchError as error:
+                        outcomes = [Outcome(name, failure=str(error))]
+                    self._record(contender.label, number, outcomes)
+
+    def _run_one(self, name: str, contender: Contender) -> list[Outcome]:
+        settings = self._settings
+        if name == "budget":
+            flags = ["--memory", f"{workloads.BUDGET_MIB}MiB"]
+            with Dhara(settings, flags, workloads.BUDGET_DESCRIPTORS) as confined:
+                return workloads.budget(confined)
+        if name in ("start", "recovery"):
+            with Dhara(settings) if contender.broker == "dhara" else Kafka(settings) as new:
+                return workloads.start(new) if name == "start" else workloads.recovery(new)
+        with self._serving(contender) as broker:
+            if name == "read":
+                return workloads.read(broker)
+            return workloads.rate(broker, name, contender)
+
+    @contextlib.contextmanager
+    def _serving(self, contender: Contender) -> Iterator[Broker]:
+        """A running broker with no data."""
+        if contender.broker == "dhara":
+            with Dhara(self._settings) as dhara:
+                loadgen.launch(dhara)
+                yield dhara
+        else:
+            assert self._warm_kafka is not None
+            with warm_kafka.turn(self._warm_kafka) as kafka:
+                yield kafka
+
+    def _fio(self) -> list[Outcome]:
+        os.sync()
+        try:
+            rates = host.fio(self._settings.broker_cpu, self._settings.scratch)
+        except BenchError as error:
+            return [Outcome("disk", warnings=[str(error)])]
+        return [Outcome(f"disk, {mode}", {"mb_per_s": rate}) for mode, rate in rates.items()]
+
+    def _record(self, contender: str, number: int, outcomes: Sequence[Outcome]) -> None:
+        for outcome in outcomes:
+            self.samples.append(Sample(contender, number, outcome))
+            figures = " ".join(f"{name}={value:.6g}" for name, value in outcome.figures.items())
+            failure = f" FAILED: {outcome.failure}" if outcome.failure else ""
+            _progress(f"round {number}: {outcome.line}: {contender}: {figures}{failure}")
+
+
+def contenders(workload: str, brokers: Sequence[str], round_number: int) -> list[Contender]:
+    """Who runs `workload` in a round, in order."""
+    if workload == "bulk":
+        entrants = list(CONTENDERS)
+    elif workload in workloads.RATES:
+        entrants = [DHARA, KAFKA, KAFKA_FLUSHING]
+    elif workload == "budget":
+        entrants = [DHARA]
+    else:
+        entrants = [DHARA, KAFKA]
+    if round_number % 2 == 0:
+        entrants.reverse()
+    return [contender for contender in entrants if contender.broker in brokers]
+
+
+def _progress(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)

@@ -1,0 +1,24 @@
+"""What one invocation measures, and where."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Settings:
+    workloads: tuple[str, ...]
+    brokers: tuple[str, ...]
+    rounds: int
+    duration_s: float
+    jit_warm_up_s: float
+    # What `read` and `recovery` write first.
+    fill_bytes: int
+    # The most that any one run writes.
+    cap_bytes: int
+    shards: int | None
+    broker_cpu: int
+    load_cpu: int
+    first_port: int
+    binaries: Path
+    # Holds every broker's folder, and is deleted at the end.
+    scratch: Path

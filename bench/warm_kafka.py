@@ -1,0 +1,70 @@
+"""The one Kafka that serves every rate workload, so that its compiled code is kept.
+
+Outside its turns it is stopped with SIGSTOP and holds no data, so it takes nothing from Dhara.
+"""
+
+import contextlib
+import itertools
+import signal
+import time
+from collections.abc import Iterator, Sequence
+
+from bench import loadgen
+from bench.brokers import Kafka
+from bench.settings import Settings
+from bench.workloads import fresh_topic
+
+OVERRIDES = {
+    # The page-reusing row needs this, and it cannot be set for one topic.
+    "log.retention.check.interval.ms": 200,
+    # A deleted topic's files would otherwise stay for a minute.
+    "log.segment.delete.delay.ms": 500,
+    "log.initial.task.delay.ms": 500,
+    # Waking from SIGSTOP, the controller would otherwise fence its own broker.
+    "broker.session.timeout.ms": 24 * 3600 * 1000,
+}
+
+# On a saturated core the JIT compiler starves, so it works in the rests between these bursts.
+BURST = "--warm-up 0s --duration 1500ms --bytes 500MB"
+REST_S = 1.5
+# The code is the same with fewer partitions, which are quicker to create.
+SHAPES = {"keyed": "--partitions 64", "steady": "--partitions 16"}
+
+
+@contextlib.contextmanager
+def warmed(settings: Settings, workloads: Sequence[str]) -> Iterator[Kafka]:
+    """A stopped Kafka that has run each of `workloads`."""
+    with Kafka(settings, OVERRIDES) as broker:
+        loadgen.launch(broker)
+        deadline = time.monotonic() + settings.jit_warm_up_s
+        for workload in itertools.cycle(workloads):
+            if time.monotonic() >= deadline:
+                break
+            flags = f"--workload {workload} {BURST} {SHAPES.get(workload, '')}"
+            loadgen.run_cleanly(broker, "--topic", fresh_topic(), *flags.split())
+            time.sleep(REST_S)
+        broker.clear()
+        broker.send(signal.SIGSTOP)
+        yield broker
+
+
+@contextlib.contextmanager
+def turn(broker: Kafka) -> Iterator[Kafka]:
+    """Wakes `broker` for one run."""
+    broker.send(signal.SIGCONT)
+    # Its overdue timers all fire now.
+    time.sleep(0.5)
+    try:
+        yield broker
+    except Exception:
+        # A failed run's data must go too. An interrupt skips this: the whole folder is going.
+        _put_to_sleep(broker)
+        raise
+    _put_to_sleep(broker)
+
+
+def _put_to_sleep(broker: Kafka) -> None:
+    try:
+        broker.clear()
+    finally:
+        broker.send(signal.SIGSTOP)

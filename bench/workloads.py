@@ -1,0 +1,140 @@
+"""What each workload does to a broker, and the figures that it takes from that."""
+
+import uuid
+from collections import Counter
+
+from bench import host, loadgen
+from bench.brokers import TOPIC_PREFIX, Broker
+from bench.results import Contender, Outcome
+
+RATES = ("bulk", "keyed", "single", "steady")
+ALL = (*RATES, "read", "start", "recovery", "budget")
+
+BUDGET_MIB = 256
+BUDGET_DESCRIPTORS = 4096
+
+# Lets each run's new topic open its files and fill its pipelines.
+WARM_UP = "2s"
+
+
+def fresh_topic() -> str:
+    return f"{TOPIC_PREFIX}{uuid.uuid4().hex[:8]}"
+
+
+def rate(broker: Broker, workload: str, contender: Contender) -> list[Outcome]:
+    """`bulk`, `keyed`, `single` or `steady`, on a running broker."""
+    flags = ["--workload", workload, "--topic", fresh_topic()]
+    flags += _extent(broker, broker.settings.cap_bytes)
+    flags += [f"--topic-config={setting}" for setting in contender.topic_configs]
+    if contender.broker == "dhara":
+        # Its whole folder is about to go.
+        flags.append("--keep-topic")
+    report = loadgen.run_cleanly(broker, *flags)
+
+    produced = report["produce"]
+    if workload == "bulk":
+        figures = _by_the_byte(report, "produce")
+    elif workload == "steady":
+        figures = {
+            "records_per_s": produced["records_per_second"],
+            "ack_p50_ms": produced["latency_ms"]["p50"],
+            "ack_p99_ms": produced["latency_ms"]["p99"],
+            "end_to_end_p50_ms": report["end_to_end_ms"]["p50"],
+            "end_to_end_p99_ms": report["end_to_end_ms"]["p99"],
+        }
+    else:
+        figures = {
+            "records_per_s": produced["records_per_second"],
+            "cpu_us_per_record": 1e6 * _broker_cpu_s(report) / produced["records"],
+        }
+    return [_outcome(workload, figures, report, broker.counters())]
+
+
+def read(broker: Broker) -> list[Outcome]:
+    """Fills a topic on a running broker, and reads it twice: from the disk, then from memory."""
+    flags = ["--workload", "read", "--topic", fresh_topic(), "--bytes", broker.settings.fill_bytes]
+    loadgen.run_cleanly(broker, *flags, "--phase", "fill")
+    broker.drop_own_cache()
+    if not broker.is_launched:
+        loadgen.launch(broker)
+    host.drop_page_cache(broker.data)
+
+    outcomes = []
+    for line in ("read, cold", "read, warm"):
+        counters = broker.counters()
+        report = loadgen.run_cleanly(broker, *flags, "--phase", "read")
+        figures = _by_the_byte(report, "fetch")
+        outcomes.append(_outcome(line, figures, report, broker.counters() - counters))
+    return outcomes
+
+
+def start(broker: Broker) -> list[Outcome]:
+    """Launches a broker on an empty folder."""
+    seconds = loadgen.launch(broker)
+    return [Outcome("start", {"first_ack_s": seconds, "resident_mib": broker.memory_mib("VmRSS")})]
+
+
+def recovery(broker: Broker) -> list[Outcome]:
+    """Launches a broker, fills it, kills it, and times its return."""
+    topic = fresh_topic()
+    loadgen.launch(broker)
+    loadgen.run_cleanly(
+        broker, "--topic", topic, "--keep-topic", "--bytes", broker.settings.fill_bytes
+    )
+    broker.kill()
+    host.drop_page_cache(broker.data)
+    return [Outcome("recovery", {"first_ack_s": loadgen.launch(broker, topic)})]
+
+
+def budget(broker: Broker) -> list[Outcome]:
+    """Launches a confined broker, and loads it with many partitions, then with large requests."""
+    phases = {
+        "budget, 10,000 partitions": "--workload keyed --partitions 10000",
+        "budget, then 300 connections": "--connections 300 --records-per-batch 900",
+    }
+    loadgen.launch(broker)
+    outcomes = []
+    for line, shape in phases.items():
+        extent = _extent(broker, broker.settings.cap_bytes // len(phases), warm_up="0s")
+        counters = broker.counters()
+        report = loadgen.run(
+            broker, *shape.split(), *extent, "--topic", fresh_topic(), "--keep-topic"
+        )
+        peak = broker.memory_mib("VmHWM")
+        figures = {"peak_resident_mib": peak, "failed_requests": report["failed_requests"]}
+        if report["produce"]:
+            figures["mb_per_s"] = report["produce"]["megabytes_per_second"]
+        outcome = _outcome(line, figures, report, broker.counters() - counters)
+        if peak > BUDGET_MIB and outcome.failure is None:
+            outcome.failure = f"resident memory reached {peak:.0f} MiB, above {BUDGET_MIB} MiB"
+        outcomes.append(outcome)
+    return outcomes
+
+
+def _extent(broker: Broker, cap_bytes: int, warm_up: str = WARM_UP) -> list[str]:
+    duration = f"{round(1000 * broker.settings.duration_s)}ms"
+    return ["--warm-up", warm_up, "--duration", duration, "--bytes", str(cap_bytes)]
+
+
+def _by_the_byte(report: loadgen.Report, direction: str) -> dict[str, float]:
+    flow = report[direction]
+    return {
+        "mb_per_s": flow["megabytes_per_second"],
+        "cpu_s_per_gb": 1e9 * _broker_cpu_s(report) / flow["bytes"],
+    }
+
+
+def _broker_cpu_s(report: loadgen.Report) -> float:
+    """The host's busy time less the generator's, so that kernel workers and writeback count."""
+    cpu = report["cpu"]
+    return max(0.0, float(cpu["host_busy_seconds"] - cpu["generator_seconds"]))
+
+
+def _outcome(
+    line: str, figures: dict[str, float], report: loadgen.Report, counters: Counter[str]
+) -> Outcome:
+    cpu = report["cpu"]
+    if cpu["wall_seconds"] > 0:
+        figures["generator_percent"] = 100 * cpu["generator_seconds"] / cpu["wall_seconds"]
+        figures["steal_percent"] = 100 * cpu["host_steal_seconds"] / cpu["wall_seconds"]
+    return Outcome(line, figures, report["warnings"], report["failure"], dict(counters), report)
