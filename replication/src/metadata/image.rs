@@ -22,6 +22,8 @@ pub struct Broker {
     /// With `port`, the address that clients are told to use.
     pub host: String,
     pub port: u16,
+    /// How many replicas it has memory for.
+    pub max_partitions: usize,
 }
 
 /// The cluster's metadata. The default is the state before the first record.
@@ -97,6 +99,7 @@ impl Image {
         self.by_collision_key.get(&collision_key(name)?)
     }
 
+    /// The lowest producer id that has not been given out.
     pub fn next_producer_id(&self) -> i64 {
         self.next_producer_id
     }

@@ -73,6 +73,7 @@ mod tests {
             disk_id: id,
             host: "h".into(),
             port: 3,
+            max_partitions: 4,
         };
         let topic = Topic {
             id,
@@ -89,7 +90,7 @@ mod tests {
             ),
             (
                 Record::RegisterBroker(broker),
-                &[&[1, 2, 4], &id_bytes, b"\x01h\x03"],
+                &[&[1, 2, 4], &id_bytes, b"\x01h\x03\x04"],
             ),
             (
                 Record::CreateTopic(topic.into()),

@@ -1,0 +1,54 @@
+//! Failures that stop the controller. Each message gives the cause and, where there is one, the cure.
+
+use std::io;
+use std::path::PathBuf;
+
+/// Why the controller cannot start or go on. The node must stop.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot {action} {path:?}")]
+    Io {
+        action: &'static str,
+        path: PathBuf,
+        source: io::Error,
+    },
+    #[error(
+        "there is no room for the cluster's metadata in {path:?}; free a few megabytes on its disk"
+    )]
+    DiskFull { path: PathBuf },
+    #[error(
+        "{path:?} was written by a newer Dhara, in format {found}, and this one reads up to format \
+         {supported}; run the newer release"
+    )]
+    NewerFormat {
+        path: PathBuf,
+        found: u32,
+        supported: u32,
+    },
+    #[error(
+        "the cluster's metadata in {path:?} is damaged: {reason}; restore the data folder from a backup"
+    )]
+    Damaged { path: PathBuf, reason: String },
+    #[error(
+        "the metadata in {path:?} comes from another data folder; copy or restore a data folder only as a whole"
+    )]
+    ForeignDisk { path: PathBuf },
+    #[error(
+        "{path:?} belongs to node {stored}, not node {given}; start with --node-id {stored}, or with another --data-dir"
+    )]
+    WrongNode {
+        path: PathBuf,
+        stored: i32,
+        given: i32,
+    },
+    #[error("the controller has stopped after an earlier failure; restart the node")]
+    Stopped,
+}
+
+impl Error {
+    /// Whether the cause is a lack of space, which may pass.
+    pub(super) fn is_disk_full(&self) -> bool {
+        use io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
+        matches!(self, Self::Io { source, .. } if matches!(source.kind(), StorageFull | QuotaExceeded | FileTooLarge))
+    }
+}

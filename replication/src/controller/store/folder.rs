@@ -1,0 +1,118 @@
+//! The few file operations that the store needs, and their blocking implementation.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{self, Read, Seek};
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{FallocateFlags, fallocate};
+use rustix::io::{Errno, retry_on_intr};
+
+/// A folder of files. Nothing is durable until it is synced: a file's bytes and length by
+/// [`Folder::sync_file`], its name by [`Folder::sync_names`].
+pub trait Folder: Send {
+    /// Where the folder is, for messages.
+    fn path(&self) -> &Path;
+    fn list(&mut self) -> io::Result<Vec<String>>;
+    fn read(&mut self, name: &str) -> io::Result<Vec<u8>>;
+    /// Creates the file if need be, and makes sure that its first `bytes` have disk behind them.
+    fn allocate(&mut self, name: &str, bytes: u64) -> io::Result<()>;
+    /// Writes inside what is allocated.
+    fn write(&mut self, name: &str, position: u64, bytes: &[u8]) -> io::Result<()>;
+    fn sync_file(&mut self, name: &str) -> io::Result<()>;
+    /// Replaces any file called `to`.
+    fn rename(&mut self, from: &str, to: &str) -> io::Result<()>;
+    fn sync_names(&mut self) -> io::Result<()>;
+}
+
+/// A real folder. It keeps its files open, so that it goes on working when clients have taken
+/// every descriptor.
+pub(in crate::controller) struct DiskFolder {
+    path: PathBuf,
+    handle: File,
+    files: BTreeMap<String, File>,
+}
+
+impl DiskFolder {
+    /// Opens the folder, creating it durably if it is missing.
+    pub fn open(path: &Path) -> io::Result<Self> {
+        fs::create_dir_all(path)?;
+        File::open(path.join(".."))?.sync_all()?;
+        Ok(Self {
+            path: path.to_owned(),
+            handle: File::open(path)?,
+            files: BTreeMap::new(),
+        })
+    }
+
+    fn file(&mut self, name: &str) -> io::Result<&File> {
+        if !self.files.contains_key(name) {
+            let file = File::options()
+                .read(true)
+                .write(true)
+                .create(true)
+                .truncate(false)
+                .open(self.path.join(name))?;
+            self.files.insert(name.to_owned(), file);
+        }
+        Ok(&self.files[name])
+    }
+}
+
+impl Folder for DiskFolder {
+    fn path(&self) -> &Path {
+        &self.path
+    }
+
+    fn list(&mut self) -> io::Result<Vec<String>> {
+        let entries = fs::read_dir(&self.path)?;
+        entries
+            .map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()))
+            .collect()
+    }
+
+    fn read(&mut self, name: &str) -> io::Result<Vec<u8>> {
+        let (mut file, mut bytes) = (self.file(name)?, Vec::new());
+        file.rewind()?;
+        file.read_to_end(&mut bytes)?;
+        Ok(bytes)
+    }
+
+    fn allocate(&mut self, name: &str, bytes: u64) -> io::Result<()> {
+        let file = self.file(name)?;
+        let metadata = file.metadata()?;
+        // On a full disk, some file systems refuse to allocate even what a file already has.
+        if metadata.len() >= bytes && metadata.blocks() * 512 >= bytes {
+            return Ok(());
+        }
+        match retry_on_intr(|| fallocate(file, FallocateFlags::empty(), 0, bytes)) {
+            Err(Errno::OPNOTSUPP) => {
+                let missing = bytes.saturating_sub(metadata.len());
+                file.write_all_at(&vec![0; missing as usize], metadata.len())
+            }
+            result => Ok(result?),
+        }
+    }
+
+    fn write(&mut self, name: &str, position: u64, bytes: &[u8]) -> io::Result<()> {
+        self.file(name)?.write_all_at(bytes, position)
+    }
+
+    fn sync_file(&mut self, name: &str) -> io::Result<()> {
+        self.file(name)?.sync_data()
+    }
+
+    fn rename(&mut self, from: &str, to: &str) -> io::Result<()> {
+        fs::rename(self.path.join(from), self.path.join(to))?;
+        self.files.remove(to);
+        if let Some(file) = self.files.remove(from) {
+            self.files.insert(to.to_owned(), file);
+        }
+        Ok(())
+    }
+
+    fn sync_names(&mut self) -> io::Result<()> {
+        self.handle.sync_all()
+    }
+}

@@ -1,0 +1,288 @@
+//! The controller's durable log of opaque frames: a snapshot, and the appends since.
+//!
+//! Two files of one size take turns. The current one, `GENERATION.raft`, takes appends. A snapshot
+//! is written into the other, `spare`, which is then renamed to the next generation, and the old
+//! file becomes the spare. Both are allocated ahead, so appends into the reserve, and the snapshots
+//! that win the reserve back, need no free disk: a full node can restart and delete topics any
+//! number of times.
+//!
+//! What a call has returned `Ok` for survives power loss. After an `Err`, the files' state is
+//! unknown and the store must not be used again.
+
+mod folder;
+mod format;
+#[cfg(test)]
+pub(super) mod simulated;
+
+use std::io;
+use std::path::Path;
+
+pub(super) use folder::DiskFolder;
+pub use folder::Folder;
+
+use super::Error;
+use format::{Fault, MARK_POSITIONS};
+
+const SPARE: &str = "spare";
+/// The first file's name until it is whole. It is not [`SPARE`], so that a folder with only a
+/// spare is known to have lost its log.
+const FOUNDING: &str = "founding";
+
+const GROWTH_BYTES: u64 = 1 << 20;
+/// The room that only changes which do not grow the state may use.
+const RESERVE_BYTES: u64 = 512 << 10;
+/// The part of the reserve that only a start may use.
+const START_RESERVE_BYTES: u64 = 32 << 10;
+/// Appends below this are not worth a snapshot.
+const SNAPSHOT_AFTER_BYTES: u64 = 256 << 10;
+
+/// How far a write may dig into the room that is kept for a full disk.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Claim {
+    /// It makes the next snapshot larger.
+    Growth,
+    /// It does not, so that snapshot returns its room.
+    Upkeep,
+    /// The node cannot run without it.
+    Start,
+}
+
+pub(super) struct Store {
+    folder: Box<dyn Folder>,
+    generation: u64,
+    /// The length of each file.
+    capacity: u64,
+    snapshot_end: u64,
+    end: u64,
+    /// The mark to overwrite next. The other one stands if that write is torn.
+    stale_mark: usize,
+}
+
+impl Store {
+    /// Recovers the store, or founds it with the snapshot from `founding`. Returns it with the
+    /// snapshot and the appends since, all durable.
+    pub fn open(
+        folder: Box<dyn Folder>,
+        founding: impl FnOnce() -> Vec<u8>,
+    ) -> Result<(Self, Vec<Vec<u8>>), Error> {
+        let mut store = Self {
+            folder,
+            generation: 0,
+            capacity: GROWTH_BYTES,
+            snapshot_end: 0,
+            end: 0,
+            stale_mark: 0,
+        };
+        let names = store.io("list", "", |folder, _| folder.list())?;
+        let mut generations: Vec<u64> = names
+            .iter()
+            .filter_map(|name| generation_of(name))
+            .collect();
+        generations.sort_unstable();
+
+        let payloads = if let Some(newest) = generations.pop() {
+            store.recover(newest, &generations)?
+        } else if names.iter().any(|name| name == SPARE) {
+            return Err(Error::Damaged {
+                path: store.path().to_owned(),
+                reason: "its .raft file is missing".into(),
+            });
+        } else {
+            let snapshot = founding();
+            if !store.begin_generation(FOUNDING, &snapshot)? {
+                return Err(store.disk_full());
+            }
+            vec![snapshot]
+        };
+        // A new store has no spare, and a copied one may be sparse. If the disk is too full to put
+        // that right, snapshots wait until it is not.
+        store.allocate_both(store.capacity)?;
+        Ok((store, payloads))
+    }
+
+    pub fn path(&self) -> &Path {
+        self.folder.path()
+    }
+
+    /// Whether an append of `payload_bytes` will find room, growing the files if need be.
+    pub fn make_room(&mut self, payload_bytes: usize, claim: Claim) -> Result<bool, Error> {
+        let untouchable = match claim {
+            Claim::Growth => RESERVE_BYTES,
+            Claim::Upkeep => START_RESERVE_BYTES,
+            Claim::Start => 0,
+        };
+        let needed = self.end + format::frame_bytes(payload_bytes) + untouchable;
+        let capacity = needed.next_multiple_of(GROWTH_BYTES);
+        if needed > self.capacity && self.allocate_both(capacity)? {
+            self.capacity = capacity;
+        }
+        Ok(needed <= self.capacity)
+    }
+
+    /// Appends one frame, which a crash leaves whole or absent.
+    pub fn append(&mut self, payload: &[u8]) -> Result<(), Error> {
+        if !self.make_room(payload.len(), Claim::Start)? {
+            return Err(self.disk_full());
+        }
+        let name = name_of(self.generation);
+        let frame = format::frame(self.generation, self.end, payload);
+        self.write_durably(&name, self.end, &frame)?;
+        self.end += frame.len() as u64;
+
+        // The second sync buys certainty: damage to the last frame can never pass for a torn tail.
+        let position = MARK_POSITIONS[self.stale_mark];
+        self.write_durably(
+            &name,
+            position,
+            &format::mark(self.generation, position, self.end),
+        )?;
+        self.stale_mark ^= 1;
+        Ok(())
+    }
+
+    /// Whether the appends have outgrown the snapshot, or eaten far into the reserve.
+    pub fn wants_snapshot(&self) -> bool {
+        let appended = self.end - self.snapshot_end;
+        appended >= self.snapshot_end.max(SNAPSHOT_AFTER_BYTES)
+            || (appended > 0 && self.end + RESERVE_BYTES / 2 > self.capacity)
+    }
+
+    /// Replaces everything with `snapshot`. Returns `false`, having changed nothing, if the disk
+    /// has no room for it.
+    pub fn replace(&mut self, snapshot: &[u8]) -> Result<bool, Error> {
+        let old = name_of(self.generation);
+        let replaced = self.begin_generation(SPARE, snapshot)?;
+        if replaced {
+            self.recycle(&old)?;
+        }
+        Ok(replaced)
+    }
+
+    fn recover(&mut self, generation: u64, older: &[u64]) -> Result<Vec<Vec<u8>>, Error> {
+        let name = name_of(generation);
+        let path = self.path().join(&name);
+        let file = self.io("read", &name, |folder, name| folder.read(name))?;
+        let contents = match format::parse(generation, &file) {
+            Ok(contents) => contents,
+            Err(Fault::Newer { version }) => {
+                return Err(Error::NewerFormat {
+                    path,
+                    found: version,
+                    supported: format::VERSION,
+                });
+            }
+            Err(Fault::Damaged { position }) => {
+                return Err(Error::Damaged {
+                    path,
+                    reason: format!("the block at byte {position} is not as it was written"),
+                });
+            }
+        };
+        if contents.torn_tail {
+            tracing::warn!(
+                ?path,
+                position = contents.end,
+                "cut a half-written metadata change, which was never acknowledged"
+            );
+        }
+        self.generation = generation;
+        self.capacity = file.len() as u64;
+        self.snapshot_end = contents.snapshot_end;
+        self.end = contents.end;
+        self.stale_mark = contents.stale_mark;
+
+        // A killed process may have left a frame or a rename in the page cache only.
+        if contents.end > contents.durable_end {
+            self.io("sync", &name, |folder, name| folder.sync_file(name))?;
+        }
+        self.io("sync", "", |folder, _| folder.sync_names())?;
+        older
+            .iter()
+            .try_for_each(|&generation| self.recycle(&name_of(generation)))?;
+        Ok(contents.payloads.into_iter().map(<[u8]>::to_vec).collect())
+    }
+
+    /// Makes the file `draft` the next generation, holding `snapshot`. Returns `false` for want of room.
+    fn begin_generation(&mut self, draft: &str, snapshot: &[u8]) -> Result<bool, Error> {
+        let generation = self.generation + 1;
+        let file = format::file(format::VERSION, generation, snapshot);
+        let end = file.len() as u64;
+        let capacity = self.capacity.max(end);
+        // Nothing reads a draft and the next attempt rewrites it, so it may fail harmlessly.
+        let drafted = self
+            .allocate(draft, capacity)
+            .and_then(|()| self.write_durably(draft, 0, &file));
+        if !found_room(drafted)? {
+            return Ok(false);
+        }
+        self.io("rename", draft, |folder, draft| {
+            folder.rename(draft, &name_of(generation))
+        })?;
+        self.io("sync", "", |folder, _| folder.sync_names())?;
+        (self.generation, self.capacity, self.snapshot_end, self.end) =
+            (generation, capacity, end, end);
+        Ok(true)
+    }
+
+    /// Needs no sync: if the rename is lost, the next start finds an older generation and repeats it.
+    fn recycle(&mut self, name: &str) -> Result<(), Error> {
+        self.io("rename", name, |folder, name| folder.rename(name, SPARE))
+    }
+
+    fn allocate_both(&mut self, bytes: u64) -> Result<bool, Error> {
+        // The spare goes first, because a start takes the current file's length for the capacity.
+        let current = name_of(self.generation);
+        found_room(
+            self.allocate(SPARE, bytes)
+                .and_then(|()| self.allocate(&current, bytes)),
+        )
+    }
+
+    fn allocate(&mut self, name: &str, bytes: u64) -> Result<(), Error> {
+        self.io("allocate", name, |folder, name| {
+            folder.allocate(name, bytes)
+        })
+    }
+
+    fn write_durably(&mut self, name: &str, position: u64, bytes: &[u8]) -> Result<(), Error> {
+        self.io("write", name, |folder, name| {
+            folder.write(name, position, bytes)
+        })?;
+        self.io("sync", name, |folder, name| folder.sync_file(name))
+    }
+
+    fn io<T>(
+        &mut self,
+        action: &'static str,
+        name: &str,
+        run: impl FnOnce(&mut dyn Folder, &str) -> io::Result<T>,
+    ) -> Result<T, Error> {
+        run(&mut *self.folder, name).map_err(|source| Error::Io {
+            action,
+            path: self.path().join(name),
+            source,
+        })
+    }
+
+    fn disk_full(&self) -> Error {
+        Error::DiskFull {
+            path: self.path().to_owned(),
+        }
+    }
+}
+
+fn found_room(result: Result<(), Error>) -> Result<bool, Error> {
+    match result {
+        Err(error) if error.is_disk_full() => Ok(false),
+        result => result.map(|()| true),
+    }
+}
+
+fn name_of(generation: u64) -> String {
+    format!("{generation:010}.raft")
+}
+
+fn generation_of(name: &str) -> Option<u64> {
+    let generation = name.strip_suffix(".raft")?.parse().ok()?;
+    (name == name_of(generation)).then_some(generation)
+}
