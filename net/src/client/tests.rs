@@ -120,6 +120,10 @@ fn a_bad_reply_is_a_plain_error() {
         (vec![0xff; 4], "-1 bytes long"),
         (reply(7, 0, &no_apis), "got the reply to 7"),
         (framed(&[0, 0, 0, 1, 0]), "malformed reply"),
+        (
+            framed(&[0, 0, 0, 1, 0, 0, 0x7f, 0xff, 0xff, 0xff]),
+            "malformed reply",
+        ),
         (framed(&[0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 9]), "follow its end"),
     ] {
         let error = Connection::connect(&peer(vec![answer]), PATIENT).unwrap_err();

@@ -6,6 +6,8 @@ use bytes::{BufMut, Bytes, BytesMut};
 use kafka_protocol::messages::{ApiKey, RequestHeader, ResponseHeader};
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request, StrBytes};
 
+use crate::guard::replies;
+
 /// The size of the length that opens a frame.
 pub const LENGTH_BYTES: usize = 4;
 
@@ -75,6 +77,8 @@ pub fn frame_bytes(buffered: &[u8]) -> Result<Option<usize>, WireError> {
 }
 
 /// Decodes the payload of the reply to an `R`. Record data is not copied.
+///
+/// Array lengths are checked before they are believed, for the APIs that our tools call.
 pub fn decode_reply<R: Request>(
     mut payload: Bytes,
     version: i16,
@@ -88,6 +92,7 @@ pub fn decode_reply<R: Request>(
             found: header.correlation_id,
         });
     }
+    replies::check(R::KEY, version, &payload).map_err(WireError::Malformed)?;
     let reply = R::Response::decode(&mut payload, version)
         .map_err(|error| WireError::Malformed(error.to_string()))?;
     match payload.len() {

@@ -9,6 +9,7 @@
 //! are slices of the body. To guard another API, add its fields to `requests.rs`.
 
 mod layout;
+pub(crate) mod replies;
 mod requests;
 #[cfg(test)]
 mod tests;

@@ -1,0 +1,260 @@
+//! The layout of each reply that our tools decode.
+//!
+//! The library believes a broker's array lengths as readily as a client's. A tool that calls a
+//! further API whose reply has arrays must list it here.
+
+use kafka_protocol::messages::ApiKey;
+
+use super::layout::{
+    BOOL, BYTES, Field, INT8, INT16, INT32, INT64, Layout, STRING, UUID, array, one_struct, structs,
+};
+use super::{DecodeError, walk};
+
+/// Enough for a million partitions of three replicas each.
+const MAX_ELEMENTS: usize = 8_000_000;
+
+/// Checks that every length in the body of a reply is backed by bytes, if its layout is known.
+pub(crate) fn check(api_key: i16, version: i16, body: &[u8]) -> Result<(), String> {
+    let Some(layout) = ApiKey::try_from(api_key).ok().and_then(layout_of) else {
+        return Ok(());
+    };
+    match walk::walk(layout, body, version, MAX_ELEMENTS) {
+        Ok(_) => Ok(()),
+        // These two call the body a request.
+        Err(DecodeError::Truncated { at, .. }) => Err(format!("it is cut short at byte {at}")),
+        Err(DecodeError::TooManyElements { limit }) => {
+            Err(format!("it claims more than {limit} elements"))
+        }
+        Err(other) => Err(other.to_string()),
+    }
+}
+
+fn layout_of(api: ApiKey) -> Option<&'static Layout> {
+    Some(match api {
+        ApiKey::Produce => &PRODUCE,
+        ApiKey::Fetch => &FETCH,
+        ApiKey::ListOffsets => &LIST_OFFSETS,
+        ApiKey::Metadata => &METADATA,
+        ApiKey::ApiVersions => &API_VERSIONS,
+        ApiKey::CreateTopics => &CREATE_TOPICS,
+        ApiKey::DeleteTopics => &DELETE_TOPICS,
+        _ => return None,
+    })
+}
+
+/// node_id, host, port, rack
+const ENDPOINTS: Field = structs(&[INT32, STRING, INT32, STRING]);
+/// leader_id, leader_epoch
+const LEADER: Field = one_struct(&[INT32, INT32]);
+/// name, and two versions
+const FEATURES: Field = structs(&[STRING, INT16, INT16]);
+
+const PRODUCE: Layout = Layout {
+    flexible_since: 9,
+    fields: &[
+        structs(&[
+            STRING.until(12), // name
+            UUID.since(13),   // topic_id
+            structs(&[
+                INT32,                              // index
+                INT16,                              // error_code
+                INT64,                              // base_offset
+                INT64,                              // log_append_time_ms
+                INT64.since(5),                     // log_start_offset
+                structs(&[INT32, STRING]).since(8), // record_errors
+                STRING.since(8),                    // error_message
+                LEADER.tagged(0).since(10),
+            ]),
+        ]),
+        INT32, // throttle_time_ms
+        ENDPOINTS.tagged(0).since(10),
+    ],
+};
+
+const FETCH: Layout = Layout {
+    flexible_since: 12,
+    fields: &[
+        INT32,          // throttle_time_ms
+        INT16.since(7), // error_code
+        INT32.since(7), // session_id
+        structs(&[
+            STRING.until(12), // topic
+            UUID.since(13),   // topic_id
+            structs(&[
+                INT32,                                 // partition_index
+                INT16,                                 // error_code
+                INT64,                                 // high_watermark
+                INT64,                                 // last_stable_offset
+                INT64.since(5),                        // log_start_offset
+                structs(&[INT64, INT64]),              // aborted_transactions
+                INT32.since(11),                       // preferred_read_replica
+                BYTES,                                 // records
+                one_struct(&[INT32, INT64]).tagged(0), // diverging_epoch
+                LEADER.tagged(1),                      // current_leader
+                one_struct(&[INT64, INT32]).tagged(2), // snapshot_id
+            ]),
+        ]),
+        ENDPOINTS.tagged(0).since(16),
+    ],
+};
+
+const LIST_OFFSETS: Layout = Layout {
+    flexible_since: 6,
+    fields: &[
+        INT32.since(2), // throttle_time_ms
+        structs(&[
+            STRING, // name
+            // partition_index, error_code, timestamp, offset, leader_epoch
+            structs(&[INT32, INT16, INT64, INT64, INT32.since(4)]),
+        ]),
+    ],
+};
+
+const METADATA: Layout = Layout {
+    flexible_since: 9,
+    fields: &[
+        INT32.since(3),                                    // throttle_time_ms
+        structs(&[INT32, STRING, INT32, STRING.since(1)]), // brokers
+        STRING.since(2),                                   // cluster_id
+        INT32.since(1),                                    // controller_id
+        structs(&[
+            INT16,          // error_code
+            STRING,         // name
+            UUID.since(10), // topic_id
+            BOOL.since(1),  // is_internal
+            structs(&[
+                INT16,                  // error_code
+                INT32,                  // partition_index
+                INT32,                  // leader_id
+                INT32.since(7),         // leader_epoch
+                array(&INT32),          // replica_nodes
+                array(&INT32),          // isr_nodes
+                array(&INT32).since(5), // offline_replicas
+            ]),
+            INT32.since(8), // topic_authorized_operations
+        ]),
+        INT32.since(8).until(10), // cluster_authorized_operations
+        INT16.since(13),          // error_code
+    ],
+};
+
+const API_VERSIONS: Layout = Layout {
+    flexible_since: 3,
+    fields: &[
+        INT16,                           // error_code
+        structs(&[INT16, INT16, INT16]), // api_keys
+        INT32.since(1),                  // throttle_time_ms
+        FEATURES.tagged(0),              // supported_features
+        INT64.tagged(1),                 // finalized_features_epoch
+        FEATURES.tagged(2),              // finalized_features
+        BOOL.tagged(3),                  // zk_migration_ready
+    ],
+};
+
+const CREATE_TOPICS: Layout = Layout {
+    flexible_since: 5,
+    fields: &[
+        INT32, // throttle_time_ms
+        structs(&[
+            STRING,                                                // name
+            UUID.since(7),                                         // topic_id
+            INT16,                                                 // error_code
+            STRING,                                                // error_message
+            INT32.since(5),                                        // num_partitions
+            INT16.since(5),                                        // replication_factor
+            structs(&[STRING, STRING, BOOL, INT8, BOOL]).since(5), // configs
+            INT16.tagged(0),                                       // topic_config_error_code
+        ]),
+    ],
+};
+
+const DELETE_TOPICS: Layout = Layout {
+    flexible_since: 4,
+    fields: &[
+        INT32, // throttle_time_ms
+        // name, topic_id, error_code, error_message
+        structs(&[STRING, UUID.since(6), INT16, STRING.since(5)]),
+    ],
+};
+
+#[cfg(test)]
+mod tests {
+    use bytes::{BufMut, Bytes};
+    use kafka_protocol::messages::*;
+    use kafka_protocol::protocol::{Decodable, Encodable, Request};
+
+    use super::*;
+    use crate::guard::layout::Shape;
+
+    /// Writes a body by a table, with one element in every array and every tagged field present.
+    struct Sample {
+        version: i16,
+        flexible: bool,
+    }
+
+    impl Sample {
+        fn value(&self, shape: Shape) -> Vec<u8> {
+            let one = |fixed_bytes| {
+                let mut length = Vec::new();
+                match self.flexible {
+                    true => length.push(2),
+                    false => length.put_uint(1, fixed_bytes),
+                }
+                length
+            };
+            match shape {
+                Shape::Fixed(size) => vec![1; size],
+                Shape::String => [one(2), vec![b'x']].concat(),
+                Shape::Bytes => [one(4), vec![b'x']].concat(),
+                Shape::Array(element) => [one(4), self.value(element.shape)].concat(),
+                Shape::Structs(fields) => [one(4), self.fields(fields)].concat(),
+                Shape::Struct(fields) => self.fields(fields),
+                Shape::NullableStruct(fields) => [vec![1], self.fields(fields)].concat(),
+            }
+        }
+
+        fn fields(&self, fields: &[Field]) -> Vec<u8> {
+            let (mut body, mut tags) = (Vec::new(), vec![0]);
+            for field in fields.iter().filter(|field| field.is_in(self.version)) {
+                let value = self.value(field.shape);
+                if let Some(tag) = field.tag {
+                    tags[0] += 1;
+                    tags.extend([tag as u8, value.len() as u8].into_iter().chain(value));
+                } else {
+                    body.extend(value);
+                }
+            }
+            if self.flexible {
+                body.extend(tags);
+            }
+            body
+        }
+    }
+
+    fn hold_against_the_library<R: Request>() {
+        let api = ApiKey::try_from(R::KEY).unwrap();
+        let layout = layout_of(api).unwrap();
+        for version in R::VERSIONS.min..=R::VERSIONS.max {
+            let flexible = version >= layout.flexible_since;
+            let body = Sample { version, flexible }.fields(layout.fields);
+            assert_eq!(check(R::KEY, version, &body), Ok(()), "{api:?} v{version}");
+            assert!(check(R::KEY, version, &body[..body.len() - 1]).is_err());
+
+            let reply = R::Response::decode(&mut Bytes::from(body.clone()), version).unwrap();
+            let mut again = Vec::new();
+            reply.encode(&mut again, version).unwrap();
+            assert_eq!(again, body, "{api:?} v{version}");
+        }
+    }
+
+    #[test]
+    fn every_table_matches_the_library_at_every_version() {
+        hold_against_the_library::<ProduceRequest>();
+        hold_against_the_library::<FetchRequest>();
+        hold_against_the_library::<ListOffsetsRequest>();
+        hold_against_the_library::<MetadataRequest>();
+        hold_against_the_library::<ApiVersionsRequest>();
+        hold_against_the_library::<CreateTopicsRequest>();
+        hold_against_the_library::<DeleteTopicsRequest>();
+    }
+}
