@@ -1,0 +1,250 @@
+//! A two-node cluster in memory: just enough of Kafka to hold the generator to its promises.
+//!
+//! Node `n` leads the partitions whose index is `n` modulo 2. Batches are checked by a decoder
+//! that is not ours, and a write that is misdirected or out of sequence is refused.
+
+use std::collections::BTreeMap;
+use std::io::{self, Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::thread;
+
+use bytes::Bytes;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::*;
+use kafka_protocol::protocol::{Encodable, Request, decode_request_header_from_buffer};
+use kafka_protocol::records::RecordBatchDecoder;
+
+/// What the cluster does with a Produce request.
+#[derive(Clone, Copy, Default)]
+pub enum Conduct {
+    #[default]
+    Serve,
+    Refuse(ResponseError),
+    Ignore,
+    HangUp,
+}
+
+#[derive(Default)]
+pub struct Partition {
+    /// Each with the offset that follows it.
+    batches: Vec<(i64, Vec<u8>)>,
+    pub end: i64,
+    /// The next sequence number of each producer that has written here.
+    pub sequences: BTreeMap<i64, i32>,
+}
+
+#[derive(Default)]
+pub struct State {
+    ports: Vec<u16>,
+    conduct: Conduct,
+    producers: i64,
+    /// The cluster holds one topic at most, whatever its name.
+    pub partitions: Vec<Partition>,
+}
+
+pub struct Cluster(Arc<Mutex<State>>);
+
+impl Cluster {
+    pub fn start(conduct: Conduct) -> Self {
+        let state = Arc::new(Mutex::new(State {
+            conduct,
+            ..State::default()
+        }));
+        for node in 0..2 {
+            let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+            state
+                .lock()
+                .unwrap()
+                .ports
+                .push(listener.local_addr().unwrap().port());
+            let state = state.clone();
+            thread::spawn(move || {
+                for stream in listener.incoming().flatten() {
+                    let state = state.clone();
+                    thread::spawn(move || serve(stream, node, &state));
+                }
+            });
+        }
+        Self(state)
+    }
+
+    pub fn address(&self) -> String {
+        format!("127.0.0.1:{}", self.state().ports[0])
+    }
+
+    pub fn state(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap()
+    }
+}
+
+fn serve(mut stream: TcpStream, node: i32, state: &Mutex<State>) -> io::Result<()> {
+    stream.set_nodelay(true)?;
+    loop {
+        let mut length = [0; 4];
+        stream.read_exact(&mut length)?;
+        let mut body = vec![0; u32::from_be_bytes(length) as usize];
+        stream.read_exact(&mut body)?;
+        let mut body = Bytes::from(body);
+        let header = decode_request_header_from_buffer(&mut body).unwrap();
+        let call = Call { header, body };
+
+        let mut state = state.lock().unwrap();
+        let reply = match ApiKey::try_from(call.header.request_api_key).unwrap() {
+            ApiKey::ApiVersions => call.answer(|_: ApiVersionsRequest| versions()),
+            ApiKey::Metadata => call.answer(|_: MetadataRequest| state.metadata()),
+            ApiKey::CreateTopics => call.answer(|request| state.create(request)),
+            ApiKey::DeleteTopics => call.answer(|_: DeleteTopicsRequest| state.delete()),
+            ApiKey::InitProducerId => call.answer(|_: InitProducerIdRequest| state.producer_id()),
+            ApiKey::ListOffsets => call.answer(|request| state.list_offsets(request)),
+            ApiKey::Fetch => call.answer(|request| state.fetch(request)),
+            ApiKey::Produce => match state.conduct {
+                Conduct::Ignore => continue,
+                Conduct::HangUp => return Ok(()),
+                _ => call.answer(|request| state.produce(node, request)),
+            },
+            other => panic!("{other:?} was not advertised"),
+        };
+        drop(state);
+        stream.write_all(&reply)?;
+    }
+}
+
+struct Call {
+    header: RequestHeader,
+    body: Bytes,
+}
+
+impl Call {
+    fn answer<R: Request>(mut self, handle: impl FnOnce(R) -> R::Response) -> Vec<u8> {
+        use kafka_protocol::protocol::HeaderVersion;
+
+        let version = self.header.request_api_version;
+        let response = handle(R::decode(&mut self.body, version).unwrap());
+        let header = ResponseHeader::default().with_correlation_id(self.header.correlation_id);
+        let mut payload = Vec::new();
+        header
+            .encode(&mut payload, R::Response::header_version(version))
+            .unwrap();
+        response.encode(&mut payload, version).unwrap();
+        [&(payload.len() as u32).to_be_bytes(), &payload[..]].concat()
+    }
+}
+
+fn versions() -> ApiVersionsResponse {
+    use ApiKey::*;
+    let served = [
+        ApiVersions,
+        Metadata,
+        CreateTopics,
+        DeleteTopics,
+        InitProducerId,
+        ListOffsets,
+        Fetch,
+        Produce,
+    ];
+    let api_keys = served.map(|key| {
+        api_versions_response::ApiVersion::default()
+            .with_api_key(key as i16)
+            .with_max_version(key.valid_versions().max)
+    });
+    ApiVersionsResponse::default().with_api_keys(api_keys.into())
+}
+
+impl State {
+    fn metadata(&self) -> MetadataResponse {
+        use metadata_response::*;
+        let brokers = (0..).zip(&self.ports).map(|(node, &port)| {
+            MetadataResponseBroker::default()
+                .with_node_id(BrokerId(node))
+                .with_host("127.0.0.1".into())
+                .with_port(port.into())
+        });
+        let partitions = (0..self.partitions.len() as i32).map(|index| {
+            MetadataResponsePartition::default()
+                .with_partition_index(index)
+                .with_leader_id(BrokerId(index % 2))
+        });
+        let mut topic = MetadataResponseTopic::default().with_partitions(partitions.collect());
+        if self.partitions.is_empty() {
+            topic.error_code = ResponseError::UnknownTopicOrPartition.code();
+        }
+        MetadataResponse::default()
+            .with_brokers(brokers.collect())
+            .with_topics(vec![topic])
+    }
+
+    fn create(&mut self, request: CreateTopicsRequest) -> CreateTopicsResponse {
+        let count = request.topics[0].num_partitions as usize;
+        self.partitions.resize_with(count, Partition::default);
+        CreateTopicsResponse::default().with_topics(vec![Default::default()])
+    }
+
+    fn delete(&mut self) -> DeleteTopicsResponse {
+        self.partitions.clear();
+        DeleteTopicsResponse::default().with_responses(vec![Default::default()])
+    }
+
+    fn producer_id(&mut self) -> InitProducerIdResponse {
+        self.producers += 1;
+        InitProducerIdResponse::default().with_producer_id(ProducerId(self.producers))
+    }
+
+    fn list_offsets(&self, request: ListOffsetsRequest) -> ListOffsetsResponse {
+        use list_offsets_response::*;
+        let answers = request.topics[0].partitions.iter().map(|wanted| {
+            let end = self.partitions[wanted.partition_index as usize].end;
+            ListOffsetsPartitionResponse::default()
+                .with_partition_index(wanted.partition_index)
+                .with_offset(if wanted.timestamp == -1 { end } else { 0 })
+        });
+        let topic = ListOffsetsTopicResponse::default().with_partitions(answers.collect());
+        ListOffsetsResponse::default().with_topics(vec![topic])
+    }
+
+    /// Answers at once, with one batch a partition, and grants no session.
+    fn fetch(&self, request: FetchRequest) -> FetchResponse {
+        use fetch_response::*;
+        let answers = request.topics[0].partitions.iter().map(|wanted| {
+            let batches = &self.partitions[wanted.partition as usize].batches;
+            let batch = batches.iter().find(|(next, _)| *next > wanted.fetch_offset);
+            PartitionData::default()
+                .with_partition_index(wanted.partition)
+                .with_records(batch.map(|(_, batch)| batch.clone().into()))
+        });
+        let topic = FetchableTopicResponse::default().with_partitions(answers.collect());
+        FetchResponse::default().with_responses(vec![topic])
+    }
+
+    fn produce(&mut self, node: i32, request: ProduceRequest) -> ProduceResponse {
+        use produce_response::*;
+        let answers = request.topic_data[0].partition_data.iter().map(|data| {
+            let outcome = match self.conduct {
+                Conduct::Refuse(error) => Err(error),
+                _ if data.index % 2 != node => Err(ResponseError::NotLeaderOrFollower),
+                _ => self.partitions[data.index as usize].append(data.records.as_ref().unwrap()),
+            };
+            PartitionProduceResponse::default()
+                .with_index(data.index)
+                .with_error_code(outcome.map_or_else(|error| error.code(), |()| 0))
+        });
+        let topic = TopicProduceResponse::default().with_partition_responses(answers.collect());
+        ProduceResponse::default().with_responses(vec![topic])
+    }
+}
+
+impl Partition {
+    fn append(&mut self, batch: &Bytes) -> Result<(), ResponseError> {
+        let decoded = RecordBatchDecoder::decode(&mut batch.clone());
+        let records = decoded.map_err(|_| ResponseError::CorruptMessage)?.records;
+        let sequence = self.sequences.entry(records[0].producer_id).or_default();
+        if records[0].sequence != *sequence {
+            return Err(ResponseError::OutOfOrderSequenceNumber);
+        }
+        *sequence += records.len() as i32;
+        let placed = [&self.end.to_be_bytes(), &batch[8..]].concat();
+        self.end += records.len() as i64;
+        self.batches.push((self.end, placed));
+        Ok(())
+    }
+}

@@ -1,0 +1,193 @@
+//! The real binary, over real sockets, against a cluster in memory.
+
+mod broker;
+
+use std::net::TcpListener;
+use std::process::Command;
+
+use kafka_protocol::ResponseError;
+use serde_json::{Value, json};
+
+use broker::{Cluster, Conduct};
+
+struct Output {
+    succeeded: bool,
+    stdout: String,
+    stderr: String,
+}
+
+fn loadgen(address: &str, arguments: &str) -> Output {
+    let output = Command::new(env!("CARGO_BIN_EXE_dhara-loadgen"))
+        .args(arguments.split_whitespace())
+        .args(["--bootstrap", address])
+        .output()
+        .unwrap();
+    Output {
+        succeeded: output.status.success(),
+        stdout: String::from_utf8(output.stdout).unwrap(),
+        stderr: String::from_utf8(output.stderr).unwrap(),
+    }
+}
+
+fn report(cluster: &Cluster, flags: &str) -> Value {
+    let output = loadgen(
+        &cluster.address(),
+        &format!("run --json --timeout 60s {flags}"),
+    );
+    assert!(output.succeeded, "{flags}: {}", output.stderr);
+    serde_json::from_str(&output.stdout).unwrap()
+}
+
+fn stored_records(cluster: &Cluster) -> i64 {
+    cluster
+        .state()
+        .partitions
+        .iter()
+        .map(|partition| partition.end)
+        .sum()
+}
+
+#[test]
+fn reports_exactly_what_each_leader_stored() {
+    for (flags, records) in [
+        ("--workload bulk --bytes 20MiB", 20 * 1024),
+        ("--workload keyed --bytes 4MiB", 4 * 1024),
+        ("--workload single --bytes 100kB", 1000),
+        // One write cannot take all of these pieces.
+        (
+            "--workload keyed --batches-per-request 500 --bytes 5000KiB",
+            5000,
+        ),
+    ] {
+        let cluster = Cluster::start(Conduct::Serve);
+        let report = report(&cluster, &format!("{flags} --keep-topic"));
+        assert_eq!(report["produce"]["records"], records, "{flags}");
+        assert_eq!(stored_records(&cluster), records, "{flags}");
+    }
+}
+
+#[test]
+fn a_paced_run_delivers_every_record_to_its_consumers() {
+    let cluster = Cluster::start(Conduct::Serve);
+    let report = report(&cluster, "--workload steady --partitions 8 --bytes 1000KiB");
+    assert_eq!(report["produce"]["requests"], 100);
+    assert_eq!(report["fetch"]["records"], 1000);
+    assert!(report["end_to_end_ms"].is_object() && report["send_lag_ms"].is_object());
+}
+
+#[test]
+fn a_timed_run_ends_and_prints_a_table() {
+    let cluster = Cluster::start(Conduct::Serve);
+    let output = loadgen(
+        &cluster.address(),
+        "run --workload single --warm-up 50ms --duration 1s",
+    );
+    assert!(output.succeeded, "{}", output.stderr);
+    assert!(output.stdout.contains("acknowledged"), "{}", output.stdout);
+}
+
+#[test]
+fn reads_back_what_an_earlier_run_filled() {
+    let cluster = Cluster::start(Conduct::Serve);
+    report(
+        &cluster,
+        "--workload read --topic t --phase fill --bytes 8MiB",
+    );
+    let report = report(&cluster, "--workload read --topic t --phase read");
+    assert_eq!(report["fetch"]["records"], 8 * 1024);
+}
+
+#[test]
+fn removes_only_a_topic_that_it_made() {
+    let cluster = Cluster::start(Conduct::Serve);
+    report(&cluster, "--topic t --bytes 1MiB");
+    assert!(cluster.state().partitions.is_empty());
+    report(&cluster, "--topic t --bytes 1MiB --keep-topic");
+    report(&cluster, "--topic t --bytes 1MiB");
+    assert_eq!(stored_records(&cluster), 2048);
+
+    let output = loadgen(&cluster.address(), "run --topic t --partitions 3");
+    assert!(
+        !output.succeeded && output.stderr.contains("--partitions 16"),
+        "{}",
+        output.stderr
+    );
+    assert_eq!(stored_records(&cluster), 2048);
+}
+
+#[test]
+fn a_refused_write_is_reported_by_its_code() {
+    let cluster = Cluster::start(Conduct::Refuse(ResponseError::KafkaStorageError));
+    let output = loadgen(
+        &cluster.address(),
+        "run --json --workload single --bytes 300",
+    );
+    let report: Value = serde_json::from_str(&output.stdout).unwrap();
+    assert!(!output.succeeded);
+    assert_eq!(report["errors"], json!({ "KAFKA_STORAGE_ERROR": 3 }));
+}
+
+#[test]
+fn a_stalled_or_vanished_broker_is_an_error() {
+    for (conduct, expected) in [
+        (Conduct::Ignore, "made no progress"),
+        (Conduct::HangUp, "closed the connection"),
+    ] {
+        let cluster = Cluster::start(conduct);
+        let output = loadgen(&cluster.address(), "run --duration 1h --timeout 2s");
+        assert!(
+            !output.succeeded && output.stderr.contains(expected),
+            "{}",
+            output.stderr
+        );
+        assert!(cluster.state().partitions.is_empty());
+    }
+}
+
+#[test]
+fn a_port_that_never_answers_is_an_error() {
+    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = silent.local_addr().unwrap().to_string();
+    for verb in ["run", "first-ack --topic t"] {
+        let output = loadgen(&address, &format!("{verb} --timeout 300ms"));
+        assert!(
+            !output.succeeded && output.stderr.contains("did not answer"),
+            "{}",
+            output.stderr
+        );
+    }
+}
+
+#[test]
+fn first_ack_writes_one_record_and_prints_a_time() {
+    let cluster = Cluster::start(Conduct::Serve);
+    let output = loadgen(&cluster.address(), "first-ack --topic t");
+    assert!(
+        output.stdout.trim().parse::<f64>().is_ok(),
+        "{}",
+        output.stderr
+    );
+    assert_eq!(stored_records(&cluster), 1);
+}
+
+#[test]
+fn first_ack_retries_only_what_may_pass() {
+    for (error, expected) in [
+        (
+            ResponseError::NotLeaderOrFollower,
+            "no write was acknowledged within",
+        ),
+        (
+            ResponseError::InvalidRecord,
+            "error: cannot write to t-0: INVALID_RECORD",
+        ),
+    ] {
+        let cluster = Cluster::start(Conduct::Refuse(error));
+        let output = loadgen(&cluster.address(), "first-ack --topic t --timeout 2s");
+        assert!(
+            !output.succeeded && output.stderr.contains(expected),
+            "{}",
+            output.stderr
+        );
+    }
+}
