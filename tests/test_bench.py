@@ -1,0 +1,41 @@
+"""The benchmark's arithmetic and order of runs. No broker is started."""
+
+from bench import report
+from bench.brokers import sum_counters
+from bench.results import DHARA, KAFKA, KAFKA_FLUSHING, KAFKA_REUSING, Outcome, Sample
+from bench.rounds import contenders
+
+
+def bulk(contender, mb_per_s, failure=None):
+    return Sample(contender.label, 1, Outcome("bulk", {"mb_per_s": mb_per_s}, failure=failure))
+
+
+def test_the_advantage_is_against_kafkas_best_with_fsync_off():
+    figures = {DHARA.label: 6, KAFKA.label: 2, KAFKA_REUSING.label: 3, KAFKA_FLUSHING.label: 1}
+    assert report.advantage("mb_per_s", figures) == 2
+    assert report.advantage("cpu_s_per_gb", figures) == 2 / 6
+    assert report.advantage("steal_percent", figures) is None
+    assert report.advantage("mb_per_s", {DHARA.label: 6, KAFKA_FLUSHING.label: 1}) is None
+
+
+def test_a_failed_run_is_named_and_counts_in_no_median():
+    samples = [bulk(DHARA, 1200), bulk(DHARA, 100), bulk(DHARA, 1500), bulk(KAFKA, 300)]
+    table = report.markdown([*samples, bulk(DHARA, 9000, failure="it\nbroke")])
+    assert "| bulk | MB/s | 1,200 | 300 | 4.00x |" in table
+    assert "bulk, Dhara, round 1: **failed**: it broke" in table
+
+
+def test_the_order_alternates_between_rounds():
+    both = ("dhara", "kafka")
+    assert contenders("keyed", both, 1) == [DHARA, KAFKA, KAFKA_FLUSHING]
+    assert contenders("keyed", both, 2) == [KAFKA_FLUSHING, KAFKA, DHARA]
+    assert contenders("bulk", ["kafka"], 1) == [KAFKA, KAFKA_REUSING, KAFKA_FLUSHING]
+    assert contenders("budget", both, 1) == [DHARA]
+
+
+def test_counters_are_summed_over_shards():
+    lines = [
+        "INFO counters shard=0 direct_bytes=10 bus_messages=1",
+        "INFO counters shard=1 direct_bytes=5 bus_messages=2",
+    ]
+    assert sum_counters(lines) == {"direct_bytes": 15, "bus_messages": 3}
