@@ -3,6 +3,7 @@
 //! A topic's override beats the broker's setting, which beats the default. That order lives in
 //! [`Settings::resolve`] alone, so what DescribeConfigs reports is what the broker does.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::str::FromStr;
 
@@ -60,7 +61,7 @@ pub enum Source {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Synonym {
     pub name: &'static str,
-    pub value: String,
+    pub value: Cow<'static, str>,
     pub source: Source,
 }
 
@@ -71,17 +72,20 @@ pub struct Described {
     pub name: &'static str,
     pub kind: Kind,
     /// `None` for a broker name that is unset and leaves the default to a coarser one.
-    pub value: Option<String>,
+    pub value: Option<Cow<'static, str>>,
     pub source: Source,
     /// Every value in the running, the winner first.
     pub synonyms: Vec<Synonym>,
 }
 
-/// Why a setting was refused. Users' text in it is clipped and escaped.
+/// Why a setting was refused. Users' text in it is clipped and escaped. The nearest known name is
+/// costly to find, so that waits until the error is displayed.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum SettingError {
-    #[error("unknown setting {name:?}; did you mean {nearest}?")]
-    Unknown { name: String, nearest: &'static str },
+    #[error("unknown broker setting {:?}; did you mean {}?", .0, nearest_broker_name(.0))]
+    UnknownForBroker(String),
+    #[error("unknown topic setting {:?}; did you mean {}?", .0, nearest_topic_name(.0))]
+    UnknownForTopic(String),
     #[error("{name} must be {kind}, not {value:?}")]
     Invalid {
         name: &'static str,
@@ -101,12 +105,7 @@ pub(super) struct Given(BTreeMap<&'static str, String>);
 impl Given {
     pub(super) fn set(&mut self, name: &str, value: &str) -> Result<(), SettingError> {
         let Some((name, _, kind)) = broker_names().find(|(known, ..)| *known == name) else {
-            let on_broker = topic_setting(name).and_then(|setting| setting.broker_name);
-            let nearest = on_broker.unwrap_or_else(|| nearest(name, all_broker_names()));
-            return Err(SettingError::Unknown {
-                name: clip(name).to_owned(),
-                nearest,
-            });
+            return Err(SettingError::UnknownForBroker(clip(name).to_owned()));
         };
         // An operator may write a size with a unit. A client may not, as in Kafka.
         let has_unit = name.ends_with(".bytes") && value.ends_with(char::is_alphabetic);
@@ -191,11 +190,7 @@ impl Settings {
         let mut overrides = Overrides::new();
         for (name, value) in given {
             let Some((name, setting)) = topic_names().find(|(known, _)| *known == name) else {
-                let nearest = nearest(name, topic_names().map(|(known, _)| known));
-                return Err(SettingError::Unknown {
-                    name: clip(name).to_owned(),
-                    nearest,
-                });
+                return Err(SettingError::UnknownForTopic(clip(name).to_owned()));
             };
             let value = value.ok_or(SettingError::Null(name))?;
             overrides.insert(name.to_owned(), normalize(name, setting.kind, value)?);
@@ -208,7 +203,7 @@ impl Settings {
     pub fn describe_topic(&self, overrides: &Overrides) -> impl Iterator<Item = Described> {
         topic_names().map(|(name, setting)| {
             let (value, source) = self.resolve(setting, overrides);
-            let own = overrides.get(name).cloned();
+            let own = overrides.get(name).cloned().map(Cow::Owned);
             let own = own.map(|value| Synonym {
                 name,
                 value,
@@ -250,31 +245,31 @@ impl Settings {
     }
 
     /// The value in force, and where it comes from.
-    fn resolve(&self, setting: &Setting, overrides: &Overrides) -> (String, Source) {
+    fn resolve(&self, setting: &Setting, overrides: &Overrides) -> (Cow<'static, str>, Source) {
         if let Some(value) = setting.topic_name.and_then(|name| overrides.get(name)) {
-            return (value.clone(), Source::Topic);
+            return (value.clone().into(), Source::Topic);
         }
         for (name, unit) in setting.broker_names() {
             match self.given.0.get(name) {
                 None => {}
                 // -1 means "never" in any unit.
                 Some(value) if unit == 1 || value == "-1" => {
-                    return (value.clone(), Source::Broker);
+                    return (value.clone().into(), Source::Broker);
                 }
                 Some(value) => {
                     return (
-                        (parsed::<i64>(name, value) * unit).to_string(),
+                        (parsed::<i64>(name, value) * unit).to_string().into(),
                         Source::Broker,
                     );
                 }
             }
         }
-        (setting.default.to_owned(), Source::Default)
+        (setting.default.into(), Source::Default)
     }
 
     fn broker_synonyms(&self, setting: &Setting) -> Vec<Synonym> {
         let given = setting.broker_names().filter_map(|(name, _)| {
-            let value = self.given.0.get(name)?.clone();
+            let value = self.given.0.get(name)?.clone().into();
             Some(Synonym {
                 name,
                 value,
@@ -283,8 +278,10 @@ impl Settings {
         });
         let default = setting.broker_names().last().map(|(name, unit)| {
             let value = match unit {
-                1 => setting.default.to_owned(),
-                _ => (parsed::<i64>(name, setting.default) / unit).to_string(),
+                1 => setting.default.into(),
+                _ => (parsed::<i64>(name, setting.default) / unit)
+                    .to_string()
+                    .into(),
             };
             Synonym {
                 name,
@@ -313,6 +310,19 @@ impl Settings {
 /// Every name that `--set` takes.
 pub(super) fn all_broker_names() -> impl Iterator<Item = &'static str> {
     broker_names().map(|(name, ..)| name)
+}
+
+fn nearest_broker_name(name: &str) -> &'static str {
+    let on_broker = topic_setting(name).and_then(|setting| setting.broker_name);
+    on_broker.unwrap_or_else(|| nearest(name, all_broker_names()))
+}
+
+fn nearest_topic_name(name: &str) -> &'static str {
+    let on_topic = SETTINGS
+        .iter()
+        .find(|setting| setting.broker_name == Some(name));
+    let on_topic = on_topic.and_then(|setting| setting.topic_name);
+    on_topic.unwrap_or_else(|| nearest(name, topic_names().map(|(known, _)| known)))
 }
 
 fn broker_names() -> impl Iterator<Item = (&'static str, &'static Setting, Kind)> {
