@@ -1,0 +1,287 @@
+//! DescribeConfigs, v1-4.
+//!
+//! Topics and brokers have settings; groups, loggers and client metrics are INVALID_REQUEST.
+//! Unlike Kafka, a resource that is repeated is answered once, and a reply has a limit.
+
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+
+use dhara_replication::controller::Refusal;
+use dhara_replication::metadata::{Image, check_topic_name};
+use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
+use kafka_protocol::messages::describe_configs_response::{
+    DescribeConfigsResourceResult as Entry, DescribeConfigsResult, DescribeConfigsSynonym,
+};
+use kafka_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
+use kafka_protocol::protocol::{StrBytes, VersionRange};
+
+use super::cluster::Cluster;
+use super::refusal::Failure;
+use crate::config::{Described, Kind, Source};
+
+pub const VERSIONS: VersionRange = VersionRange { min: 1, max: 4 };
+
+/// The memory at which a reply stops describing resources. `kafka-topics --describe` asks about
+/// every topic at once, and this is enough for 10,000.
+const MAX_REPLY_BYTES: usize = 64 << 20;
+
+const TOPIC: i8 = 2;
+const BROKER: i8 = 4;
+
+pub async fn handle(
+    cluster: &impl Cluster,
+    request: DescribeConfigsRequest,
+    _version: i16,
+) -> DescribeConfigsResponse {
+    describe_all(cluster, &request, MAX_REPLY_BYTES)
+}
+
+fn describe_all(
+    cluster: &impl Cluster,
+    request: &DescribeConfigsRequest,
+    mut room_bytes: usize,
+) -> DescribeConfigsResponse {
+    let image = cluster.image();
+    let mut seen = BTreeSet::new();
+    let resources = request
+        .resources
+        .iter()
+        .filter(|r| seen.insert((r.resource_type, &r.resource_name)));
+    let results = resources.map(|resource| {
+        let result = DescribeConfigsResult::default()
+            .with_resource_type(resource.resource_type)
+            .with_resource_name(resource.resource_name.clone());
+        let described = match room_bytes {
+            0 => Err(Failure::invalid_request(
+                "The reply is full. Ask about fewer resources at a time.",
+            )),
+            _ => describe(cluster, &image, request, resource),
+        };
+        match described {
+            Ok(entries) => {
+                room_bytes = room_bytes.saturating_sub(entries.iter().map(memory_bytes).sum());
+                result.with_configs(entries)
+            }
+            Err(failure) => result
+                .with_error_code(failure.error.code())
+                .with_error_message(Some(failure.message)),
+        }
+    });
+    DescribeConfigsResponse::default().with_results(results.collect())
+}
+
+fn describe(
+    cluster: &impl Cluster,
+    image: &Image,
+    request: &DescribeConfigsRequest,
+    resource: &DescribeConfigsResource,
+) -> Result<Vec<Entry>, Failure> {
+    let (settings, name) = (cluster.settings(), resource.resource_name.as_str());
+    let mut entries: Vec<_> = match resource.resource_type {
+        TOPIC => {
+            check_topic_name(name).map_err(Refusal::InvalidName)?;
+            let topic = image.topic_by_name(name).ok_or(Refusal::UnknownTopicName)?;
+            settings
+                .describe_topic(&topic.overrides)
+                .map(|described| entry(described, request))
+                .collect()
+        }
+        // The cluster-wide defaults that were set while running: there are none.
+        BROKER if name.is_empty() => Vec::new(),
+        BROKER if name.parse() == Ok(cluster.node_id()) => {
+            let entries = settings
+                .describe_broker()
+                .map(|described| entry(described, request));
+            let entries = entries.chain(identity(cluster.node_id(), image));
+            entries.map(|entry| entry.with_read_only(true)).collect()
+        }
+        BROKER => {
+            let message = format!(
+                "This is broker {}, and it describes no other.",
+                cluster.node_id()
+            );
+            return Err(Failure::invalid_request(message));
+        }
+        _ => {
+            return Err(Failure::invalid_request(
+                "Only topics and brokers have settings.",
+            ));
+        }
+    };
+    // An empty list means everything, as null does.
+    if let Some(keys) = resource
+        .configuration_keys
+        .as_ref()
+        .filter(|keys| !keys.is_empty())
+    {
+        entries.retain(|entry| keys.contains(&entry.name));
+    }
+    entries.shrink_to_fit();
+    Ok(entries)
+}
+
+fn entry(described: Described, request: &DescribeConfigsRequest) -> Entry {
+    let synonyms = described.synonyms.into_iter().map(|synonym| {
+        DescribeConfigsSynonym::default()
+            .with_name(synonym.name.into())
+            .with_value(Some(wire_text(synonym.value)))
+            .with_source(synonym.source as i8)
+    });
+    Entry::default()
+        .with_name(described.name.into())
+        .with_value(described.value.map(wire_text))
+        .with_config_source(described.source as i8)
+        .with_config_type(described.kind.wire_type())
+        .with_synonyms(if request.include_synonyms {
+            synonyms.collect()
+        } else {
+            Vec::new()
+        })
+        .with_documentation(
+            request
+                .include_documentation
+                .then(|| described.setting.documentation().into()),
+        )
+}
+
+/// What Kafka has as settings and we have as options, under the names that tools look for.
+fn identity(node_id: i32, image: &Image) -> [Entry; 3] {
+    let broker = image
+        .broker(node_id)
+        .expect("a node registers before it serves");
+    let listener = match (&broker.host, broker.port) {
+        (ipv6, port) if ipv6.contains(':') => format!("PLAINTEXT://[{ipv6}]:{port}"),
+        (host, port) => format!("PLAINTEXT://{host}:{port}"),
+    };
+    let id = Kind::Int {
+        min: 0,
+        max: i32::MAX,
+    };
+    let entries = [
+        ("advertised.listeners", Kind::ListOf(&[]), listener),
+        ("broker.id", id, node_id.to_string()),
+        ("node.id", id, node_id.to_string()),
+    ];
+    entries.map(|(name, kind, value)| {
+        Entry::default()
+            .with_name(name.into())
+            .with_value(Some(value.into()))
+            .with_config_source(Source::Broker as i8)
+            .with_config_type(kind.wire_type())
+            .with_documentation(None)
+    })
+}
+
+fn memory_bytes(entry: &Entry) -> usize {
+    let synonyms = entry.synonyms.iter().map(|synonym| &synonym.value);
+    let texts = synonyms
+        .chain([&entry.value, &entry.documentation])
+        .flatten();
+    size_of::<Entry>()
+        + size_of_val(&entry.synonyms[..])
+        + texts.map(|text| text.len()).sum::<usize>()
+}
+
+/// A setting's value for a reply. A default is not copied.
+pub(super) fn wire_text(text: Cow<'static, str>) -> StrBytes {
+    match text {
+        Cow::Borrowed(text) => text.into(),
+        Cow::Owned(text) => text.into(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::api::fake::{FakeCluster, versions};
+
+    fn resource(
+        resource_type: i8,
+        name: &'static str,
+        keys: &[&'static str],
+    ) -> DescribeConfigsResource {
+        DescribeConfigsResource::default()
+            .with_resource_type(resource_type)
+            .with_resource_name(name.into())
+            .with_configuration_keys(Some(keys.iter().map(|&key| key.into()).collect()))
+    }
+
+    /// Each entry as `value/source`, then its synonyms, or else the error code.
+    fn summary(result: &DescribeConfigsResult) -> String {
+        let entries = result.configs.iter().map(|entry| {
+            let synonyms = entry
+                .synonyms
+                .iter()
+                .map(|s| format!(" {}/{}", s.name, s.source));
+            let value = entry.value.as_deref().unwrap_or("null");
+            format!(
+                "{value}/{}{}",
+                entry.config_source,
+                synonyms.collect::<String>()
+            )
+        });
+        if result.error_code == 0 {
+            entries.collect()
+        } else {
+            result.error_code.to_string()
+        }
+    }
+
+    #[test]
+    fn every_version_reports_values_sources_and_synonyms() {
+        let cluster = FakeCluster::new(&[("message.max.bytes", "5")]).with_topic("t", 1);
+        for version in versions::<DescribeConfigsRequest>(VERSIONS) {
+            for (resource, expected) in [
+                (
+                    resource(TOPIC, "t", &["cleanup.policy", "nope"]),
+                    "delete/5 log.cleanup.policy/5",
+                ),
+                (
+                    resource(TOPIC, "t", &["max.message.bytes"]),
+                    "5/4 message.max.bytes/4 message.max.bytes/5",
+                ),
+                (resource(TOPIC, "no", &[]), "3"),
+                (resource(TOPIC, "x y", &[]), "17"),
+                (resource(BROKER, "5", &["log.retention.ms"]), "null/5"),
+                (
+                    resource(BROKER, "5", &["log.retention.hours"]),
+                    "168/5 log.retention.hours/5",
+                ),
+                (
+                    resource(BROKER, "5", &["advertised.listeners"]),
+                    "PLAINTEXT://host:9092/4",
+                ),
+                (resource(BROKER, "", &[]), ""),
+                (resource(BROKER, "6", &[]), "42"),
+                (resource(32, "group", &[]), "42"),
+            ] {
+                let request = DescribeConfigsRequest::default()
+                    .with_resources(vec![resource])
+                    .with_include_synonyms(true)
+                    .with_include_documentation(version >= 3);
+                assert_eq!(
+                    summary(&cluster.call(handle, request, version).results[0]),
+                    expected
+                );
+            }
+        }
+    }
+
+    #[test]
+    fn repeats_are_answered_once_and_a_reply_has_a_limit() {
+        let cluster = FakeCluster::new(&[]).with_topic("a", 1).with_topic("b", 1);
+        let mut resources = vec![resource(TOPIC, "a", &[]); 1000];
+        resources.push(resource(TOPIC, "b", &[]).with_configuration_keys(None));
+        let request = DescribeConfigsRequest::default().with_resources(resources);
+        for (room_bytes, expected) in [
+            (MAX_REPLY_BYTES / 10_000, [(0, 38), (0, 38)]),
+            (1000, [(0, 38), (42, 0)]),
+        ] {
+            let results = describe_all(&cluster, &request, room_bytes).results;
+            assert_eq!(
+                Vec::from_iter(results.iter().map(|r| (r.error_code, r.configs.len()))),
+                expected
+            );
+        }
+    }
+}

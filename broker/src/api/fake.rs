@@ -1,0 +1,130 @@
+//! A [`Cluster`] for handlers' tests: the real controller, with no shards and no sockets.
+
+use std::cell::RefCell;
+use std::ops::{Range, RangeInclusive};
+use std::sync::Arc;
+
+use bytes::BytesMut;
+use dhara_replication::controller::{
+    Bootstrap, Command, Controller, Layout, NewTopic, Outcome, Output,
+};
+use dhara_replication::metadata::Image;
+use futures_lite::future::block_on;
+use kafka_protocol::protocol::{Decodable, Encodable, Message, VersionRange};
+use tempfile::TempDir;
+use uuid::Uuid;
+
+use super::cluster::Cluster;
+pub(super) use super::listing::topic_name as name;
+use crate::config::Settings;
+
+pub(super) const NODE_ID: i32 = 5;
+pub(super) const MAX_PARTITIONS: usize = 9000;
+
+pub(super) struct FakeCluster {
+    /// The producer ids that are left.
+    pub producer_ids: RefCell<Range<i64>>,
+    controller: RefCell<Controller>,
+    settings: Settings,
+    _dir: TempDir,
+}
+
+impl FakeCluster {
+    pub fn new(settings: &[(&str, &str)]) -> Self {
+        let dir = tempfile::tempdir().unwrap();
+        let bootstrap = Bootstrap {
+            node_id: NODE_ID,
+            disk_id: Uuid::max(),
+            host: "host".into(),
+            port: 9092,
+            max_partitions: MAX_PARTITIONS,
+        };
+        Self {
+            producer_ids: RefCell::default(),
+            controller: Controller::open(dir.path(), bootstrap).unwrap().into(),
+            settings: Settings::new(settings.iter().copied()).unwrap(),
+            _dir: dir,
+        }
+    }
+
+    pub fn with_topic(self, name: &str, partitions: i32) -> Self {
+        let layout = Layout::Counts {
+            partitions,
+            replication_factor: 1,
+        };
+        let topics = vec![NewTopic {
+            name: name.into(),
+            layout,
+            overrides: Default::default(),
+        }];
+        block_on(self.submit(Command::CreateTopics {
+            topics,
+            validate_only: false,
+        }));
+        self
+    }
+
+    pub fn topic_id(&self, name: &str) -> Uuid {
+        self.image().topic_by_name(name).unwrap().id
+    }
+
+    /// Runs a handler, with the request and the response each crossing the wire at `version`.
+    pub fn call<Q, R>(
+        &self,
+        handle: impl AsyncFn(&Self, Q, i16) -> R,
+        request: Q,
+        version: i16,
+    ) -> R
+    where
+        Q: Encodable + Decodable,
+        R: Encodable + Decodable,
+    {
+        recode(
+            block_on(handle(self, recode(request, version), version)),
+            version,
+        )
+    }
+}
+
+impl Cluster for FakeCluster {
+    fn node_id(&self) -> i32 {
+        NODE_ID
+    }
+
+    fn image(&self) -> Arc<Image> {
+        self.controller.borrow().image()
+    }
+
+    fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    async fn submit(&self, command: Command) -> Outcome {
+        let (mut controller, mut out) = (self.controller.borrow_mut(), Vec::new());
+        controller.submit(0, command);
+        controller.poll(&mut out).unwrap();
+        let Some(Output::Reply { outcome, .. }) = out.pop() else {
+            panic!("no reply")
+        };
+        outcome
+    }
+
+    async fn next_producer_id(&self) -> Option<i64> {
+        self.producer_ids.borrow_mut().next()
+    }
+}
+
+/// The served versions, which must be all that the library knows of request `Q`.
+pub(super) fn versions<Q: Message>(served: VersionRange) -> RangeInclusive<i16> {
+    assert_eq!(served, Q::VERSIONS);
+    served.min..=served.max
+}
+
+fn recode<M: Encodable + Decodable>(message: M, version: i16) -> M {
+    let mut bytes = BytesMut::new();
+    message
+        .encode(&mut bytes, version)
+        .unwrap_or_else(|error| panic!("v{version}: {error}"));
+    assert_eq!(message.compute_size(version).unwrap(), bytes.len());
+    M::decode(&mut bytes.freeze(), version).unwrap()
+}

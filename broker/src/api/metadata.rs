@@ -1,0 +1,319 @@
+//! Metadata, v0-13.
+//!
+//! A topic is listed once however often it is asked for, so a reply is at most the cluster's
+//! metadata and an error for each name in the request.
+//!
+//! Kafka answers UNKNOWN_TOPIC_OR_PARTITION while it auto-creates a topic. We wait and list it,
+//! which spares the client a backoff.
+
+use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use dhara_replication::controller::{
+    Command, Layout, MAX_PARTITIONS_PER_COMMAND, NewTopic, Outcome, Refusal,
+};
+use dhara_replication::metadata::{Image, Topic, check_topic_name};
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
+use kafka_protocol::messages::metadata_response::{
+    MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
+};
+use kafka_protocol::messages::{MetadataRequest, MetadataResponse, TopicName};
+use kafka_protocol::protocol::VersionRange;
+use uuid::Uuid;
+
+use super::cluster::Cluster;
+use super::create_topics::METADATA_TOPIC;
+use super::listing::{self, CLUSTER_OPERATIONS, TOPIC_OPERATIONS};
+
+pub const VERSIONS: VersionRange = VersionRange { min: 0, max: 13 };
+
+/// The most topics that one request auto-creates. The client's retry creates the next ones.
+const MAX_AUTO_CREATED: usize = 1000;
+
+/// The topics that a request asks for, without repeats.
+enum Wanted {
+    All,
+    Names(BTreeSet<TopicName>),
+    Ids(BTreeSet<Uuid>),
+}
+
+pub async fn handle(
+    cluster: &impl Cluster,
+    request: MetadataRequest,
+    version: i16,
+) -> MetadataResponse {
+    let asked = request.topics.as_deref();
+    let Some(wanted) = wanted(asked, version) else {
+        return invalid(asked.unwrap_or_default());
+    };
+    if let Wanted::Names(names) = &wanted
+        && request.allow_auto_topic_creation
+        && cluster.settings().auto_create_topics
+    {
+        auto_create(cluster, names).await;
+    }
+
+    let image = cluster.image();
+    let mut topics: Vec<_> = match wanted {
+        Wanted::All => image.topics().map(|topic| listed(topic)).collect(),
+        Wanted::Names(names) => names
+            .into_iter()
+            .map(|name| by_name(&image, name))
+            .collect(),
+        Wanted::Ids(ids) => ids.into_iter().map(|id| by_id(&image, id)).collect(),
+    };
+    if request.include_topic_authorized_operations {
+        for topic in topics.iter_mut().filter(|topic| topic.name.is_some()) {
+            topic.topic_authorized_operations = TOPIC_OPERATIONS;
+        }
+    }
+    let brokers = image.brokers().map(|broker| {
+        MetadataResponseBroker::default()
+            .with_node_id(broker.id.into())
+            .with_host(broker.host.clone().into())
+            .with_port(broker.port.into())
+    });
+    let mut response = MetadataResponse::default()
+        .with_brokers(brokers.collect())
+        .with_cluster_id(Some(listing::cluster_id(&image)))
+        // Clients send admin requests to the "controller", and any node takes them.
+        .with_controller_id(cluster.node_id().into())
+        .with_topics(topics);
+    if request.include_cluster_authorized_operations {
+        response.cluster_authorized_operations = CLUSTER_OPERATIONS;
+    }
+    response
+}
+
+/// `None` if the request names a topic in a way that its version does not allow.
+fn wanted(asked: Option<&[MetadataRequestTopic]>, version: i16) -> Option<Wanted> {
+    // v0 has no null, and an empty list stands for it.
+    let Some(asked) = asked.filter(|asked| version > 0 || !asked.is_empty()) else {
+        return Some(Wanted::All);
+    };
+    let ids: BTreeSet<_> = asked
+        .iter()
+        .map(|topic| topic.topic_id)
+        .filter(|id| !id.is_nil())
+        .collect();
+    if ids.is_empty() {
+        asked
+            .iter()
+            .map(|topic| topic.name.clone())
+            .collect::<Option<_>>()
+            .map(Wanted::Names)
+    } else {
+        // v10 and v11 have the field but not the feature. One id makes Kafka ignore every name.
+        (version >= 12).then_some(Wanted::Ids(ids))
+    }
+}
+
+fn invalid(asked: &[MetadataRequestTopic]) -> MetadataResponse {
+    let code = ResponseError::InvalidRequest.code();
+    let topics = asked.iter().map(|topic| {
+        MetadataResponseTopic::default()
+            .with_error_code(code)
+            .with_name(Some(topic.name.clone().unwrap_or_default()))
+            .with_topic_id(topic.topic_id)
+    });
+    MetadataResponse::default()
+        .with_error_code(code)
+        .with_topics(topics.collect())
+}
+
+async fn auto_create(cluster: &impl Cluster, names: &BTreeSet<TopicName>) {
+    let (image, settings) = (cluster.image(), cluster.settings());
+    let layout = Layout::Counts {
+        partitions: settings.num_partitions,
+        replication_factor: settings.default_replication_factor,
+    };
+    let most =
+        (MAX_PARTITIONS_PER_COMMAND / settings.num_partitions as usize).clamp(1, MAX_AUTO_CREATED);
+    let topics: Vec<_> = names
+        .iter()
+        .map(|name| name.as_str())
+        .filter(|name| image.topic_by_name(name).is_none() && check_topic_name(name).is_ok())
+        // The coordinators' topics need settings of their own.
+        .filter(|&name| !Topic::is_internal_name(name) && name != METADATA_TOPIC)
+        .take(most)
+        .map(|name| NewTopic {
+            name: name.to_owned(),
+            layout: layout.clone(),
+            overrides: Default::default(),
+        })
+        .collect();
+    drop(image);
+    if topics.is_empty() {
+        return;
+    }
+    let refusal = match cluster
+        .submit(Command::CreateTopics {
+            topics,
+            validate_only: false,
+        })
+        .await
+    {
+        Outcome::CreatedTopics(results) => {
+            // Losing a race to another client is success.
+            results
+                .into_iter()
+                .filter_map(Result::err)
+                .find(|refusal| !matches!(refusal, Refusal::TopicExists(_)))
+        }
+        Outcome::Refused(refusal) => Some(refusal),
+        other => unreachable!("CreateTopics was answered with {other:?}"),
+    };
+    if let Some(refusal) = refusal {
+        // The reply has no room for a reason, and the client will ask again and again.
+        static REFUSALS: AtomicU64 = AtomicU64::new(0);
+        let times = REFUSALS.fetch_add(1, Ordering::Relaxed) + 1;
+        if times.is_power_of_two() {
+            tracing::warn!(times, "could not auto-create a topic: {refusal}");
+        }
+    }
+}
+
+fn by_name(image: &Image, name: TopicName) -> MetadataResponseTopic {
+    match image.topic_by_name(&name) {
+        Some(topic) => listed(topic),
+        None => MetadataResponseTopic::default()
+            .with_error_code(listing::missing_topic_error(&name).code())
+            .with_is_internal(Topic::is_internal_name(&name))
+            .with_name(Some(name)),
+    }
+}
+
+fn by_id(image: &Image, id: Uuid) -> MetadataResponseTopic {
+    match image.topic_by_id(id) {
+        Some(topic) => listed(topic),
+        None => MetadataResponseTopic::default()
+            .with_error_code(ResponseError::UnknownTopicId.code())
+            .with_name(None)
+            .with_topic_id(id),
+    }
+}
+
+fn listed(topic: &Topic) -> MetadataResponseTopic {
+    let partitions = topic.partitions.iter().zip(0..).map(|(partition, index)| {
+        MetadataResponsePartition::default()
+            .with_partition_index(index)
+            .with_leader_id(partition.leader.into())
+            .with_leader_epoch(partition.leader_epoch)
+            .with_replica_nodes(listing::broker_ids(&partition.replicas))
+            .with_isr_nodes(listing::broker_ids(&partition.isr))
+    });
+    MetadataResponseTopic::default()
+        .with_name(Some(listing::topic_name(&topic.name)))
+        .with_topic_id(topic.id)
+        .with_is_internal(topic.is_internal())
+        .with_partitions(partitions.collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::api::fake::{FakeCluster, name, versions};
+
+    fn asking(names: &[&str]) -> MetadataRequest {
+        let topics = names
+            .iter()
+            .map(|n| MetadataRequestTopic::default().with_name(Some(name(n))));
+        MetadataRequest::default().with_topics(Some(topics.collect()))
+    }
+
+    /// Each topic as `name:error:partitions`.
+    fn summary(response: &MetadataResponse) -> String {
+        let topics = response.topics.iter().map(|topic| {
+            let name = topic.name.as_ref().map_or("null", |name| name.as_str());
+            format!("{name}:{}:{}", topic.error_code, topic.partitions.len())
+        });
+        topics.collect::<Vec<_>>().join(" ")
+    }
+
+    #[test]
+    fn every_version_lists_creates_and_refuses() {
+        for version in versions::<MetadataRequest>(VERSIONS) {
+            let cluster = FakeCluster::new(&[("num.partitions", "3")]).with_topic("a.b", 2);
+            let request = asking(&["a.b", "new", "a.b", "a_b", "x y", "__consumer_offsets"])
+                .with_include_topic_authorized_operations(version >= 8)
+                .with_include_cluster_authorized_operations((8..=10).contains(&version));
+            let response = cluster.call(handle, request, version);
+            assert_eq!(
+                summary(&response),
+                "__consumer_offsets:3:0 a.b:0:2 a_b:3:0 new:0:3 x y:17:0"
+            );
+            assert_eq!(
+                (response.brokers[0].host.as_str(), response.brokers[0].port),
+                ("host", 9092)
+            );
+
+            let topic = &response.topics[1];
+            assert_eq!(topic.partitions[1].isr_nodes, [cluster.node_id()]);
+            assert_eq!(
+                topic.partitions[1].leader_epoch,
+                if version >= 7 { 0 } else { -1 }
+            );
+            assert_eq!(topic.topic_id == cluster.topic_id("a.b"), version >= 10);
+            assert_eq!(topic.topic_authorized_operations == 3576, version >= 8);
+            assert_eq!(
+                response.cluster_authorized_operations == 8096,
+                (8..=10).contains(&version)
+            );
+        }
+    }
+
+    #[test]
+    fn null_empty_and_ids_mean_what_they_do_in_kafka() {
+        let cluster = FakeCluster::new(&[]).with_topic("a", 1).with_topic("b", 1);
+        let with_id = |id| {
+            let mut request = asking(&["a"]);
+            let topic = MetadataRequestTopic::default()
+                .with_name(None)
+                .with_topic_id(id);
+            request
+                .topics
+                .as_mut()
+                .unwrap()
+                .extend([topic.clone(), topic]);
+            request
+        };
+        for (request, version, expected) in [
+            (asking(&[]), 0, "a:0:1 b:0:1"),
+            (asking(&[]), 1, ""),
+            (asking(&[]).with_topics(None), 1, "a:0:1 b:0:1"),
+            (
+                asking(&["c"]).with_allow_auto_topic_creation(false),
+                4,
+                "c:3:0",
+            ),
+            (with_id(cluster.topic_id("b")), 12, "b:0:1"),
+            (with_id(Uuid::max()), 12, "null:100:0"),
+            (with_id(Uuid::max()), 11, "a:42:0 :42:0 :42:0"),
+            (with_id(Uuid::nil()), 13, "a:42:0 :42:0 :42:0"),
+        ] {
+            assert_eq!(summary(&cluster.call(handle, request, version)), expected);
+        }
+    }
+
+    #[test]
+    fn auto_creation_keeps_to_its_limits() {
+        let names: Vec<_> = (0..=MAX_AUTO_CREATED).map(|n| n.to_string()).collect();
+        let request = asking(&names.iter().map(String::as_str).collect::<Vec<_>>());
+        for (setting, created) in [
+            (("num.partitions", "1"), MAX_AUTO_CREATED),
+            (("num.partitions", "4000"), 2),
+            (("num.partitions", "2147483647"), 0),
+            (("default.replication.factor", "3"), 0),
+            (("auto.create.topics.enable", "false"), 0),
+        ] {
+            let response = FakeCluster::new(&[setting]).call(handle, request.clone(), 12);
+            let unknown = response
+                .topics
+                .iter()
+                .filter(|topic| topic.error_code == 3)
+                .count();
+            assert_eq!(names.len() - unknown, created, "{setting:?}");
+        }
+    }
+}
