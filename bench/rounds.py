@@ -109,7 +109,8 @@ def contenders(workload: str, brokers: Sequence[str], round_number: int) -> list
     elif workload in workloads.RATES:
         entrants = [DHARA, KAFKA, KAFKA_FLUSHING]
     elif workload == "budget":
-        entrants = [DHARA]
+        # It passes or fails, so there is no median to take.
+        entrants = [DHARA] if round_number == 1 else []
     else:
         entrants = [DHARA, KAFKA]
     if round_number % 2 == 0:
