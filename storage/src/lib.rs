@@ -1,3 +1,35 @@
-//! Record batches, segments, indexes, the shard journal and recovery.
+//! One shard's partitions on disk: record batches, segments, indexes, the journal, the tail cache
+//! and recovery.
+//!
+//! A start opens the [`DataFolder`], runs [`recover`], and gives each shard's [`Handover`] to a
+//! [`Store`]. `docs/storage.md` explains the design and the formats.
 
 pub mod batch;
+mod block;
+mod checkpoint;
+pub mod disk;
+mod error;
+mod files;
+mod folder;
+mod frame;
+mod index;
+mod journal;
+mod layout;
+mod log;
+mod recovery;
+mod space;
+mod store;
+mod window;
+
+pub use block::{BLOCK, Blocks};
+pub use error::Error;
+pub use folder::DataFolder;
+pub use layout::LogKey;
+pub use log::contents::Rolling;
+pub use log::{LogState, Thresholds};
+pub use recovery::{Handover, Plan, Report, Topic, recover};
+pub use space::{Allowance, SpaceKeeper};
+pub use store::{Counters, Event, FileRange, Limits, LogId, Offsets, Span, Step, Store};
+
+/// How long a relaxed log's acknowledged records may stay unflushed, on a disk that keeps up.
+pub const RELAXED_FLUSH_MS: u64 = 200;

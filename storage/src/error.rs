@@ -1,0 +1,84 @@
+//! What can go wrong on a disk, with the file that it happened to.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+/// A failure of the disk, or of what was found on it.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The operating system refused an operation.
+    #[error("cannot {action} {path:?}: {cause}")]
+    Io {
+        action: &'static str,
+        path: PathBuf,
+        cause: io::Error,
+    },
+    /// Bytes that were once durable are no longer what was written. This is never a torn tail.
+    #[error(
+        "{path:?} is damaged at byte {position}: {what}. \
+         Check the disk, and restore the data folder from a copy"
+    )]
+    Damaged {
+        path: PathBuf,
+        position: u64,
+        what: &'static str,
+    },
+    /// A later release wrote the file.
+    #[error(
+        "{path:?} has format version {found}, and this release reads up to version {supported}. \
+         Run the newer release that wrote it"
+    )]
+    NewerFormat {
+        path: PathBuf,
+        found: u32,
+        supported: u32,
+    },
+    /// Another process holds the data folder.
+    #[error(
+        "the data folder {path:?} is in use by another broker. \
+         Stop that one, or choose another --data-dir"
+    )]
+    InUse { path: PathBuf },
+    /// The data folder was made by a node with another id.
+    #[error(
+        "the data folder {path:?} belongs to node {owner}. \
+         Start with --node-id {owner}, or choose another --data-dir"
+    )]
+    OtherNode { path: PathBuf, owner: i32 },
+}
+
+impl Error {
+    pub(crate) fn damaged(path: &Path, position: u64, what: &'static str) -> Self {
+        Self::Damaged {
+            path: path.to_owned(),
+            position,
+            what,
+        }
+    }
+
+    /// Whether space or descriptors ran out, which passes.
+    pub fn is_shortage(&self) -> bool {
+        const SHORTAGES: [i32; 4] = [libc::ENOSPC, libc::EDQUOT, libc::EMFILE, libc::ENFILE];
+        matches!(self, Self::Io { cause, .. }
+            if cause.raw_os_error().is_some_and(|code| SHORTAGES.contains(&code)))
+    }
+
+    pub(crate) fn is_not_found(&self) -> bool {
+        matches!(self, Self::Io { cause, .. } if cause.kind() == io::ErrorKind::NotFound)
+    }
+}
+
+/// Adds the action and the file to an operating system error.
+pub(crate) trait During<T> {
+    fn during(self, action: &'static str, path: &Path) -> Result<T, Error>;
+}
+
+impl<T, E: Into<io::Error>> During<T> for Result<T, E> {
+    fn during(self, action: &'static str, path: &Path) -> Result<T, Error> {
+        self.map_err(|cause| Error::Io {
+            action,
+            path: path.to_owned(),
+            cause: cause.into(),
+        })
+    }
+}

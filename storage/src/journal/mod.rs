@@ -1,0 +1,218 @@
+//! A shard's journal: a ring of [frames](crate::frame) in one recycled file, each holding the small
+//! pending ranges of many partitions, so that one durable write acknowledges them all.
+//!
+//! This file keeps the ring's accounts and lays out its records, without I/O. One frame is in
+//! flight at a time, and whatever arrives meanwhile goes into the next.
+
+pub(crate) mod replay;
+
+use std::ops::Range;
+
+use uuid::Uuid;
+use zerocopy::little_endian::{I32, I64, U32};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
+
+use crate::block::{BLOCK, Blocks};
+use crate::files::Home;
+use crate::frame::{self, Label};
+use crate::layout::LogKey;
+use crate::log::tail::Tail;
+
+pub(crate) const RECORD_HEADER_BYTES: usize = size_of::<RecordHeader>();
+/// The most that a part-filled block takes in a frame of its own, with a skip at the ring's end.
+pub(crate) const LONE_RECORD_BYTES: usize = 3 * BLOCK;
+pub(crate) const MAX_FRAME_BYTES: usize = 2 << 20;
+
+/// A place in a journal, in bytes since the start, so that it also counts the laps.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Lsn(pub u64);
+
+impl Lsn {
+    /// Where the frame goes that follows one ending here. A last lone block is skipped, because it
+    /// could not hold a block of data.
+    fn next_frame(self, ring_bytes: u64) -> Self {
+        match ring_bytes - self.0 % ring_bytes {
+            left if left <= BLOCK as u64 => Self(self.0 + left),
+            _ => self,
+        }
+    }
+}
+
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
+#[repr(C)]
+struct RecordHeader {
+    topic: [u8; 16],
+    partition: I32,
+    generation: U32,
+    segment: I64,
+    position: U32,
+    len: U32,
+}
+
+/// Some bytes of a segment.
+pub(crate) struct Record<'a> {
+    pub key: LogKey,
+    pub generation: u32,
+    /// The segment's base offset.
+    pub segment: i64,
+    pub position: u32,
+    pub bytes: &'a [u8],
+}
+
+/// The records in a frame's payload.
+pub(crate) fn records(mut payload: &[u8]) -> impl Iterator<Item = Record<'_>> {
+    std::iter::from_fn(move || {
+        let (header, rest) = RecordHeader::ref_from_prefix(payload).ok()?;
+        let bytes;
+        (bytes, payload) = rest.split_at_checked(header.len.get() as usize)?;
+        Some(Record {
+            key: LogKey {
+                topic: Uuid::from_bytes(header.topic),
+                partition: header.partition.get(),
+            },
+            generation: header.generation.get(),
+            segment: header.segment.get(),
+            position: header.position.get(),
+            bytes,
+        })
+    })
+}
+
+/// A frame being filled.
+pub(crate) struct Draft {
+    buffer: Blocks,
+    filled: usize,
+    lsn: Lsn,
+    pub needs_sync: bool,
+}
+
+impl Draft {
+    pub fn lsn(&self) -> Lsn {
+        self.lsn
+    }
+
+    /// Adds a range of a segment, or at least a block of it, and gives what it added.
+    pub fn add(
+        &mut self,
+        home: &Home,
+        segment: i64,
+        tail: &Tail,
+        range: Range<u32>,
+    ) -> Option<Range<u32>> {
+        let start = self.filled + RECORD_HEADER_BYTES;
+        let len = range.len().min(self.buffer.len().checked_sub(start)?);
+        if len < range.len().min(BLOCK) {
+            return None;
+        }
+        let header = RecordHeader {
+            topic: home.key.topic.into_bytes(),
+            partition: home.key.partition.into(),
+            generation: home.generation.into(),
+            segment: segment.into(),
+            position: range.start.into(),
+            len: (len as u32).into(),
+        };
+        self.buffer[self.filled..start].copy_from_slice(header.as_bytes());
+        self.filled = start + len;
+        tail.copy_to(range.start, &mut self.buffer[start..self.filled]);
+        Some(range.start..range.start + len as u32)
+    }
+}
+
+pub(crate) struct Journal {
+    salt: u64,
+    ring_bytes: u64,
+    /// Frames before this may be overwritten.
+    reusable: Lsn,
+    /// Frames before this are durable.
+    durable: Lsn,
+    next: Lsn,
+    /// Away while a frame is in flight.
+    buffer: Option<Blocks>,
+}
+
+impl Journal {
+    pub fn new(salt: u64, ring_bytes: u64) -> Self {
+        Self {
+            salt,
+            ring_bytes,
+            reusable: Lsn(0),
+            durable: Lsn(0),
+            next: Lsn(0),
+            buffer: Some(Blocks::holding(Self::frame_limit(ring_bytes))),
+        }
+    }
+
+    fn frame_limit(ring_bytes: u64) -> usize {
+        MAX_FRAME_BYTES.min(ring_bytes as usize / 16 / BLOCK * BLOCK)
+    }
+
+    pub fn next(&self) -> Lsn {
+        self.next
+    }
+
+    pub fn durable(&self) -> Lsn {
+        self.durable
+    }
+
+    pub fn reusable(&self) -> Lsn {
+        self.reusable
+    }
+
+    pub fn used_bytes(&self) -> u64 {
+        self.next.0 - self.reusable.0
+    }
+
+    /// Whether this many more bytes may be promised. The last eighth is never promised: it takes
+    /// the frames' headers and padding.
+    pub fn has_room(&self, bytes: usize) -> bool {
+        self.used_bytes() + bytes as u64 <= self.ring_bytes / 8 * 7
+    }
+
+    /// Starts the next frame, unless one is in flight or the ring is full.
+    pub fn draft(&mut self) -> Option<Draft> {
+        let free = self.ring_bytes.saturating_sub(self.used_bytes());
+        let room = free.min(self.ring_bytes - self.next.0 % self.ring_bytes) as usize;
+        let mut buffer = self.buffer.take_if(|_| room >= 2 * BLOCK)?;
+        buffer.resize(room.min(Self::frame_limit(self.ring_bytes)));
+        Some(Draft {
+            buffer,
+            filled: frame::HEADER_BYTES,
+            lsn: self.next,
+            needs_sync: false,
+        })
+    }
+
+    /// Gives a draft its place, and says where in the file to write it. An empty one is dropped.
+    pub fn seal(&mut self, draft: Draft) -> Option<(u64, Blocks)> {
+        let (mut buffer, payload_bytes) = (draft.buffer, draft.filled - frame::HEADER_BYTES);
+        if payload_bytes == 0 {
+            self.buffer = Some(buffer);
+            return None;
+        }
+        buffer.resize(draft.filled);
+        let label = Label {
+            salt: self.salt,
+            place: draft.lsn.0,
+            mark: self.durable.0,
+        };
+        frame::seal(&mut buffer, payload_bytes, label);
+        self.next = Lsn(draft.lsn.0 + buffer.len() as u64).next_frame(self.ring_bytes);
+        Some((draft.lsn.0 % self.ring_bytes, buffer))
+    }
+
+    pub fn handle_written(&mut self, buffer: Blocks) {
+        self.buffer = Some(buffer);
+    }
+
+    /// Takes in that every frame sealed so far is durable.
+    pub fn handle_synced(&mut self) {
+        self.durable = self.next;
+    }
+
+    /// Takes in that a durable checkpoint needs no frame before `lsn`.
+    pub fn release(&mut self, lsn: Lsn) {
+        assert!(self.reusable <= lsn && lsn <= self.durable);
+        self.reusable = lsn;
+    }
+}

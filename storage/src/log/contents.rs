@@ -1,0 +1,88 @@
+//! What is known about a segment's batches without reading them. Appends and recovery build it
+//! through the same function, and checkpoints store it.
+
+use serde::{Deserialize, Serialize};
+
+use crate::batch::Header;
+use crate::index::{Entry, Index};
+
+/// A segment that may still grow.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Contents {
+    pub base_offset: i64,
+    pub next_offset: i64,
+    pub bytes: u32,
+    pub max_timestamp: i64,
+    /// The first batch's timestamp and the clock at its append, from which the segment ages.
+    first_timestamp: i64,
+    first_append_ms: i64,
+    pub index: Index,
+}
+
+/// All that a sealed segment costs in memory.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Sealed {
+    pub base_offset: i64,
+    pub max_timestamp: i64,
+    pub bytes: u32,
+    pub index_entries: u32,
+}
+
+/// When a log starts a new segment.
+#[derive(Clone, Copy, Debug)]
+pub struct Rolling {
+    /// At most `i32::MAX`.
+    pub segment_bytes: u32,
+    pub segment_ms: i64,
+}
+
+impl Contents {
+    pub fn empty(base_offset: i64) -> Self {
+        Self {
+            base_offset,
+            next_offset: base_offset,
+            bytes: 0,
+            max_timestamp: i64::MIN,
+            first_timestamp: -1,
+            first_append_ms: 0,
+            index: Index::default(),
+        }
+    }
+
+    pub fn add(&mut self, batch: &Header, now_ms: i64) {
+        assert_eq!(batch.base_offset(), self.next_offset, "a gap in offsets");
+        if self.bytes == 0 {
+            (self.first_timestamp, self.first_append_ms) = (batch.max_timestamp(), now_ms);
+        }
+        self.index.offer(Entry {
+            offset_delta: (self.next_offset - self.base_offset) as u32,
+            position: self.bytes,
+            earlier_max_timestamp: self.max_timestamp,
+        });
+        self.next_offset = batch.next_offset();
+        self.bytes += batch.total_bytes() as u32;
+        self.max_timestamp = self.max_timestamp.max(batch.max_timestamp());
+    }
+
+    /// Whether a batch belongs in a new segment. Age counts by the records' time, as in Kafka, and
+    /// by the clock too, so that records with one timestamp also roll.
+    pub fn is_closed_to(&self, batch: &Header, rolling: Rolling, now_ms: i64) -> bool {
+        let mut age_ms = now_ms - self.first_append_ms;
+        if self.first_timestamp >= 0 {
+            age_ms = age_ms.max(batch.max_timestamp().saturating_sub(self.first_timestamp));
+        }
+        self.bytes > 0
+            && (self.bytes as usize + batch.total_bytes() > rolling.segment_bytes as usize
+                || batch.last_offset() - self.base_offset > i32::MAX.into()
+                || age_ms > rolling.segment_ms)
+    }
+
+    pub fn sealed(&self) -> Sealed {
+        Sealed {
+            base_offset: self.base_offset,
+            max_timestamp: self.max_timestamp,
+            bytes: self.bytes,
+            index_entries: self.index.len(),
+        }
+    }
+}

@@ -1,0 +1,400 @@
+//! One partition's log, free of I/O: its segments, how far they can be acknowledged, and the next
+//! write that it needs.
+//!
+//! A log is *at rest* when its files hold everything and it keeps no buffer. Recovery looks only at
+//! logs that a checkpoint calls awake or that a journal mentions, so a log that wakes is announced
+//! in the journal before anything is written to its files.
+
+pub(crate) mod contents;
+mod cover;
+pub(crate) mod page;
+mod segment;
+pub(crate) mod tail;
+pub(crate) mod write;
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use self::contents::{Contents, Rolling, Sealed};
+use self::page::Pool;
+pub(crate) use self::segment::OpenSegment;
+use self::write::{Purpose, Write};
+use crate::batch::Header;
+use crate::block::{BLOCK, floor};
+use crate::checkpoint::{Entry, OpenEntry};
+use crate::files::Home;
+use crate::journal::{self, Draft, Lsn};
+use zerocopy::IntoBytes;
+
+/// What a log's owner derives from its batches, such as its producers' sequences. Checkpoints store
+/// it, and recovery brings it up to date through [`LogState::apply`].
+pub trait LogState: Default + Serialize + DeserializeOwned {
+    /// Takes in the next batch of the log, appended at `now_ms`.
+    fn apply(&mut self, batch: &Header, now_ms: i64);
+}
+
+/// The end of a batch.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Mark {
+    pub segment: i64,
+    pub position: u32,
+    pub next_offset: i64,
+    /// Of the segment, up to here.
+    pub max_timestamp: i64,
+}
+
+impl Mark {
+    fn end_of(contents: &Contents) -> Self {
+        Self {
+            segment: contents.base_offset,
+            position: contents.bytes,
+            next_offset: contents.next_offset,
+            max_timestamp: contents.max_timestamp,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Phase {
+    AtRest,
+    /// The part-filled block has to be read back.
+    Loading,
+    Unannounced,
+    /// The frame that announces the log is not durable yet.
+    Announcing(Lsn),
+    Awake,
+}
+
+/// A write that reclamation asks of a log. The later one includes the earlier.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Request {
+    Drain,
+    Rest,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Urgency {
+    /// An acknowledgement waits for it.
+    Now,
+    Background,
+}
+
+/// The sizes at which a log changes how it writes.
+#[derive(Clone, Copy, Debug)]
+pub struct Thresholds {
+    /// Pending bytes from which a log bypasses the journal. At least two blocks.
+    pub direct_bytes: u32,
+    /// Journalled bytes from which a log writes them to its segment unasked.
+    pub drain_bytes: u32,
+    /// Index entries from which they move to the index files.
+    pub index_entries: usize,
+}
+
+pub(crate) struct Log<S> {
+    pub home: Home,
+    pub sealed: Vec<Sealed>,
+    /// Never empty. The last takes appends, and the others are being sealed.
+    pub open: VecDeque<OpenSegment>,
+    pub state: S,
+    /// Acknowledge what is written, without waiting until it is durable.
+    pub relaxed: bool,
+    pub acknowledged: Mark,
+    unacknowledged: VecDeque<Mark>,
+    phase: Phase,
+    request: Option<Request>,
+    /// A read or write of the segments is in flight. A log has one at a time.
+    busy: bool,
+}
+
+impl<S: LogState> Log<S> {
+    pub fn at_rest(home: Home, sealed: Vec<Sealed>, active: Contents, state: S) -> Self {
+        Self {
+            home,
+            sealed,
+            acknowledged: Mark::end_of(&active),
+            open: VecDeque::from([OpenSegment::at_rest(active)]),
+            state,
+            relaxed: false,
+            unacknowledged: VecDeque::new(),
+            phase: Phase::AtRest,
+            request: None,
+            busy: false,
+        }
+    }
+
+    pub fn is_at_rest(&self) -> bool {
+        self.phase == Phase::AtRest
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.busy
+    }
+
+    pub fn start_offset(&self) -> i64 {
+        let first_sealed = self.sealed.first().map(|sealed| sealed.base_offset);
+        first_sealed.unwrap_or(self.open[0].contents.base_offset)
+    }
+
+    pub fn end(&self) -> Mark {
+        Mark::end_of(&self.open[self.open.len() - 1].contents)
+    }
+
+    pub fn segment(&self, base_offset: i64) -> Option<&OpenSegment> {
+        (self.open.iter()).find(|segment| segment.base_offset() == base_offset)
+    }
+
+    pub fn segment_mut(&mut self, base_offset: i64) -> Option<&mut OpenSegment> {
+        (self.open.iter_mut()).find(|segment| segment.base_offset() == base_offset)
+    }
+
+    /// The oldest journal frame that holds bytes which the files lack.
+    pub fn pin(&self) -> Option<Lsn> {
+        self.open.iter().filter_map(|segment| segment.pin).min()
+    }
+
+    /// Memory that only a write can free: in whole blocks, and in part-filled ones.
+    pub fn unsynced_bytes(&self) -> (usize, usize) {
+        let whole = |segment: &OpenSegment| floor(segment.end()).saturating_sub(segment.synced);
+        let whole = self.open.iter().map(|s| whole(s) as usize).sum();
+        (whole, self.open.len() * BLOCK)
+    }
+
+    /// Gives a batch its offsets and copies it to the tail.
+    pub fn append(
+        &mut self,
+        mut header: Header,
+        body: &[u8],
+        rolling: Rolling,
+        now_ms: i64,
+        pool: &Pool,
+    ) -> Range<i64> {
+        if self.is_at_rest() {
+            self.open[0].wake();
+            self.phase = match self.open[0].tail.missing_head().is_empty() {
+                true => Phase::Unannounced,
+                false => Phase::Loading,
+            };
+        }
+        header.set_base_offset(self.end().next_offset);
+        let active = &self.open[self.open.len() - 1].contents;
+        if active.is_closed_to(&header, rolling, now_ms) {
+            let next = Contents::empty(header.base_offset());
+            self.open.push_back(OpenSegment::at_rest(next));
+        }
+        let active = self.open.back_mut().expect("never empty");
+        active.contents.add(&header, now_ms);
+        active.tail.append(header.as_bytes(), pool);
+        active.tail.append(body, pool);
+        assert_eq!(active.tail.end(), active.end(), "a batch's length is wrong");
+        (self.unacknowledged).push_back(Mark::end_of(&active.contents));
+        self.state.apply(&header, now_ms);
+        header.base_offset()..header.next_offset()
+    }
+
+    /// Whether every byte up to a mark is covered, by written or by durable writes.
+    pub fn covers(&self, mark: &Mark, relaxed: bool) -> bool {
+        let mut up_to_mark = (self.open.iter()).filter(|s| s.base_offset() <= mark.segment);
+        up_to_mark.all(|segment| {
+            let cover = if relaxed {
+                &segment.written
+            } else {
+                &segment.durable
+            };
+            match segment.base_offset() == mark.segment {
+                true => cover.end() >= mark.position,
+                false => cover.end() >= segment.end(),
+            }
+        })
+    }
+
+    /// Moves `acknowledged` as far as finished writes allow, and says whether it moved.
+    pub fn advance(&mut self) -> bool {
+        let before = self.acknowledged.next_offset;
+        while let Some(&mark) = self.unacknowledged.front()
+            && self.covers(&mark, self.relaxed)
+        {
+            self.acknowledged = mark;
+            self.unacknowledged.pop_front();
+        }
+        if self.is_at_rest() || self.unacknowledged.capacity() > 16 {
+            (self.unacknowledged).shrink_to(2 * self.unacknowledged.len());
+        }
+        self.acknowledged.next_offset > before
+    }
+
+    /// Whether [`Log::fill`] has something for the journal.
+    pub fn needs_journal(&self, thresholds: &Thresholds) -> bool {
+        let small = 1..thresholds.direct_bytes as usize;
+        match self.phase {
+            Phase::AtRest | Phase::Loading => false,
+            Phase::Unannounced => true,
+            _ => (self.open.iter()).any(|segment| small.contains(&segment.unrouted().len())),
+        }
+    }
+
+    /// The most journal space that what has been appended so far can still take.
+    pub fn journal_debt(&self, thresholds: &Thresholds) -> usize {
+        let debt = |segment: &OpenSegment| match segment.unrouted().len() {
+            0 => 0,
+            large if large >= thresholds.direct_bytes as usize => journal::LONE_RECORD_BYTES,
+            small => small + journal::RECORD_HEADER_BYTES,
+        };
+        let announcement = match self.phase {
+            Phase::Loading | Phase::Unannounced => journal::LONE_RECORD_BYTES,
+            _ => 0,
+        };
+        announcement + self.open.iter().map(debt).sum::<usize>()
+    }
+
+    /// Adds the log's small pending ranges to a journal frame, as far as it has room, and tells
+    /// `added` the segment and the range of each.
+    pub fn fill(
+        &mut self,
+        draft: &mut Draft,
+        thresholds: &Thresholds,
+        mut added: impl FnMut(i64, Range<u32>),
+    ) {
+        for segment in &mut self.open {
+            let announces = self.phase == Phase::Unannounced;
+            let mut range = segment.unrouted();
+            if range.len() >= thresholds.direct_bytes as usize {
+                // A direct write will follow. It needs only a copy of what it will overwrite.
+                range.end = match announces {
+                    true => segment.durable.end(),
+                    false => range.start,
+                };
+            }
+            if range.is_empty() && !announces {
+                continue;
+            }
+            let base_offset = segment.base_offset();
+            let Some(range) = draft.add(&self.home, base_offset, &segment.tail, range) else {
+                return;
+            };
+            segment.route_to_journal(range.end, draft.lsn());
+            if announces {
+                self.phase = Phase::Announcing(draft.lsn());
+            }
+            draft.needs_sync |= announces || !self.relaxed;
+            added(base_offset, range);
+        }
+    }
+
+    /// Takes in that a record of the frame at `lsn` is durable, and says whether the pin moved.
+    pub fn handle_journal_durable(&mut self, segment: i64, range: Range<u32>, lsn: Lsn) -> bool {
+        if self.phase == Phase::Announcing(lsn) {
+            self.phase = Phase::Awake;
+        }
+        self.segment_mut(segment).is_some_and(|segment| {
+            segment.handle_journal_durable(range, lsn);
+            segment.settle()
+        })
+    }
+
+    pub fn request(&mut self, request: Request) {
+        if !self.is_at_rest() {
+            self.request = self.request.max(Some(request));
+        }
+    }
+
+    /// How soon [`Log::begin_write`] should be called, if at all.
+    pub fn urgency(&self, thresholds: &Thresholds) -> Option<Urgency> {
+        let large = |s: &OpenSegment| s.unrouted().len() >= thresholds.direct_bytes as usize;
+        let ripe = || self.open[0].drainable_bytes() >= thresholds.drain_bytes;
+        match self.phase {
+            _ if self.busy => None,
+            Phase::Loading => Some(Urgency::Now),
+            Phase::Awake if self.open.iter().any(large) => Some(Urgency::Now),
+            Phase::Awake if self.open.len() > 1 || self.request.is_some() || ripe() => {
+                Some(Urgency::Background)
+            }
+            _ => None,
+        }
+    }
+
+    /// Plans the next I/O on the log's oldest open segment. `next_lsn` is where the journal's next
+    /// frame goes, and `can_copy` whether it has room for a part-filled block.
+    ///
+    /// Gives none when carrying the tail forward in the journal is all there is to do.
+    pub fn begin_write(
+        &mut self,
+        thresholds: &Thresholds,
+        next_lsn: Lsn,
+        can_copy: bool,
+        pool: &Pool,
+    ) -> Option<Write> {
+        let (sealing, request) = (self.open.len() > 1, self.request.take());
+        let segment = &mut self.open[0];
+        let large = segment.unrouted().len() >= thresholds.direct_bytes as usize;
+        let (purpose, end) = if self.phase == Phase::Loading {
+            (Purpose::Load, segment.synced)
+        } else if sealing {
+            if large {
+                segment.route_to_seal();
+            }
+            // The request was about the whole log, so it stands for the next segment.
+            self.request = request;
+            (Purpose::Seal, segment.end())
+        } else if large {
+            (Purpose::Direct, segment.cut(true, next_lsn))
+        } else if request == Some(Request::Rest) || !can_copy {
+            (Purpose::Rest, segment.end())
+        } else {
+            (Purpose::Drain, segment.cut(false, next_lsn))
+        };
+        if purpose == Purpose::Drain && end == segment.synced {
+            segment.settle();
+            return None;
+        }
+        self.busy = true;
+        Some(Write::plan(purpose, segment, end, thresholds, pool))
+    }
+
+    pub fn handle_loaded(&mut self, block: &[u8], pool: &Pool) {
+        self.open[0].tail.restore_head(block, pool);
+        (self.phase, self.busy) = (Phase::Unannounced, false);
+    }
+
+    pub fn handle_written(&mut self, write: &Write) {
+        self.busy = false;
+        let alone = self.open.len() == 1;
+        let segment = &mut self.open[0];
+        segment.allocated = write.allocated;
+        (segment.contents.index).handle_stored(write.index_entries.len());
+        match write.purpose {
+            Purpose::Seal => {
+                self.sealed.push(segment.contents.sealed());
+                self.open.pop_front();
+            }
+            Purpose::Rest if alone && segment.end() == write.range.end => {
+                *segment = OpenSegment::at_rest(segment.contents.clone());
+                self.open.shrink_to_fit();
+                (self.phase, self.request) = (Phase::AtRest, None);
+            }
+            // If a rest was overtaken by an append, its last block will be written again.
+            _ => {
+                segment.handle_synced(floor(write.range.end));
+                segment.settle();
+            }
+        }
+    }
+
+    /// The log as a checkpoint stores it, leaving out the sealed segments that one already has.
+    pub fn entry(&self, known_sealed: usize) -> Entry<&S> {
+        let open = |segment: &OpenSegment| OpenEntry {
+            contents: segment.contents.clone(),
+            synced: segment.synced,
+        };
+        Entry {
+            key: self.home.key,
+            generation: self.home.generation,
+            sealed: self.sealed[known_sealed..].to_vec(),
+            open: self.open.iter().map(open).collect(),
+            at_rest: self.is_at_rest(),
+            state: &self.state,
+        }
+    }
+}

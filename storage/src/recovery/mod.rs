@@ -1,0 +1,317 @@
+//! Brings a data folder to rest after any kind of stop, and hands its logs to a new set of shards.
+//!
+//! Recovery reads the checkpoints, lays the journals over the segments, checks what follows each
+//! log's checkpointed end, and then starts a new run, whose checkpoints void the old journals. Its
+//! time follows the journals' size, not the logs'. It can be interrupted anywhere and repeated.
+//!
+//! | Found | Taken for | Done |
+//! |---|---|---|
+//! | A run without all of its checkpoints | an interrupted start | the run before it is used |
+//! | A broken last frame in a checkpoint or journal | a torn write | the file ends before it |
+//! | A broken frame that a later one shows was durable | damage | the start is refused |
+//! | Partitions, but no complete run | damage | the start is refused |
+//! | A segment shorter than its checkpointed end | damage | the start is refused |
+//! | A broken batch or a gap past the checkpointed end | never acknowledged | the log is cut there |
+//! | The folder of a deleted log | an interrupted deletion | it is removed |
+
+mod overlay;
+mod runs;
+mod verify;
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::path::PathBuf;
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use uuid::Uuid;
+
+use self::overlay::Overlay;
+use crate::checkpoint::{self, Entry, OpenEntry, Preamble, Record};
+use crate::disk::{Disk, File, Mode};
+use crate::error::{During, Error};
+use crate::files::{Files, Home};
+use crate::journal::replay::Replay;
+use crate::journal::{self, Lsn};
+use crate::layout::{Layout, LogKey};
+use crate::log::LogState;
+use crate::log::contents::{Contents, Sealed};
+use crate::window::Window;
+
+/// Logs that are read or written at once.
+const CONCURRENCY: usize = 32;
+
+/// What the cluster's metadata says of a topic.
+pub enum Topic {
+    Named(String),
+    /// Its logs are removed.
+    Deleted,
+    /// Its logs are kept: missing metadata never deletes data.
+    Unknown,
+}
+
+/// The run that recovery prepares.
+pub struct Plan<'a> {
+    pub root: PathBuf,
+    pub shards: usize,
+    /// The size of each shard's journal, in whole blocks: at least 64 of them.
+    pub journal_bytes: u64,
+    /// For journalled bytes on their way to their segments.
+    pub memory_bytes: usize,
+    pub owner: &'a dyn Fn(LogKey) -> usize,
+    pub topic: &'a dyn Fn(Uuid) -> Topic,
+    /// Random, and different at every start.
+    pub seed: u64,
+    /// The wall clock.
+    pub now_ms: i64,
+}
+
+/// One shard's logs, for [`Store::open`](crate::Store::open) on that shard's thread.
+pub struct Handover<S> {
+    pub(crate) layout: Layout,
+    pub(crate) preamble: Preamble,
+    pub(crate) checkpoint_bytes: u64,
+    pub(crate) logs: Vec<Rested<S>>,
+}
+
+/// A log whose files hold exactly this.
+pub(crate) struct Rested<S> {
+    pub home: Home,
+    pub sealed: Vec<Sealed>,
+    pub active: Contents,
+    pub state: S,
+}
+
+/// What recovery did.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Report {
+    pub logs: usize,
+    /// Logs that were not at rest.
+    pub checked_logs: usize,
+    pub replayed_bytes: u64,
+    /// Logs that ended in bytes which were never acknowledged.
+    pub cut_logs: usize,
+}
+
+/// A log as the checkpoints and journals describe it so far.
+struct Found<S> {
+    entry: Entry<S>,
+    /// The ranges that the journal has, by segment.
+    journalled: BTreeMap<i64, Vec<Range<u32>>>,
+}
+
+impl<S: LogState> Found<S> {
+    fn empty(key: LogKey, generation: u32) -> Self {
+        let first = OpenEntry {
+            contents: Contents::empty(0),
+            synced: 0,
+        };
+        Self::from(Entry {
+            key,
+            generation,
+            sealed: Vec::new(),
+            open: vec![first],
+            at_rest: false,
+            state: S::default(),
+        })
+    }
+
+    fn from(entry: Entry<S>) -> Self {
+        Self {
+            entry,
+            journalled: BTreeMap::new(),
+        }
+    }
+}
+
+/// Everything that is known of the folder's logs.
+struct Survey<'a, S> {
+    plan: &'a Plan<'a>,
+    layout: Layout,
+    logs: BTreeMap<LogKey, Found<S>>,
+    /// The last deleted generation of each log that has one.
+    deleted: BTreeMap<LogKey, u32>,
+    /// The folders that exist.
+    folders: BTreeMap<LogKey, String>,
+}
+
+impl<S: LogState> Survey<'_, S> {
+    fn take_checkpoint_record(&mut self, record: Record<S>) {
+        match record {
+            Record::Log(mut entry) => {
+                let earlier = self.logs.remove(&entry.key).map(|found| found.entry);
+                if let Some(mut earlier) = earlier.filter(|e| e.generation == entry.generation) {
+                    earlier.sealed.append(&mut entry.sealed);
+                    entry.sealed = earlier.sealed;
+                }
+                self.logs.insert(entry.key, Found::from(entry));
+            }
+            Record::Deleted { key, generation } => {
+                if (self.logs.get(&key)).is_some_and(|log| log.entry.generation <= generation) {
+                    self.logs.remove(&key);
+                }
+                self.deleted.insert(key, generation);
+            }
+        }
+    }
+
+    /// Takes in a journal record, and gives it to the overlay unless it is void or checkpointed.
+    fn take_journal_record(&mut self, record: &journal::Record<'_>, overlay: &mut Overlay) {
+        let key = record.key;
+        if self.deleted.get(&key) >= Some(&record.generation) {
+            return;
+        }
+        if !self.logs.contains_key(&key) {
+            if self.topic_is_deleted(key) {
+                return;
+            }
+            self.logs.insert(key, Found::empty(key, record.generation));
+        }
+        let log = self.logs.get_mut(&key).expect("just inserted");
+        let open = &log.entry.open;
+        if record.generation != log.entry.generation
+            || record.segment < open[0].contents.base_offset
+        {
+            return;
+        }
+        let entry = (open.iter()).find(|open| open.contents.base_offset == record.segment);
+        overlay.add(record, entry.map_or(0, |entry| entry.synced));
+        log.entry.at_rest = false;
+        let ranges = log.journalled.entry(record.segment).or_default();
+        let range = record.position..record.position + record.bytes.len() as u32;
+        match ranges.last_mut() {
+            Some(last) if (last.start..=last.end).contains(&range.start) => {
+                last.end = last.end.max(range.end);
+            }
+            _ => ranges.push(range),
+        }
+    }
+
+    fn topic_is_deleted(&self, key: LogKey) -> bool {
+        matches!((self.plan.topic)(key.topic), Topic::Deleted)
+    }
+
+    fn home(&self, key: LogKey, generation: u32) -> Home {
+        let folder = match (self.folders.get(&key), (self.plan.topic)(key.topic)) {
+            (Some(name), _) => self.layout.partitions().join(name).into(),
+            (None, Topic::Named(name)) => self.layout.folder(key, &name),
+            (None, _) => self.layout.folder(key, "unknown"),
+        };
+        Home {
+            key,
+            generation,
+            folder,
+        }
+    }
+
+    async fn replay<D: Disk>(
+        &mut self,
+        files: &Files<D>,
+        journals: Vec<(Preamble, Lsn)>,
+    ) -> Result<u64, Error> {
+        let (mut overlay, mut replayed_bytes) = (Overlay::default(), 0);
+        for (preamble, from) in journals {
+            let path = self.layout.journal(preamble.shard);
+            let file = File::open(files.disk(), path, Mode::DIRECT).await?;
+            // Blocks are rewritten on the strength of these frames, which may not be flushed yet.
+            file.sync().await?;
+            let window = Window::over(file).await?;
+            let mut replay = Replay::new(window, preamble.salt, preamble.journal_bytes, from)?;
+            let mut has_more = true;
+            while has_more {
+                let take = |payload: &[u8]| {
+                    replayed_bytes += payload.len() as u64;
+                    for record in journal::records(payload) {
+                        self.take_journal_record(&record, &mut overlay);
+                    }
+                };
+                has_more = replay.next(take).await?;
+                if !has_more || overlay.bytes() > self.plan.memory_bytes {
+                    let home = |key| self.home(key, self.logs[&key].entry.generation);
+                    std::mem::take(&mut overlay).apply(files, home).await?;
+                }
+            }
+        }
+        Ok(replayed_bytes)
+    }
+
+    /// Removes the folders of deleted logs, and takes any other unknown folder for a log to check.
+    async fn account_for_folders(&mut self, disk: &impl Disk) -> Result<(), Error> {
+        for (&key, name) in &self.folders {
+            if self.logs.contains_key(&key) {
+                continue;
+            }
+            if self.deleted.contains_key(&key) || self.topic_is_deleted(key) {
+                let folder = self.layout.partitions().join(name);
+                disk.remove(&folder).await.during("remove", &folder)?;
+            } else {
+                self.logs.insert(key, Found::empty(key, 0));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Recovers the data folder, and gives each shard of the plan its logs.
+pub async fn recover<D: Disk, S: LogState>(
+    disk: &D,
+    plan: &Plan<'_>,
+) -> Result<(Vec<Handover<S>>, Report), Error> {
+    let layout = Layout {
+        root: plan.root.clone(),
+    };
+    let partitions = layout.partitions();
+    for folder in [&layout.journals(), &partitions] {
+        disk.create_folder(folder).await.during("create", folder)?;
+    }
+    (disk.sync_folder(&layout.root).await).during("sync", &layout.root)?;
+    let names = disk.list(&partitions).await.during("list", &partitions)?;
+    let keyed = |name: String| Some((Layout::parse_folder(&name)?, name));
+    let mut survey = Survey {
+        plan,
+        layout: layout.clone(),
+        logs: BTreeMap::new(),
+        deleted: BTreeMap::new(),
+        folders: names.into_iter().filter_map(keyed).collect(),
+    };
+
+    let last_run = runs::last(disk, &layout).await?;
+    if last_run.is_empty() && !survey.folders.is_empty() {
+        let what = "there are partitions, but checkpoint files are missing";
+        return Err(Error::damaged(&layout.journals(), 0, what));
+    }
+    let run = last_run.first().map_or(1, |preamble| preamble.run + 1);
+    let mut journals = Vec::new();
+    for preamble in last_run {
+        let mut window = runs::open_checkpoint(disk, &layout, preamble.run, preamble.shard).await?;
+        window.file.sync().await?;
+        let take = |record| survey.take_checkpoint_record(record);
+        let from = checkpoint::read_records(&mut window, preamble.salt, take).await?;
+        journals.push((preamble, from));
+    }
+    (survey.logs).retain(|key, _| !matches!((plan.topic)(key.topic), Topic::Deleted));
+
+    let files = Files::new(disk.clone(), CONCURRENCY);
+    let mut report = Report {
+        replayed_bytes: survey.replay(&files, journals).await?,
+        ..Report::default()
+    };
+    survey.account_for_folders(disk).await?;
+
+    let found = std::mem::take(&mut survey.logs);
+    report.logs = found.len();
+    report.checked_logs = found.values().filter(|log| !log.entry.at_rest).count();
+    let mut verified = stream::iter(found.into_values())
+        .map(|log| {
+            let home = survey.home(log.entry.key, log.entry.generation);
+            let has_folder = survey.folders.contains_key(&home.key);
+            verify::bring_to_rest(&files, home, has_folder, log, plan.now_ms)
+        })
+        .buffer_unordered(CONCURRENCY);
+    let mut shards: Vec<Vec<Rested<S>>> = (0..plan.shards).map(|_| Vec::new()).collect();
+    while let Some((log, was_cut)) = verified.try_next().await? {
+        report.cut_logs += usize::from(was_cut);
+        shards[(plan.owner)(log.home.key)].push(log);
+    }
+    (disk.sync_folder(&partitions).await).during("sync", &partitions)?;
+    Ok((runs::start(disk, &layout, plan, run, shards).await?, report))
+}

@@ -1,0 +1,148 @@
+//! Finds the last run of a data folder, and replaces it with a new one.
+//!
+//! A run is one start's checkpoint files, one a shard. It takes effect when the last of them is in
+//! place, so the switch is atomic although the number of shards may change.
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+
+use super::{CONCURRENCY, Handover, Plan, Rested};
+use crate::checkpoint::{self, Entry, OpenEntry, Preamble, Record, Writer};
+use crate::disk::{Disk, File, Mode};
+use crate::error::{During, Error};
+use crate::journal::Lsn;
+use crate::layout::Layout;
+use crate::log::LogState;
+use crate::window::Window;
+
+pub(super) async fn open_checkpoint<D: Disk>(
+    disk: &D,
+    layout: &Layout,
+    run: u64,
+    shard: u32,
+) -> Result<Window<D>, Error> {
+    Window::over(File::open(disk, layout.checkpoint(run, shard), Mode::DIRECT).await?).await
+}
+
+/// The preambles of the last complete run, or none in a new folder. All other runs are removed.
+pub(super) async fn last<D: Disk>(disk: &D, layout: &Layout) -> Result<Vec<Preamble>, Error> {
+    let folder = layout.journals();
+    // What is seen now must be what a power cut would leave.
+    disk.sync_folder(&folder).await.during("sync", &folder)?;
+    let mut preambles = Vec::new();
+    for name in disk.list(&folder).await.during("list", &folder)? {
+        if let Some((run, shard)) = Layout::parse_checkpoint(&name) {
+            let mut window = open_checkpoint(disk, layout, run, shard).await?;
+            preambles.push(checkpoint::read_preamble(&mut window).await?);
+        }
+    }
+    preambles.sort_by_key(|preamble| (preamble.run, preamble.shard));
+    let is_complete = |run: &&[Preamble]| run.len() == run[0].shards as usize;
+    let complete = preambles.chunk_by(|a, b| a.run == b.run).rfind(is_complete);
+    if complete.is_none() && preambles.iter().any(|preamble| preamble.run > 1) {
+        return Err(Error::damaged(&folder, 0, "checkpoint files are missing"));
+    }
+    Ok(complete.unwrap_or_default().to_vec())
+}
+
+/// Removes the drafts, the checkpoints of every other run, and the journals from `shards` on.
+async fn tidy(disk: &impl Disk, layout: &Layout, run: u64, shards: u32) -> Result<(), Error> {
+    let folder = layout.journals();
+    for name in disk.list(&folder).await.during("list", &folder)? {
+        if Layout::parse_checkpoint(&name).is_some_and(|(other, _)| other != run)
+            || Layout::parse_journal(&name).is_some_and(|shard| shard >= shards)
+            || Layout::is_draft(&name)
+        {
+            let path = folder.join(name);
+            disk.remove(&path).await.during("remove", &path)?;
+        }
+    }
+    disk.sync_folder(&folder).await.during("sync", &folder)
+}
+
+pub(super) async fn start<D: Disk, S: LogState>(
+    disk: &D,
+    layout: &Layout,
+    plan: &Plan<'_>,
+    run: u64,
+    shards: Vec<Vec<Rested<S>>>,
+) -> Result<Vec<Handover<S>>, Error> {
+    tidy(disk, layout, run - 1, u32::MAX).await?;
+    let count = plan.shards as u32;
+    let mut random = fastrand::Rng::with_seed(plan.seed);
+    let handovers: Vec<_> = stream::iter((0..).zip(shards))
+        .map(|(shard, logs)| {
+            let preamble = Preamble {
+                run,
+                shard,
+                shards: count,
+                salt: random.u64(..),
+                journal_bytes: plan.journal_bytes,
+            };
+            prepare_shard(disk, layout, preamble, logs)
+        })
+        .buffered(CONCURRENCY)
+        .try_collect()
+        .await?;
+    tidy(disk, layout, run, count).await?;
+    for shard in 0..count {
+        let journal = File::open(disk, layout.journal(shard), Mode::DIRECT).await?;
+        if journal.len().await? > plan.journal_bytes {
+            journal.truncate(plan.journal_bytes).await?;
+        }
+    }
+    Ok(handovers)
+}
+
+async fn prepare_shard<D: Disk, S: LogState>(
+    disk: &D,
+    layout: &Layout,
+    preamble: Preamble,
+    logs: Vec<Rested<S>>,
+) -> Result<Handover<S>, Error> {
+    // The last run's file is recycled, since blocks that have been written once are the fastest to
+    // write again. It only grows here: that run needs it until this one is complete.
+    let path = layout.journal(preamble.shard);
+    let journal = File::open(disk, path, Mode::DIRECT.or_create()).await?;
+    let (len, wanted) = (journal.len().await?, preamble.journal_bytes);
+    if len < wanted {
+        journal.allocate(len..wanted).await?;
+        journal.truncate(wanted).await?;
+    }
+    journal.sync().await?;
+    let folder = layout.journals();
+    disk.sync_folder(&folder).await.during("sync", &folder)?;
+
+    let mut writer = Writer::new(disk.clone(), layout.clone(), preamble);
+    let mut rest = logs.iter().peekable();
+    loop {
+        let mut payload = Vec::new();
+        while payload.len() < checkpoint::FRAME_BYTES
+            && let Some(log) = rest.next()
+        {
+            let active = OpenEntry {
+                contents: log.active.clone(),
+                synced: log.active.bytes,
+            };
+            let entry = Entry {
+                key: log.home.key,
+                generation: log.home.generation,
+                sealed: log.sealed.clone(),
+                open: vec![active],
+                at_rest: true,
+                state: &log.state,
+            };
+            checkpoint::encode(&Record::Log(entry), &mut payload);
+        }
+        let is_last = rest.peek().is_none();
+        writer.reserve(payload.len()).await?;
+        writer.append(&payload, is_last.then_some(Lsn(0))).await?;
+        if is_last {
+            return Ok(Handover {
+                layout: layout.clone(),
+                preamble,
+                checkpoint_bytes: writer.len(),
+                logs,
+            });
+        }
+    }
+}

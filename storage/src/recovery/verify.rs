@@ -1,0 +1,139 @@
+//! Checks what follows a log's checkpointed end, once the journals lie over it. Only unbroken,
+//! checksummed batches with continuous offsets are kept. All beyond the first gap is cut, and what
+//! remains is synced.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use super::{Found, Rested};
+use crate::block::{ceil, floor};
+use crate::checkpoint::OpenEntry;
+use crate::disk::Disk;
+use crate::error::{During, Error};
+use crate::files::{Files, Home, SegmentFiles};
+use crate::index;
+use crate::layout::Part;
+use crate::log::LogState;
+use crate::log::contents::Contents;
+use crate::window::Window;
+
+/// An active segment's index is left in the checkpoint up to this many entries.
+const MAX_UNSTORED_ENTRIES: usize = 128;
+
+/// Gives the log at rest, and says whether anything was cut from it.
+pub(super) async fn bring_to_rest<D: Disk, S: LogState>(
+    files: &Files<D>,
+    home: Home,
+    had_folder: bool,
+    found: Found<S>,
+    now_ms: i64,
+) -> Result<(Rested<S>, bool), Error> {
+    let (entry, mut journalled) = (found.entry, found.journalled);
+    let mut open = (entry.open.into_iter()).map(|OpenEntry { contents, .. }| contents);
+    let mut log = Rested {
+        home,
+        sealed: entry.sealed,
+        active: open.next().expect("an entry has an open segment"),
+        state: entry.state,
+    };
+    let (disk, folder) = (files.disk(), log.home.folder.clone());
+    if entry.at_rest {
+        if !had_folder && log.active.next_offset > 0 {
+            return Err(Error::damaged(&folder, 0, "the folder is missing"));
+        }
+        return Ok((log, false));
+    }
+
+    disk.create_folder(&folder)
+        .await
+        .during("create", &folder)?;
+    let names = disk.list(&folder).await.during("list", &folder)?;
+    let parts: Vec<(i64, Part)> = names.iter().filter_map(|name| Part::parse(name)).collect();
+    let segments: BTreeSet<i64> = (parts.iter())
+        .filter_map(|&(base_offset, part)| (part == Part::Log).then_some(base_offset))
+        .collect();
+
+    let mut was_cut = false;
+    loop {
+        let segment = SegmentFiles::new(files, &log.home, log.active.base_offset);
+        if !segments.contains(&segment.base_offset) {
+            if log.active.bytes == 0 {
+                break;
+            }
+            let path = Part::Log.path(&folder, segment.base_offset);
+            return Err(Error::damaged(&path, 0, "the file is missing"));
+        }
+        let mut window = Window::over(segment.log().await?).await?;
+        if window.file_bytes < log.active.bytes.into() {
+            let (path, end) = (&window.file.path, window.file_bytes);
+            return Err(Error::damaged(path, end, "the file ends early"));
+        }
+        let mut next = open.next();
+        while next.is_none()
+            && let Some(batch) = (window.batch(log.active.bytes, log.active.next_offset)).await?
+        {
+            log.active.add(&batch, now_ms);
+            log.state.apply(&batch, now_ms);
+        }
+        let next_offset = log.active.next_offset;
+        if next.is_none() && log.active.bytes > 0 && segments.contains(&next_offset) {
+            let following = SegmentFiles::new(files, &log.home, next_offset);
+            let mut following = Window::over(following.log().await?).await?;
+            let first = following.batch(0, next_offset).await?;
+            next = first.map(|_| Contents::empty(next_offset));
+        }
+
+        let ranges = journalled.remove(&segment.base_offset).unwrap_or_default();
+        was_cut |= cut(&mut window, log.active.bytes, &ranges).await?;
+        let index = &mut log.active.index;
+        let unstored = index.unstored(u32::MAX);
+        if next.is_some() || unstored.len() > MAX_UNSTORED_ENTRIES {
+            index::file::store(&segment, index.stored, unstored).await?;
+            index.handle_stored(unstored.len());
+        }
+        match next {
+            Some(next) => log
+                .sealed
+                .push(std::mem::replace(&mut log.active, next).sealed()),
+            None => break,
+        }
+    }
+
+    for (base_offset, part) in parts {
+        if base_offset > log.active.base_offset {
+            let path = part.path(&folder, base_offset);
+            disk.remove(&path).await.during("remove", &path)?;
+            was_cut = true;
+        }
+    }
+    disk.sync_folder(&folder).await.during("sync", &folder)?;
+    if was_cut {
+        let offset = log.active.next_offset;
+        tracing::info!("{folder:?} had an unfinished write at offset {offset}, which was cut");
+    }
+    Ok((log, was_cut))
+}
+
+/// Ends a segment's file at `end` and syncs it. Says whether that cut more than reserved space.
+async fn cut<D: Disk>(
+    window: &mut Window<D>,
+    end: u32,
+    journalled: &[Range<u32>],
+) -> Result<bool, Error> {
+    let rest = (window.file_bytes - u64::from(end)).min(crate::batch::HEADER_BYTES as u64);
+    let following = window.get(end.into(), rest as usize).await?;
+    let was_cut = following.unwrap_or_default().iter().any(|byte| *byte != 0);
+    // Cutting inside a block rewrites it, which is safe only while the journal has its bytes.
+    // Otherwise the start of the unfinished batch stays until the next append replaces it.
+    let has_block = |range: &Range<u32>| range.start <= floor(end) && end <= range.end;
+    let len = if journalled.iter().any(has_block) {
+        end
+    } else {
+        ceil(end)
+    };
+    if window.file_bytes > len.into() {
+        window.file.truncate(len.into()).await?;
+    }
+    window.file.sync().await?;
+    Ok(was_cut)
+}

@@ -1,0 +1,248 @@
+//! Decides when to checkpoint, and releases journal space afterwards.
+//!
+//! A checkpoint copies the changed logs as they stand, waits until all that they hold is durable,
+//! and only then is written. The journal is released only after that, so the order is always
+//! segments, checkpoint, reuse.
+
+use std::collections::VecDeque;
+
+use super::{Done, Event, LogId, Store};
+use crate::checkpoint::{self, Record, Writer};
+use crate::disk::Disk;
+use crate::error::Error;
+use crate::journal::Lsn;
+use crate::layout::LogKey;
+use crate::log::write::{Purpose, Write};
+use crate::log::{LogState, Mark};
+
+const INTERVAL_MS: u64 = 1_000;
+const HURRIED_INTERVAL_MS: u64 = 10;
+const RETRY_MS: u64 = 100;
+
+pub(super) struct Place {
+    /// The oldest journal frame that recovery needs beside the log's latest entry.
+    pub held: Option<Lsn>,
+    /// How many sealed segments a durable checkpoint has. Only those are spliced.
+    pub durable_sealed: usize,
+    /// How many the file being written has.
+    listed_sealed: usize,
+    changed: bool,
+}
+
+impl Place {
+    pub fn with_sealed(count: usize) -> Self {
+        Self {
+            held: None,
+            durable_sealed: count,
+            listed_sealed: count,
+            changed: false,
+        }
+    }
+}
+
+/// The next frame of the checkpoint file.
+pub(super) struct Draft {
+    payload: Vec<u8>,
+    /// None while a fresh file does not have every log yet.
+    replay_from: Option<Lsn>,
+    /// The ends that must be durable first.
+    awaited: Vec<(LogId, Mark)>,
+    deleted: Vec<(LogKey, u32)>,
+}
+
+pub(super) struct Checkpoints<D: Disk> {
+    /// Away while a frame is written.
+    writer: Option<Box<Writer<D>>>,
+    changed: VecDeque<LogId>,
+    waiting: Option<Draft>,
+    /// Sealed counts that become durable with the next complete frame.
+    sealed: Vec<(LogId, usize)>,
+    /// While the file is written afresh, how many of `changed` it still lacks.
+    missing: Option<usize>,
+    fresh_file_bytes: u64,
+    unchecked_bytes: u64,
+    has_new_seal: bool,
+    last_ms: u64,
+    retry_ms: u64,
+}
+
+impl<D: Disk> Checkpoints<D> {
+    pub fn new(writer: Writer<D>) -> Self {
+        Self {
+            fresh_file_bytes: writer.len(),
+            writer: Some(Box::new(writer)),
+            changed: VecDeque::new(),
+            waiting: None,
+            sealed: Vec::new(),
+            missing: None,
+            unchecked_bytes: 0,
+            has_new_seal: false,
+            last_ms: 0,
+            retry_ms: 0,
+        }
+    }
+
+    pub fn has_work(&self) -> bool {
+        !self.changed.is_empty() || self.is_waiting() || self.missing.is_some()
+    }
+
+    pub fn is_waiting(&self) -> bool {
+        self.waiting.is_some()
+    }
+
+    pub fn note_written(&mut self, write: &Write) {
+        self.unchecked_bytes += write.range.len() as u64;
+        self.has_new_seal |= write.purpose == Purpose::Seal;
+    }
+}
+
+impl<D: Disk, S: LogState> Store<D, S> {
+    /// Has a log's entry written anew, because that saves recovery work or frees journal space.
+    pub(super) fn note_changed(&mut self, id: LogId) {
+        if !std::mem::replace(&mut self.logs[id].checkpoint.changed, true) {
+            self.checkpoints.changed.push_back(id);
+        }
+    }
+
+    pub(super) fn start_checkpoint(&mut self) {
+        if self.checkpoints.writer.is_none() || self.now_ms < self.checkpoints.retry_ms {
+            return;
+        }
+        let mut draft = match self.checkpoints.waiting.take() {
+            Some(draft) => draft,
+            None if self.checkpoint_is_due() => self.draft_checkpoint(),
+            None => return,
+        };
+        let is_durable = |(id, end): &mut (LogId, Mark)| {
+            (self.logs.get(*id)).is_none_or(|slot| slot.log.covers(end, false))
+        };
+        while draft.awaited.pop_if(is_durable).is_some() {}
+        if !draft.awaited.is_empty() {
+            self.checkpoints.waiting = Some(draft);
+            return;
+        }
+        // Last, so that it overrides the entry of a log that was deleted while the draft waited.
+        for (key, generation) in self.deletions.take_unrecorded() {
+            checkpoint::encode(
+                &Record::<()>::Deleted { key, generation },
+                &mut draft.payload,
+            );
+            draft.deleted.push((key, generation));
+        }
+        let mut writer = self.checkpoints.writer.take().expect("checked above");
+        self.jobs.push(Box::pin(async move {
+            match writer.reserve(draft.payload.len()).await {
+                Err(error) if error.is_shortage() => {
+                    return Ok(Done::Checkpoint(writer, draft, Some(error)));
+                }
+                reserved => reserved?,
+            }
+            writer.append(&draft.payload, draft.replay_from).await?;
+            Ok(Done::Checkpoint(writer, draft, None))
+        }));
+    }
+
+    fn checkpoint_is_due(&self) -> bool {
+        let state = &self.checkpoints;
+        let hurried = self.reclaim.is_pressed() || self.is_short_of_room() || state.has_new_seal;
+        let interval_ms = if hurried {
+            HURRIED_INTERVAL_MS
+        } else {
+            INTERVAL_MS
+        };
+        state.missing.is_some()
+            || self.deletions.has_unrecorded()
+            || (!state.changed.is_empty()
+                && (state.unchecked_bytes >= self.limits.unchecked_bytes
+                    || self.now_ms >= state.last_ms + interval_ms))
+            || (state.changed.is_empty() && self.is_held_up_by_nothing())
+    }
+
+    /// Whether appends wait for journal space that no log needs. That is so when the last
+    /// checkpoint was cut short by frames that were not durable then.
+    fn is_held_up_by_nothing(&self) -> bool {
+        self.reclaim.is_pressed()
+            && self.now_ms >= self.checkpoints.last_ms + HURRIED_INTERVAL_MS
+            && self.oldest_needed_frame() > self.journal.reusable()
+    }
+
+    fn draft_checkpoint(&mut self) -> Draft {
+        self.start_afresh_if_grown();
+        let state = &mut self.checkpoints;
+        let (mut payload, mut awaited) = (Vec::new(), Vec::new());
+        while payload.len() < checkpoint::FRAME_BYTES
+            && let Some(id) = state.changed.pop_front()
+        {
+            state.missing = state.missing.map(|count| count.saturating_sub(1));
+            let Some(slot) = self.logs.get_mut(id) else {
+                continue;
+            };
+            let (log, place) = (&slot.log, &mut slot.checkpoint);
+            checkpoint::encode(&Record::Log(log.entry(place.listed_sealed)), &mut payload);
+            (place.changed, place.held) = (false, log.pin());
+            place.listed_sealed = log.sealed.len();
+            if place.durable_sealed < place.listed_sealed {
+                state.sealed.push((id, place.listed_sealed));
+            }
+            awaited.push((id, log.end()));
+        }
+        if state.changed.is_empty() {
+            (state.last_ms, state.unchecked_bytes, state.has_new_seal) = (self.now_ms, 0, false);
+        }
+        let is_complete = state.missing.is_none_or(|count| count == 0);
+        Draft {
+            payload,
+            replay_from: is_complete.then(|| self.oldest_needed_frame()),
+            awaited,
+            deleted: Vec::new(),
+        }
+    }
+
+    fn start_afresh_if_grown(&mut self) {
+        let state = &mut self.checkpoints;
+        let writer = state.writer.as_mut().expect("no frame in flight");
+        let limit = (self.limits.checkpoint_file_bytes).max(3 * state.fresh_file_bytes);
+        if state.missing.is_some() || writer.len() < limit {
+            return;
+        }
+        writer.start_afresh();
+        for (id, slot) in &mut self.logs {
+            slot.checkpoint.listed_sealed = 0;
+            let is_used = slot.log.end().next_offset > 0;
+            if is_used && !std::mem::replace(&mut slot.checkpoint.changed, true) {
+                state.changed.push_back(id);
+            }
+        }
+        state.missing = Some(state.changed.len());
+        self.deletions.record_again();
+    }
+
+    pub(super) fn finish_checkpoint(
+        &mut self,
+        writer: Box<Writer<D>>,
+        draft: Draft,
+        shortage: Option<Error>,
+    ) {
+        let state = &mut self.checkpoints;
+        let file_bytes = state.writer.insert(writer).len();
+        if let Some(error) = shortage {
+            (state.waiting, state.retry_ms) = (Some(draft), self.now_ms + RETRY_MS);
+            return self.events.push(Event::Starved(error));
+        }
+        self.deletions.handle_written(draft.deleted);
+        let Some(replay_from) = draft.replay_from else {
+            return;
+        };
+        if state.missing.take().is_some() {
+            state.fresh_file_bytes = file_bytes;
+        }
+        for (id, count) in state.sealed.drain(..) {
+            if let Some(slot) = self.logs.get_mut(id) {
+                slot.checkpoint.durable_sealed = count;
+            }
+        }
+        self.journal.release(replay_from);
+        self.deletions.handle_checkpointed(replay_from);
+        self.counters.checkpoints += 1;
+    }
+}

@@ -1,0 +1,375 @@
+//! All the logs of one shard, behind one group commit.
+//!
+//! [`Store::append`] only copies a batch to its log's tail. [`Store::poll`] then starts whatever
+//! I/O can start, takes in what has finished, and reports the logs whose appends can be
+//! acknowledged. Each piece of I/O is a job that owns its buffers and never touches the store, so
+//! every decision is made here, between jobs, and a simulated disk can drive it.
+//!
+//! An error from `poll` is final: after a failed write or sync only recovery can say what the disk
+//! holds.
+
+mod checkpointing;
+mod commit;
+mod deletion;
+mod read;
+mod reclaim;
+mod writes;
+
+use std::ops::Range;
+use std::task::{Context, Poll};
+
+use futures_util::StreamExt;
+use futures_util::future::LocalBoxFuture;
+use futures_util::stream::FuturesUnordered;
+use slotmap::SlotMap;
+
+pub use self::read::{FileRange, Span, Step};
+use crate::batch::Header;
+use crate::block::{BLOCK, Blocks};
+use crate::checkpoint;
+use crate::disk::{Disk, File, Mode};
+use crate::error::Error;
+use crate::files::{Files, Home};
+use crate::journal::{self, Journal, Lsn};
+use crate::layout::{Layout, LogKey};
+use crate::log::contents::{Contents, Rolling, Sealed};
+use crate::log::page::Pool;
+use crate::log::write::{Progress, Write};
+use crate::log::{Log, LogState, Thresholds};
+use crate::recovery::Handover;
+
+/// How soon `poll` wants to be called again while work waits only for the time.
+const BUSY_TICK_MS: u64 = 10;
+/// The same while there are only buffers and files to let go of.
+const QUIET_TICK_MS: u64 = 1_000;
+
+slotmap::new_key_type! {
+    /// A log of one [`Store`]. It is never given to another log.
+    pub struct LogId;
+}
+
+/// What a store may use, and when it changes how it writes.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// For tails and the read cache. A batch must be well below it.
+    pub memory_bytes: usize,
+    /// Segment and index files kept open, and a bound on the writes in flight.
+    pub open_files: usize,
+    pub thresholds: Thresholds,
+    /// Direct writes between checkpoints, which recovery has to check.
+    pub unchecked_bytes: u64,
+    /// The size below which the checkpoint file is not written afresh.
+    pub checkpoint_file_bytes: u64,
+    /// A log with no append for this long is put to rest.
+    pub idle_ms: u64,
+}
+
+impl Limits {
+    /// The measured defaults, within a shard's memory and descriptors.
+    pub fn within(memory_bytes: usize, open_files: usize) -> Self {
+        Self {
+            memory_bytes,
+            open_files,
+            thresholds: Thresholds {
+                direct_bytes: 128 << 10,
+                drain_bytes: 512 << 10,
+                index_entries: 96,
+            },
+            unchecked_bytes: 32 << 20,
+            checkpoint_file_bytes: 4 << 20,
+            idle_ms: 10_000,
+        }
+    }
+}
+
+/// What [`Store::poll`] has to tell.
+#[derive(Debug)]
+pub enum Event {
+    /// [`Offsets::acknowledged`] has moved.
+    Advanced(LogId),
+    /// A deleted log's files are gone for good.
+    Deleted(LogKey),
+    /// Disk space or descriptors have run out. Nothing is lost, and the store keeps trying.
+    Starved(Error),
+}
+
+/// Where a log starts and ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Offsets {
+    pub start: i64,
+    /// Records before this are durable, or written if the log is relaxed. Reads stop here.
+    pub acknowledged: i64,
+    /// The offset of the next append.
+    pub end: i64,
+}
+
+/// Running totals, in bytes unless the name says otherwise.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Counters {
+    /// Written to segments without passing through the journal.
+    pub direct_bytes: u64,
+    /// Written to segments after the journal had them.
+    pub drained_bytes: u64,
+    pub journal_bytes: u64,
+    pub journal_frames: u64,
+    pub checkpoints: u64,
+    pub cached_read_bytes: u64,
+    pub disk_read_bytes: u64,
+}
+
+/// A log, and its place in the store's queues.
+struct Slot<S> {
+    log: Log<S>,
+    journal_debt: usize,
+    in_commit_queue: bool,
+    write: writes::Place,
+    reclaim: reclaim::Place,
+    checkpoint: checkpointing::Place,
+}
+
+enum Done<D: Disk> {
+    Committed(Option<Blocks>),
+    Write(LogId, Write, Progress),
+    Checkpoint(
+        Box<checkpoint::Writer<D>>,
+        checkpointing::Draft,
+        Option<Error>,
+    ),
+    Removed(Vec<LogKey>),
+}
+
+/// The logs of one shard.
+pub struct Store<D: Disk, S> {
+    layout: Layout,
+    limits: Limits,
+    files: Files<D>,
+    pool: Pool,
+    logs: SlotMap<LogId, Slot<S>>,
+    journal: Journal,
+    journal_file: File<D>,
+    journal_bytes: u64,
+    /// The journal space that appended bytes may still take.
+    journal_debt: usize,
+    jobs: FuturesUnordered<LocalBoxFuture<'static, Result<Done<D>, Error>>>,
+    commit: commit::Commit,
+    writes: writes::Writes,
+    reclaim: reclaim::Reclaim,
+    checkpoints: checkpointing::Checkpoints<D>,
+    deletions: deletion::Deletions,
+    events: Vec<Event>,
+    counters: Counters,
+    now_ms: u64,
+}
+
+impl<D: Disk, S: LogState> Store<D, S> {
+    /// Takes over one shard's part of what [recovery](crate::recover) found.
+    pub async fn open(disk: D, handover: Handover<S>, limits: Limits) -> Result<Self, Error> {
+        let (layout, preamble) = (handover.layout, handover.preamble);
+        let journal_file = File::open(&disk, layout.journal(preamble.shard), Mode::DIRECT).await?;
+        let mut writer = checkpoint::Writer::new(disk.clone(), layout.clone(), preamble);
+        writer.resume(handover.checkpoint_bytes).await?;
+        let mut store = Self {
+            layout,
+            limits,
+            files: Files::new(disk, limits.open_files / 2),
+            pool: Pool::default(),
+            logs: SlotMap::with_capacity_and_key(handover.logs.len()),
+            journal: Journal::new(preamble.salt, preamble.journal_bytes),
+            journal_file,
+            journal_bytes: preamble.journal_bytes,
+            journal_debt: 0,
+            jobs: FuturesUnordered::new(),
+            commit: commit::Commit::default(),
+            writes: writes::Writes::default(),
+            reclaim: reclaim::Reclaim::default(),
+            checkpoints: checkpointing::Checkpoints::new(writer),
+            deletions: deletion::Deletions::default(),
+            events: Vec::new(),
+            counters: Counters::default(),
+            now_ms: 0,
+        };
+        for log in handover.logs {
+            store.insert(log.home, log.sealed, log.active, log.state);
+        }
+        Ok(store)
+    }
+
+    fn insert(&mut self, home: Home, sealed: Vec<Sealed>, active: Contents, state: S) -> LogId {
+        self.logs.insert(Slot {
+            checkpoint: checkpointing::Place::with_sealed(sealed.len()),
+            log: Log::at_rest(home, sealed, active, state),
+            journal_debt: 0,
+            in_commit_queue: false,
+            write: writes::Place::default(),
+            reclaim: reclaim::Place::default(),
+        })
+    }
+
+    /// Adds an empty log, which costs no I/O until its first append. No other log may have its key,
+    /// nor may one whose deletion has not been reported yet.
+    pub fn create(&mut self, key: LogKey, topic_name: &str) -> LogId {
+        let home = Home {
+            key,
+            generation: self.deletions.next_generation(key),
+            folder: self.layout.folder(key, topic_name),
+        };
+        self.insert(home, Vec::new(), Contents::empty(0), S::default())
+    }
+
+    pub fn logs(&self) -> impl Iterator<Item = (LogId, LogKey)> {
+        self.logs.iter().map(|(id, slot)| (id, slot.log.home.key))
+    }
+
+    pub fn offsets(&self, id: LogId) -> Offsets {
+        let log = &self.logs[id].log;
+        Offsets {
+            start: log.start_offset(),
+            acknowledged: log.acknowledged.next_offset,
+            end: log.end().next_offset,
+        }
+    }
+
+    pub fn state(&self, id: LogId) -> &S {
+        &self.logs[id].log.state
+    }
+
+    /// A change made here is not stored until the log is next checkpointed for its own reasons.
+    pub fn state_mut(&mut self, id: LogId) -> Option<&mut S> {
+        Some(&mut self.logs.get_mut(id)?.log.state)
+    }
+
+    /// A relaxed log acknowledges what is written, and has it flushed within
+    /// [`RELAXED_FLUSH_MS`](crate::RELAXED_FLUSH_MS).
+    pub fn set_relaxed(&mut self, id: LogId, relaxed: bool) {
+        self.logs[id].log.relaxed = relaxed;
+    }
+
+    pub fn counters(&self) -> Counters {
+        self.counters
+    }
+
+    /// Whether a batch of this size can be appended now. If not, the store makes room, and the
+    /// caller asks again after each [`Store::poll`].
+    pub fn admits(&mut self, batch_bytes: usize) -> bool {
+        let journalled = batch_bytes.min(self.limits.thresholds.direct_bytes as usize);
+        let promised = self.journal_debt + journalled + 2 * journal::LONE_RECORD_BYTES;
+        let admitted = self.journal.has_room(promised) && self.make_room(batch_bytes + 2 * BLOCK);
+        self.reclaim.note_admission(admitted, batch_bytes);
+        admitted
+    }
+
+    /// Says that the append which was last not admitted has stopped waiting.
+    pub fn withdraw(&mut self) {
+        self.reclaim.note_admission(true, 0);
+    }
+
+    /// Appends a valid batch that [`Store::admits`] has just let in, and gives its offsets.
+    /// `now_ms` is the wall clock.
+    pub fn append(
+        &mut self,
+        id: LogId,
+        header: Header,
+        body: &[u8],
+        rolling: Rolling,
+        now_ms: i64,
+    ) -> Range<i64> {
+        self.note_append(id, header.total_bytes());
+        let log = &mut self.logs[id].log;
+        let offsets = log.append(header, body, rolling, now_ms, &self.pool);
+        self.review(id);
+        offsets
+    }
+
+    /// Puts a log in the queues that its state calls for. Follows every change to a log.
+    fn review(&mut self, id: LogId) {
+        let (slot, thresholds) = (&mut self.logs[id], &self.limits.thresholds);
+        let debt = slot.log.journal_debt(thresholds);
+        self.journal_debt = self.journal_debt + debt - slot.journal_debt;
+        slot.journal_debt = debt;
+        if !slot.in_commit_queue && slot.log.needs_journal(thresholds) {
+            slot.in_commit_queue = true;
+            self.commit.queue.push_back(id);
+        }
+        if let Some(urgency) = slot.log.urgency(thresholds) {
+            self.writes.enqueue(id, &mut slot.write, urgency);
+        }
+    }
+
+    /// Follows the end of a write for a log.
+    fn advance(&mut self, id: LogId) {
+        if self.logs[id].log.advance() {
+            self.events.push(Event::Advanced(id));
+        }
+        self.review(id);
+    }
+
+    /// Does all that can be done now, and has `cx` woken when there is more. `now_ms` is a clock
+    /// that never goes back.
+    pub fn poll(
+        &mut self,
+        cx: &mut Context<'_>,
+        now_ms: u64,
+        events: &mut Vec<Event>,
+    ) -> Result<(), Error> {
+        self.now_ms = now_ms;
+        loop {
+            while let Poll::Ready(Some(done)) = self.jobs.poll_next_unpin(cx) {
+                match done? {
+                    Done::Committed(buffer) => self.finish_commit(buffer),
+                    Done::Write(id, write, progress) => self.finish_write(id, write, progress),
+                    Done::Checkpoint(writer, draft, shortage) => {
+                        self.finish_checkpoint(writer, draft, shortage);
+                    }
+                    Done::Removed(keys) => self.finish_removal(keys),
+                }
+            }
+            let running = self.jobs.len();
+            self.plan_reclamation();
+            self.start_writes();
+            self.start_commit();
+            self.start_checkpoint();
+            self.start_removal();
+            if self.jobs.len() == running {
+                events.append(&mut self.events);
+                return Ok(());
+            }
+        }
+    }
+
+    /// When to call [`Store::poll`] at the latest. An idle store needs no call.
+    pub fn next_deadline_ms(&self) -> Option<u64> {
+        if self.has_timed_work() || self.reclaim.is_pressed() {
+            Some(self.now_ms + BUSY_TICK_MS)
+        } else if !self.reclaim.awake.is_empty() || !self.files.is_empty() {
+            Some(self.now_ms + QUIET_TICK_MS)
+        } else {
+            None
+        }
+    }
+
+    fn has_timed_work(&self) -> bool {
+        self.commit.has_unsynced()
+            || self.writes.has_starved()
+            || self.checkpoints.has_work()
+            || self.deletions.has_work()
+    }
+
+    /// Starts putting every log to rest, so that the next start has nothing to replay. Stopping
+    /// before [`Store::is_settled`] loses nothing that a crash would not.
+    pub fn close(&mut self) {
+        self.reclaim.close();
+    }
+
+    /// Whether every log is at rest and checkpointed.
+    pub fn is_settled(&self) -> bool {
+        let at_rest = |id: &LogId| self.logs.get(*id).is_none_or(|slot| slot.log.is_at_rest());
+        self.jobs.is_empty() && !self.has_timed_work() && self.reclaim.awake.iter().all(at_rest)
+    }
+
+    /// The oldest journal frame that recovery would need, by the entries checkpointed so far.
+    fn oldest_needed_frame(&self) -> Lsn {
+        let slots = (self.reclaim.awake.iter()).filter_map(|id| self.logs.get(*id));
+        let held = slots.filter_map(|slot| slot.checkpoint.held);
+        held.fold(self.journal.durable(), Lsn::min)
+    }
+}

@@ -1,0 +1,260 @@
+//! Seeded histories of appends, reads, deletions and faults, checked against a model.
+//!
+//! `SIMULATION_SEEDS=0..100000` runs other seeds than the first few hundred.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use dhara_storage::batch::{self, Header};
+use dhara_storage::disk::SimDisk;
+use dhara_storage::{Error, Event, LogKey, LogState, RELAXED_FLUSH_MS};
+
+use crate::node::{Digest, Node, key, random_batch};
+
+/// What one log was given, and how much of that it has promised to keep.
+#[derive(Default)]
+struct Model {
+    batches: Vec<Vec<u8>>,
+    acknowledged: usize,
+    /// Less than `acknowledged` only in a relaxed log.
+    flushed: usize,
+}
+
+struct History {
+    random: fastrand::Rng,
+    disk: SimDisk,
+    partitions: i32,
+    models: BTreeMap<LogKey, Model>,
+    /// Logs whose deletion has begun: after a crash they may be there in part, or gone.
+    deleting: BTreeSet<LogKey>,
+}
+
+fn is_relaxed(key: LogKey) -> bool {
+    key.partition % 5 == 4
+}
+
+fn header(batch: &[u8]) -> &Header {
+    Header::peek(batch).unwrap()
+}
+
+impl History {
+    fn run(seed: u64) -> SimDisk {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut history = Self {
+            partitions: *random.choice(&[1, 2, 5, 12, 110]).unwrap(),
+            random,
+            disk: SimDisk::new(seed),
+            models: BTreeMap::new(),
+            deleting: BTreeSet::new(),
+        };
+        for _ in 0..5 {
+            let mut node = history.restart();
+            let failed = history.live(&mut node).is_err();
+            history.disk.set_full(false);
+            history.disk.set_failing(false);
+            if !failed && history.random.u8(..4) == 0 {
+                history.wind_down(&mut node);
+            }
+            drop(node);
+            if history.random.u8(..4) > 0 {
+                history.lose_power();
+            }
+        }
+        history.restart();
+        history.disk
+    }
+
+    fn lose_power(&mut self) {
+        self.disk.lose_power();
+        for model in self.models.values_mut() {
+            model.acknowledged = model.flushed;
+        }
+    }
+
+    /// Recovers, through crashes of its own, and checks every log against what was promised.
+    fn restart(&mut self) -> Node {
+        let mut node = loop {
+            let steps = match self.random.bool() {
+                true => self.random.usize(..120 + 8 * self.partitions as usize),
+                false => usize::MAX,
+            };
+            let start = Node::start(
+                self.disk.clone(),
+                self.random.usize(1..4),
+                self.random.u64(..),
+            );
+            match self.disk.run_for(steps, start) {
+                Some(started) => break started.unwrap(),
+                None if self.random.bool() => self.lose_power(),
+                None => {}
+            }
+        };
+        for key in (0..self.partitions).map(key) {
+            let (found, id) = (node.read_all(key).unwrap(), node.log(key));
+            let model = self.models.entry(key).or_default();
+            if !self.deleting.remove(&key) {
+                assert!(
+                    found.len() >= model.acknowledged,
+                    "{key:?} lost acknowledged batches"
+                );
+            }
+            assert!(
+                model.batches.starts_with(&found),
+                "{key:?} has other batches than were given"
+            );
+            let mut digest = Digest::default();
+            found
+                .iter()
+                .for_each(|batch| digest.apply(header(batch), 0));
+            assert_eq!(*node.store(key).state(id), digest, "{key:?}");
+            // Readers can see all that recovery kept, so from now on it must stay.
+            (model.acknowledged, model.flushed, model.batches) = (found.len(), found.len(), found);
+        }
+        node
+    }
+
+    fn live(&mut self, node: &mut Node) -> Result<(), Error> {
+        let large_percent = *self.random.choice(&[0, 5, 40]).unwrap();
+        let pace = *self.random.choice(&[1, 4, 16]).unwrap();
+        for _ in 0..self.random.usize(..500) {
+            let key = key(self.random.i32(0..self.partitions));
+            match self.random.u32(..1000) {
+                _ if self.deleting.contains(&key) => {}
+                0 => self.disk.set_failing(true),
+                1..5 => self.disk.set_full(true),
+                5..30 => self.disk.set_full(false),
+                30..35 => {
+                    let id = node.log(key);
+                    node.store(key).delete(id);
+                    node.logs.remove(&key);
+                    self.deleting.insert(key);
+                }
+                35..55 => node.now_ms += self.random.u64(..2_000),
+                55..120 => self.check_reads(node, key),
+                _ => self.append(node, key, large_percent),
+            }
+            for _ in 0..self.random.usize(..=pace) {
+                node.step()?;
+                self.take_events(node);
+            }
+        }
+        Ok(())
+    }
+
+    fn append(&mut self, node: &mut Node, key: LogKey, large_percent: u8) {
+        let bytes = match self.random.u8(..100) < large_percent {
+            true => self.random.usize(..60_000),
+            false => *self.random.choice(&[0, 100, 900, 3_000, 4_018]).unwrap(),
+        };
+        let (mut batch, id) = (random_batch(&mut self.random, bytes), node.log(key));
+        node.store(key).set_relaxed(id, is_relaxed(key));
+        if node.try_append(key, &mut batch) {
+            self.models.get_mut(&key).unwrap().batches.push(batch);
+        }
+    }
+
+    fn take_events(&mut self, node: &mut Node) {
+        for event in std::mem::take(&mut node.events) {
+            match event {
+                Event::Deleted(key) => {
+                    self.deleting.remove(&key);
+                    self.models.insert(key, Model::default());
+                }
+                Event::Advanced(advanced) => {
+                    // Ids are a store's own, so other stores' logs may match too, harmlessly.
+                    let same = node.logs.iter().filter(|(_, id)| **id == advanced);
+                    for key in same.map(|(key, _)| *key).collect::<Vec<_>>() {
+                        let end = node.store(key).offsets(advanced).acknowledged;
+                        let model = self.models.get_mut(&key).unwrap();
+                        model.acknowledged =
+                            (model.batches).partition_point(|b| header(b).next_offset() <= end);
+                        if !is_relaxed(key) {
+                            model.flushed = model.acknowledged;
+                        }
+                    }
+                }
+                Event::Starved(_) => {}
+            }
+        }
+    }
+
+    fn check_reads(&mut self, node: &mut Node, key: LogKey) {
+        let model = &self.models[&key];
+        let visible = &model.batches[..model.acknowledged];
+        if visible.is_empty() {
+            return;
+        }
+        // An index that a power cut lost cannot be made again on a full disk.
+        self.disk.set_full(false);
+        let first = self.random.usize(..visible.len());
+        let wanted = header(&visible[first]);
+        let offset = self.random.i64(wanted.base_offset()..wanted.next_offset());
+        let found = node.read(key, offset, self.random.usize(..30_000)).unwrap();
+        assert!(
+            !found.is_empty() && visible[first..].starts_with(&found),
+            "{key:?} at {offset}"
+        );
+
+        let (id, timestamp) = (node.log(key), self.random.i64(90_000..100_100));
+        let is_late = |batch: &&[u8]| header(batch).max_timestamp() >= timestamp;
+        let found = node.store(key).locate_time(id, timestamp).map(|step| {
+            let span = node.finish(step).unwrap();
+            let step = node.store(key).read(id, &span);
+            let bytes = node.finish(step).unwrap();
+            let found = batch::batches(&bytes).map(|(_, batch)| batch).find(is_late);
+            found.expect("the span has the batch").to_vec()
+        });
+        assert_eq!(
+            found.as_deref(),
+            visible.iter().map(Vec::as_slice).find(is_late)
+        );
+        let greatest = visible
+            .iter()
+            .map(|batch| header(batch).max_timestamp())
+            .max();
+        assert_eq!(node.store(key).max_timestamp(id), greatest);
+    }
+
+    /// With no more faults, every append is acknowledged and flushed, and new ones are let in.
+    fn wind_down(&mut self, node: &mut Node) {
+        node.run_until("room", |node| {
+            node.stores.iter_mut().all(|store| store.admits(70_000))
+        });
+        let keys: Vec<_> = node.logs.keys().copied().collect();
+        node.run_until("acknowledgements", |node| {
+            keys.iter().all(|key| node.is_caught_up(*key))
+        });
+        let flushed_ms = node.now_ms + RELAXED_FLUSH_MS;
+        node.run_until("a flush", |node| node.now_ms >= flushed_ms);
+        if self.random.bool() {
+            node.close();
+        }
+        self.take_events(node);
+        for model in self.models.values_mut() {
+            model.flushed = model.acknowledged;
+        }
+    }
+}
+
+#[test]
+fn acknowledged_batches_survive_kills_power_cuts_and_crashes_in_recovery() {
+    let seeds = std::env::var("SIMULATION_SEEDS").unwrap_or("0..300".into());
+    let (first, end) = seeds.split_once("..").expect("seeds like 0..300");
+    for seed in first.parse::<u64>().unwrap()..end.parse().unwrap() {
+        let outcome = std::panic::catch_unwind(|| drop(History::run(seed)));
+        assert!(
+            outcome.is_ok(),
+            "replay with SIMULATION_SEEDS={seed}..{}",
+            seed + 1
+        );
+    }
+}
+
+#[test]
+fn a_seed_replays_identically() {
+    for seed in 0..4 {
+        assert!(
+            History::run(seed).files() == History::run(seed).files(),
+            "seed {seed}"
+        );
+    }
+}

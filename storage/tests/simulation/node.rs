@@ -1,0 +1,204 @@
+//! The production store and recovery, on a simulated disk and clock, with small limits so that a
+//! few kilobytes roll segments, lap journals and rewrite checkpoints.
+
+use std::collections::BTreeMap;
+use std::task::{Context, Waker};
+
+use dhara_storage::batch::{self, Builder, Codec, Header};
+use dhara_storage::disk::SimDisk;
+use dhara_storage::{
+    BLOCK, Error, Event, Limits, LogId, LogKey, LogState, Plan, Report, Rolling, Step, Store,
+    Thresholds, Topic, recover,
+};
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+pub const ROLLING: Rolling = Rolling {
+    segment_bytes: 200_000,
+    segment_ms: i64::MAX,
+};
+
+pub const LIMITS: Limits = Limits {
+    memory_bytes: 400_000,
+    open_files: 24,
+    thresholds: Thresholds {
+        direct_bytes: 3 * BLOCK as u32,
+        drain_bytes: 8 * BLOCK as u32,
+        index_entries: 4,
+    },
+    unchecked_bytes: 100_000,
+    checkpoint_file_bytes: 12 * BLOCK as u64,
+    idle_ms: 1_500,
+};
+
+/// Changes with every batch and with their order, so it is right only if each was applied once.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Digest(u64);
+
+impl LogState for Digest {
+    fn apply(&mut self, batch: &Header, _now_ms: i64) {
+        let seen = batch.base_offset() as u64 ^ (batch.total_bytes() as u64) << 32;
+        self.0 = self.0.wrapping_mul(31).wrapping_add(seen + 1);
+    }
+}
+
+pub fn key(partition: i32) -> LogKey {
+    LogKey {
+        topic: Uuid::from_u128(1),
+        partition,
+    }
+}
+
+/// A batch of about `bytes` that no other call gives.
+pub fn random_batch(random: &mut fastrand::Rng, bytes: usize) -> Vec<u8> {
+    let mut builder = Builder::new(Codec::None);
+    let records = random.usize(1..4);
+    for _ in 0..records {
+        let mut value = vec![0; bytes / records + 8];
+        random.fill(&mut value);
+        builder.push(random.i64(0..100_000), None, Some(&value));
+    }
+    builder.finish()
+}
+
+pub struct Node {
+    pub disk: SimDisk,
+    pub stores: Vec<Store<SimDisk, Digest>>,
+    pub logs: BTreeMap<LogKey, LogId>,
+    pub report: Report,
+    pub events: Vec<Event>,
+    pub now_ms: u64,
+}
+
+impl Node {
+    pub async fn start(disk: SimDisk, shards: usize, seed: u64) -> Result<Self, Error> {
+        let plan = Plan {
+            root: "/".into(),
+            shards,
+            journal_bytes: (64 + seed % 3 * 23) * BLOCK as u64,
+            memory_bytes: 50_000,
+            owner: &|key| key.partition as usize % shards,
+            topic: &|_| Topic::Named("t".into()),
+            seed,
+            now_ms: 0,
+        };
+        let (handovers, report) = recover(&disk, &plan).await?;
+        let mut stores = Vec::new();
+        for handover in handovers {
+            stores.push(Store::open(disk.clone(), handover, LIMITS).await?);
+        }
+        let logs = stores.iter().flat_map(Store::logs);
+        Ok(Self {
+            logs: logs.map(|(id, key)| (key, id)).collect(),
+            disk,
+            stores,
+            report,
+            events: Vec::new(),
+            now_ms: 0,
+        })
+    }
+
+    pub fn store(&mut self, key: LogKey) -> &mut Store<SimDisk, Digest> {
+        let shard = key.partition as usize % self.stores.len();
+        &mut self.stores[shard]
+    }
+
+    pub fn log(&mut self, key: LogKey) -> LogId {
+        if !self.logs.contains_key(&key) {
+            let id = self.store(key).create(key, "t");
+            self.logs.insert(key, id);
+        }
+        self.logs[&key]
+    }
+
+    /// Appends a batch if there is room, and writes its offset into it.
+    pub fn try_append(&mut self, key: LogKey, batch: &mut [u8]) -> bool {
+        let id = self.log(key);
+        let store = self.store(key);
+        if !store.admits(batch.len()) {
+            return false;
+        }
+        let (header, body) = (*Header::peek(batch).unwrap(), &batch[batch::HEADER_BYTES..]);
+        let offsets = store.append(id, header, body, ROLLING, 0);
+        batch[..8].copy_from_slice(&offsets.start.to_be_bytes());
+        true
+    }
+
+    /// Lets one disk operation go on, or some time pass if there is none.
+    pub fn step(&mut self) -> Result<(), Error> {
+        if !self.disk.step() {
+            self.now_ms += 5;
+        }
+        let cx = &mut Context::from_waker(Waker::noop());
+        (self.stores.iter_mut()).try_for_each(|store| store.poll(cx, self.now_ms, &mut self.events))
+    }
+
+    pub fn run_until(&mut self, what: &str, mut done: impl FnMut(&mut Self) -> bool) {
+        for _ in 0..200_000 {
+            if done(self) {
+                return;
+            }
+            self.step().unwrap();
+        }
+        panic!("no progress towards {what}");
+    }
+
+    /// Appends a batch and waits for its acknowledgement.
+    pub fn append(&mut self, key: LogKey, mut batch: Vec<u8>) -> Vec<u8> {
+        self.run_until("room", |node| node.try_append(key, &mut batch));
+        self.run_until("an acknowledgement", |node| node.is_caught_up(key));
+        batch
+    }
+
+    pub fn is_caught_up(&mut self, key: LogKey) -> bool {
+        let id = self.logs[&key];
+        let offsets = self.store(key).offsets(id);
+        offsets.acknowledged == offsets.end
+    }
+
+    pub fn close(&mut self) {
+        self.stores.iter_mut().for_each(Store::close);
+        self.run_until("rest", |node| node.stores.iter().all(Store::is_settled));
+    }
+
+    pub fn finish<T>(&self, step: Step<T>) -> Result<T, Error> {
+        match step {
+            Step::Ready(value) => Ok(value),
+            Step::Later(io) => self.disk.run(io),
+        }
+    }
+
+    /// The batches that one read gives, from the one that holds `offset`.
+    pub fn read(
+        &mut self,
+        key: LogKey,
+        offset: i64,
+        max_bytes: usize,
+    ) -> Result<Vec<Vec<u8>>, Error> {
+        let id = self.logs[&key];
+        let step = self.store(key).locate(id, offset, max_bytes);
+        let span = self.finish(step)?;
+        let step = self.store(key).read(id, &span);
+        let bytes = self.finish(step)?;
+        let whole: Vec<_> = batch::batches(&bytes).collect();
+        assert_eq!(whole.iter().map(|b| b.1.len()).sum::<usize>(), bytes.len());
+        let wanted = whole.into_iter().filter(|b| b.0.last_offset() >= offset);
+        let wanted: Vec<_> = wanted.map(|(_, batch)| batch.to_vec()).collect();
+        if span.is_sealed {
+            let step = self.store(key).open_sealed(id, &span, offset);
+            let range = self.finish(step)?.range;
+            assert_eq!(range.end - range.start, wanted.concat().len() as u64);
+        }
+        Ok(wanted)
+    }
+
+    pub fn read_all(&mut self, key: LogKey) -> Result<Vec<Vec<u8>>, Error> {
+        let id = self.log(key);
+        let (mut offset, mut all) = (0, Vec::new());
+        while offset < self.store(key).offsets(id).acknowledged {
+            all.extend(self.read(key, offset, 70_000)?);
+            offset = Header::peek(all.last().unwrap()).unwrap().next_offset();
+        }
+        Ok(all)
+    }
+}

@@ -1,0 +1,182 @@
+//! Short named cases: which path a write takes, what an idle log costs, and what recovery makes of
+//! each kind of damage.
+
+use std::path::PathBuf;
+
+use dhara_storage::disk::SimDisk;
+use dhara_storage::{BLOCK, Error, Event};
+
+use crate::node::{LIMITS, Node, key, random_batch};
+
+fn start(disk: &SimDisk) -> Result<Node, Error> {
+    disk.run(Node::start(disk.clone(), 1, fastrand::u64(..)))
+}
+
+/// A node whose log 0 has acknowledged `count` batches of about `bytes`.
+fn node_with(count: usize, bytes: usize) -> (Node, Vec<Vec<u8>>) {
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut node = start(&SimDisk::new(1)).unwrap();
+    let batches = (0..count).map(|_| node.append(key(0), random_batch(&mut random, bytes)));
+    let batches = batches.collect();
+    (node, batches)
+}
+
+fn paths(disk: &SimDisk, suffix: &str) -> Vec<PathBuf> {
+    let has_suffix = |path: &PathBuf| path.extension().is_some_and(|found| found == suffix);
+    disk.files().into_keys().filter(has_suffix).collect()
+}
+
+#[test]
+fn small_appends_to_many_logs_share_one_journal_write() {
+    let (mut node, _) = node_with(0, 0);
+    let mut random = fastrand::Rng::with_seed(1);
+    let keys = (0..8).map(key);
+    (keys.clone())
+        .for_each(|key| assert!(node.try_append(key, &mut random_batch(&mut random, 100))));
+    node.run_until("acknowledgements", |node| {
+        keys.clone().all(|key| node.is_caught_up(key))
+    });
+    assert_eq!(node.stores[0].counters().journal_frames, 1);
+    assert!(paths(&node.disk, "log").is_empty());
+}
+
+#[test]
+fn large_appends_bypass_the_journal() {
+    let (node, batches) = node_with(3, 60_000);
+    let counters = node.stores[0].counters();
+    assert_eq!(
+        counters.direct_bytes as usize,
+        batches.concat().len() / BLOCK * BLOCK
+    );
+    assert!(counters.journal_bytes as usize <= 7 * BLOCK);
+}
+
+#[test]
+fn an_idle_log_ends_with_exact_files_and_needs_no_timer() {
+    let (mut node, batches) = node_with(150, 3_000);
+    node.run_until("idleness", |node| {
+        node.stores[0].next_deadline_ms().is_none()
+    });
+    assert!(node.now_ms >= LIMITS.idle_ms);
+    let (files, segments) = (node.disk.files(), paths(&node.disk, "log"));
+    assert_eq!(segments.len(), 3);
+    let stored: Vec<u8> = segments
+        .iter()
+        .flat_map(|path| files[path].clone())
+        .collect();
+    assert!(stored == batches.concat());
+    let report = start(&{ node }.disk).unwrap().report;
+    assert_eq!(
+        (report.logs, report.checked_logs, report.replayed_bytes),
+        (1, 0, 0)
+    );
+}
+
+#[test]
+fn a_full_disk_holds_writes_back_and_they_finish_when_it_has_room() {
+    let (mut node, mut batches) = node_with(2, 100);
+    node.disk.set_full(true);
+    batches.push(random_batch(&mut fastrand::Rng::with_seed(2), 60_000));
+    assert!(node.try_append(key(0), &mut batches[2]));
+    node.run_until("starvation", |node| {
+        matches!(node.events.last(), Some(Event::Starved(_)))
+    });
+    assert!(node.read_all(key(0)).unwrap() == batches[..2]);
+    node.disk.set_full(false);
+    node.run_until("an acknowledgement", |node| node.is_caught_up(key(0)));
+    assert!(node.read_all(key(0)).unwrap() == batches);
+}
+
+#[test]
+fn a_failed_write_is_final_and_acknowledges_nothing() {
+    let (mut node, _) = node_with(2, 100);
+    node.disk.set_failing(true);
+    assert!(node.try_append(
+        key(0),
+        &mut random_batch(&mut fastrand::Rng::with_seed(2), 100)
+    ));
+    assert!((0..10).any(|_| matches!(node.step(), Err(Error::Io { .. }))));
+    assert!(!node.is_caught_up(key(0)));
+}
+
+#[test]
+fn damaged_indexes_are_rebuilt() {
+    type Damage = fn(&mut Vec<u8>);
+    let cases: [(&str, Damage); 3] = [
+        ("emptied", |file| file.clear()),
+        ("cut short", |file| file.truncate(40)),
+        ("a flipped bit", |file| file[40] ^= 1),
+    ];
+    for (name, damage) in cases {
+        let (mut node, batches) = node_with(150, 3_000);
+        node.close();
+        let disk = { node }.disk;
+        let (intact, indexes) = (disk.files(), paths(&disk, "index"));
+        indexes[..2]
+            .iter()
+            .for_each(|path| disk.damage(path, damage));
+        assert!(
+            start(&disk).unwrap().read_all(key(0)).unwrap() == batches,
+            "{name}"
+        );
+        assert!(
+            indexes
+                .iter()
+                .all(|path| disk.files()[path] == intact[path]),
+            "{name}"
+        );
+    }
+}
+
+#[test]
+fn recovery_tells_a_torn_journal_from_a_damaged_one() {
+    for (name, frame, kept) in [
+        ("the last frame", 2, Some(2)),
+        ("an earlier frame", 1, None),
+    ] {
+        for byte in [30, 100] {
+            let (node, batches) = node_with(3, 100);
+            let disk = { node }.disk;
+            disk.damage(&paths(&disk, "journal")[0], |file| {
+                file[frame * BLOCK + byte] ^= 1
+            });
+            match (start(&disk), kept) {
+                (Ok(mut node), Some(kept)) => {
+                    assert!(node.read_all(key(0)).unwrap() == batches[..kept], "{name}");
+                }
+                (Err(Error::Damaged { .. }), None) => {}
+                (outcome, _) => panic!("{name}, byte {byte}: {:?}", outcome.err()),
+            }
+        }
+    }
+}
+
+#[test]
+fn damage_to_durable_data_refuses_the_start_and_changes_no_segment() {
+    type Damage = fn(&mut Vec<u8>);
+    let cases: [(&str, Damage, &str); 5] = [
+        ("checkpoint", |file| file[50] ^= 1, "preamble is broken"),
+        (
+            "checkpoint",
+            |file| file[BLOCK + 20] ^= 1,
+            "frame is broken",
+        ),
+        ("checkpoint", |file| file[4] = 2, "format version 2"),
+        ("journal", |file| file.clear(), "journal ends early"),
+        ("log", |file| file.truncate(10), "file ends early"),
+    ];
+    for (suffix, damage, complaint) in cases {
+        let (mut node, _) = node_with(1, 20_480 - 78);
+        let checkpoints = node.stores[0].counters().checkpoints;
+        node.run_until("a checkpoint", |node| {
+            node.stores[0].counters().checkpoints > checkpoints
+        });
+        let disk = { node }.disk;
+        let segment = paths(&disk, "log").remove(0);
+        disk.damage(&paths(&disk, suffix)[0], damage);
+        let before = disk.files().remove(&segment).unwrap();
+        let error = start(&disk).err().expect(complaint).to_string();
+        assert!(error.contains(complaint), "{error}");
+        assert!(disk.files()[&segment].starts_with(&before), "{complaint}");
+    }
+}
