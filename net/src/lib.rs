@@ -1,4 +1,8 @@
-//! Framing, guarded Kafka decoding, sockets, the cross-core bus and the shared client.
+//! Bytes between cores and hosts: framing, guarded Kafka decoding, sockets, zero-copy sends, the
+//! cross-core bus, and the client that our tools share.
 
+pub mod budget;
+pub mod bus;
 pub mod client;
 pub mod guard;
+pub mod server;
