@@ -1,0 +1,67 @@
+//! Where each leader epoch's batches start in a log. An epoch in which nothing was written has no
+//! entry, so the history grows only with restarts and failovers that saw writes.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+struct Start {
+    epoch: i32,
+    offset: i64,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Epochs(Vec<Start>);
+
+impl Epochs {
+    pub(super) fn apply(&mut self, epoch: i32, offset: i64) {
+        if self.0.last().is_none_or(|last| last.epoch < epoch) {
+            self.0.reserve_exact(1);
+            self.0.push(Start { epoch, offset });
+        }
+    }
+
+    /// The epoch in which an offset was written, if the log has batches up to it.
+    pub fn epoch_at(&self, offset: i64) -> Option<i32> {
+        let later = self.0.partition_point(|start| start.offset <= offset);
+        Some(self.0[later.checked_sub(1)?].epoch)
+    }
+
+    /// The latest epoch at or before `epoch` and the offset at which it ended, as a leader in
+    /// `current_epoch` whose log ends at `log_end` answers. It knows nothing of later epochs.
+    pub fn end_of(&self, epoch: i32, current_epoch: i32, log_end: i64) -> Option<(i32, i64)> {
+        if !(0..current_epoch).contains(&epoch) {
+            return (epoch == current_epoch).then_some((epoch, log_end));
+        }
+        let later = self.0.partition_point(|start| start.epoch <= epoch);
+        let found = later.checked_sub(1).map_or(epoch, |at| self.0[at].epoch);
+        Some((found, self.0.get(later).map_or(log_end, |next| next.offset)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_epoch_ends_where_the_next_with_batches_starts() {
+        let mut epochs = Epochs::default();
+        for (epoch, offset) in [(1, 0), (1, 5), (4, 10)] {
+            epochs.apply(epoch, offset);
+        }
+        for (asked, answer) in [
+            (-1, None),
+            (0, Some((0, 0))),
+            (1, Some((1, 10))),
+            (3, Some((1, 10))),
+            (5, Some((4, 20))),
+            (6, Some((6, 20))),
+            (7, None),
+        ] {
+            assert_eq!(epochs.end_of(asked, 6, 20), answer, "epoch {asked}");
+        }
+        assert_eq!(
+            [-1, 0, 9, 10].map(|at| epochs.epoch_at(at)),
+            [None, Some(1), Some(1), Some(4)]
+        );
+    }
+}
