@@ -1,5 +1,12 @@
 //! A Kafka-compatible broker whose every acknowledgement is on disk.
+//!
+//! `docs/architecture.md` traces a produce and a fetch through these modules.
 
-pub mod api;
+mod api;
 pub mod cli;
+mod clock;
 pub mod config;
+mod executor;
+mod partitions;
+pub mod serve;
+mod shard;

@@ -1,16 +1,87 @@
-//! The Kafka APIs, one file each.
+//! The Kafka APIs, one file each. One table here drives both dispatch and ApiVersions.
 
+mod api_versions;
 pub mod cluster;
-pub mod create_topics;
-pub mod delete_topics;
-pub mod describe_cluster;
-pub mod describe_configs;
-pub mod describe_topic_partitions;
+mod create_topics;
+mod delete_topics;
+mod describe_cluster;
+mod describe_configs;
+mod describe_topic_partitions;
 #[cfg(test)]
 mod fake;
-pub mod find_coordinator;
-pub mod init_producer_id;
-pub mod list_partition_reassignments;
+pub mod fetch;
+mod find_coordinator;
+mod init_producer_id;
+mod list_offsets;
+mod list_partition_reassignments;
 mod listing;
-pub mod metadata;
+mod metadata;
+mod offset_for_leader_epoch;
+pub mod produce;
 mod refusal;
+mod request;
+mod scatter;
+
+use std::rc::Rc;
+
+use dhara_net::budget::Permit;
+use dhara_net::server::{Reply, Socket};
+use kafka_protocol::messages::ApiKey;
+use kafka_protocol::protocol::VersionRange;
+
+pub use self::request::{Fault, Request};
+use crate::shard::Shard;
+
+macro_rules! apis {
+    (own: [$($own_key:ident => $own:ident),*], plain: [$($key:ident => $module:ident),*]) => {
+        /// Every API that is served, with its versions.
+        const SERVED: &[(ApiKey, VersionRange)] =
+            &[$((ApiKey::$own_key, $own::VERSIONS),)* $((ApiKey::$key, $module::VERSIONS),)*];
+
+        /// Answers a request whose handler takes it decoded and gives a response to encode.
+        async fn answer_plainly(shard: &Rc<Shard>, request: Request) -> Result<(Reply, Permit), Fault> {
+            let mut reply = Reply::default();
+            let mut permit = match request.envelope.api {
+                $(ApiKey::$key => {
+                    let (body, permit) = request.decode(shard).await?;
+                    let response = $module::handle(shard, body, request.envelope.version).await;
+                    request.envelope.encode(&response, &mut reply)?;
+                    permit
+                })*
+                other => unreachable!("{other:?} has a handler of its own"),
+            };
+            permit.overdraw(reply.fields.capacity());
+            Ok((reply, permit))
+        }
+    };
+}
+
+apis! {
+    own: [Produce => produce, Fetch => fetch, ApiVersions => api_versions],
+    plain: [
+        ListOffsets => list_offsets,
+        Metadata => metadata,
+        FindCoordinator => find_coordinator,
+        CreateTopics => create_topics,
+        DeleteTopics => delete_topics,
+        InitProducerId => init_producer_id,
+        OffsetForLeaderEpoch => offset_for_leader_epoch,
+        DescribeConfigs => describe_configs,
+        ListPartitionReassignments => list_partition_reassignments,
+        DescribeCluster => describe_cluster,
+        DescribeTopicPartitions => describe_topic_partitions
+    ]
+}
+
+/// Answers any request but Produce. The permits are for the reply's memory, until it is sent.
+pub async fn answer(
+    shard: &Rc<Shard>,
+    request: Request,
+    socket: &Socket,
+) -> Result<(Reply, Vec<Permit>), Fault> {
+    match request.envelope.api {
+        ApiKey::Fetch => fetch::answer(shard, request, socket.hung_up()).await,
+        ApiKey::ApiVersions => Ok((api_versions::answer(shard, request).await?, Vec::new())),
+        _ => (answer_plainly(shard, request).await).map(|(reply, permit)| (reply, vec![permit])),
+    }
+}

@@ -1,0 +1,321 @@
+//! Gathers a fetch's records from their owners, in two rounds.
+//!
+//! The first finds where each partition's records lie, from indexes alone. The fetch then chooses
+//! what fits, in the order of its partitions, and waits if that is too little. The second round
+//! reads only what was chosen, into memory that was granted beforehand, or opens it to be spliced.
+
+use std::pin::{Pin, pin};
+use std::rc::Rc;
+use std::task::Poll;
+
+use bytes::Bytes;
+use dhara_net::budget::Permit;
+use dhara_net::server::{Part, Pipe};
+use dhara_storage::{BLOCK, LogKey, Span, batch};
+use futures_lite::FutureExt;
+use futures_util::{StreamExt, stream};
+use kafka_protocol::ResponseError;
+
+use super::{Fetched, Status, Wanted};
+use crate::api::scatter::Scatter;
+use crate::partitions::{Found, Position, Target};
+use crate::shard::Shard;
+use crate::shard::calls::Answer;
+
+/// Below this, a copy costs less than the trip through a pipe.
+const MIN_SPLICED_BYTES: usize = 64 << 10;
+/// The reads of one fetch that an owner has in flight.
+const CONCURRENT_READS: usize = 8;
+
+#[derive(Clone, Copy)]
+pub(super) struct Limits {
+    pub min_bytes: usize,
+    pub max_bytes: usize,
+}
+
+pub(super) struct Collected {
+    pub partitions: Vec<Fetched>,
+    pub memory: Option<Permit>,
+    pub pipe: Option<Pipe>,
+}
+
+type Located = (Status, Option<Span>);
+
+/// The records to get from one partition.
+struct Read {
+    key: LogKey,
+    span: Span,
+    offset: i64,
+    max_bytes: usize,
+    /// The response's first batch is returned whole, whatever the limits.
+    is_first: bool,
+    splices: bool,
+}
+
+/// Collects records, waiting for `limits.min_bytes` of them until `over` resolves.
+pub(super) async fn collect(
+    shard: &Rc<Shard>,
+    wanted: &[Wanted],
+    mut limits: Limits,
+    over: impl Future<Output = ()>,
+) -> Collected {
+    let mut over = pin!(over);
+    let key = |wanted: &Wanted| shard.topic(wanted.topic.as_id())?.key(wanted.partition);
+    loop {
+        let keys: Vec<_> = wanted.iter().map(key).collect();
+        let located = locate(shard, wanted, &keys, limits.max_bytes).await;
+        let must_answer = located.iter().any(|(status, span)| {
+            status.error.is_some()
+                || status.divergence.is_some()
+                || span.as_ref().is_some_and(|s| s.has_more)
+        });
+        let spans = located.iter().filter_map(|(_, span)| span.as_ref());
+        let at_most: usize = spans.map(Span::bytes).sum();
+        if must_answer || at_most >= limits.min_bytes {
+            let collected = read(shard, wanted, &keys, &located, limits.max_bytes).await;
+            let parts = collected
+                .partitions
+                .iter()
+                .filter_map(|p| p.records.as_ref());
+            let bytes: usize = parts.map(Part::bytes).sum();
+            // A span may begin with a few batches from before the offset, which don't count.
+            if must_answer || bytes >= limits.min_bytes || at_most - bytes > wanted.len() * BLOCK {
+                return collected;
+            }
+        }
+        if !wait_for_more(shard, &keys, &located, over.as_mut()).await {
+            limits.min_bytes = 0;
+        }
+    }
+}
+
+async fn locate(
+    shard: &Rc<Shard>,
+    wanted: &[Wanted],
+    keys: &[Result<LogKey, ResponseError>],
+    max_bytes: usize,
+) -> Vec<Located> {
+    let mut queries = Scatter::new(wanted.len(), shard.node.places.shards);
+    let mut located = Vec::with_capacity(wanted.len());
+    for (wanted, key) in wanted.iter().zip(keys) {
+        if let &Ok(key) = key {
+            let leader_epoch = wanted.current_leader_epoch;
+            let query = (
+                Target { key, leader_epoch },
+                wanted.reader,
+                wanted.max_bytes,
+            );
+            queries.push(shard.owner(key), located.len(), query);
+        }
+        located.push((
+            key.err()
+                .unwrap_or(ResponseError::UnknownServerError)
+                .into(),
+            None,
+        ));
+    }
+    let answers = queries.send(|owner, queries| {
+        shard.query_async(owner, async move |owner| {
+            let (mut answers, mut left) = (Vec::with_capacity(queries.len()), Some(max_bytes));
+            for (target, reader, max_bytes) in queries {
+                let found =
+                    locate_one(&owner, target, reader, left.map(|left| left.min(max_bytes))).await;
+                let found = found.unwrap_or_else(|error| (error.into(), None));
+                // Once the response is full, the rest are only checked.
+                let taken = found
+                    .1
+                    .as_ref()
+                    .map_or(0, Span::wanted_bytes)
+                    .min(max_bytes);
+                left = left.and_then(|left| left.checked_sub(taken));
+                answers.push(found);
+            }
+            answers
+        })
+    });
+    answers.each(|place, answer| located[place] = answer).await;
+    located
+}
+
+async fn locate_one(
+    owner: &Shard,
+    target: Target,
+    reader: Position,
+    max_bytes: Option<usize>,
+) -> Result<Located, ResponseError> {
+    let (offsets, found) = owner.partitions().locate(target, reader, max_bytes)?;
+    let mut status = Status {
+        error: None,
+        high_watermark: offsets.acknowledged,
+        log_start_offset: offsets.start,
+        divergence: None,
+    };
+    match found {
+        Found::Records(step) => return Ok((status, Some(owner.finish(step).await?))),
+        Found::Divergence(position) => status.divergence = Some(position),
+        Found::Nothing => {}
+    }
+    Ok((status, None))
+}
+
+async fn read(
+    shard: &Rc<Shard>,
+    wanted: &[Wanted],
+    keys: &[Result<LogKey, ResponseError>],
+    located: &[Located],
+    max_bytes: usize,
+) -> Collected {
+    let (mut reads, mut pipe) = (Scatter::new(0, shard.node.places.shards), None);
+    let (mut left, mut is_first) = (max_bytes, true);
+    let (mut copied_bytes, mut files) = (0, 0);
+    for (place, (_, span)) in located.iter().enumerate() {
+        let (Some(span), Ok(key)) = (span, keys[place]) else {
+            continue;
+        };
+        let max_bytes = wanted[place].max_bytes.min(left);
+        if !is_first && span.wanted_bytes() > max_bytes {
+            continue;
+        }
+        let may_splice = span.is_sealed
+            && (MIN_SPLICED_BYTES..=max_bytes).contains(&span.bytes())
+            && files < shard.node.sizing.files_per_reply;
+        if may_splice && pipe.is_none() {
+            pipe = shard.pipes.take();
+        }
+        let splices = may_splice && pipe.is_some();
+        if splices {
+            files += 1;
+        } else if is_first || copied_bytes + span.memory_bytes() <= shard.node.sizing.copy_bytes {
+            copied_bytes += span.memory_bytes();
+        } else {
+            continue;
+        }
+        let read = Read {
+            key,
+            span: span.clone(),
+            offset: wanted[place].reader.offset,
+            max_bytes,
+            is_first,
+            splices,
+        };
+        reads.push(shard.owner(key), place, read);
+        (left, is_first) = (left.saturating_sub(span.bytes()), false);
+    }
+
+    let memory = match copied_bytes {
+        0 => None,
+        bytes => Some(shard.budgets.fetched.acquire(bytes).await),
+    };
+    let answers = reads.send(|owner, reads| {
+        shard.query_async(owner, async |owner| {
+            let parts = stream::iter(reads).map(|read| read.run(&owner));
+            parts.buffered(CONCURRENT_READS).collect().await
+        })
+    });
+    let empty = |(status, _): &Located| Fetched {
+        status: *status,
+        records: None,
+    };
+    let mut partitions: Vec<_> = located.iter().map(empty).collect();
+    let take = |place: usize, part: Result<Part, ResponseError>| match part {
+        Ok(part) => partitions[place].records = Some(part).filter(|part| part.bytes() > 0),
+        Err(error) => partitions[place].status = error.into(),
+    };
+    answers.each(take).await;
+    Collected {
+        partitions,
+        memory,
+        pipe,
+    }
+}
+
+impl Read {
+    /// Runs on the partition's owner.
+    async fn run(self, owner: &Shard) -> Result<Part, ResponseError> {
+        if self.splices {
+            let step = (owner.partitions()).open_sealed(self.key, &self.span, self.offset)?;
+            let found = owner.finish(step).await?;
+            let (file, range) = (found.file, found.range);
+            return Ok(Part::File { file, range });
+        }
+        let step = owner.partitions().copy(self.key, &self.span)?;
+        let bytes = owner.finish(step).await?;
+        self.trim(&bytes).map(Part::Memory).ok_or_else(|| {
+            let (key, offset) = (self.key, self.offset);
+            owner.complain(format_args!(
+                "the stored batch at offset {offset} of {key:?} is damaged"
+            ));
+            ResponseError::KafkaStorageError
+        })
+    }
+
+    /// Drops the batches before the offset and past the limit. Gives none if the offset's is missing.
+    fn trim(&self, bytes: &Bytes) -> Option<Bytes> {
+        let (mut batches, mut start) = (batch::batches(bytes).peekable(), 0);
+        while let Some((_, batch)) =
+            batches.next_if(|(header, _)| header.last_offset() < self.offset)
+        {
+            start += batch.len();
+        }
+        batches.peek()?;
+        let mut end = start;
+        for (_, batch) in batches {
+            if end - start + batch.len() > self.max_bytes && !(self.is_first && end == start) {
+                break;
+            }
+            end += batch.len();
+        }
+        Some(bytes.slice(start..end))
+    }
+}
+
+/// Calls off a watch that is still open.
+struct Watch<'a> {
+    shard: &'a Rc<Shard>,
+    owner: usize,
+    answer: Answer<()>,
+}
+
+impl Drop for Watch<'_> {
+    fn drop(&mut self) {
+        let call = self.answer.call();
+        (self.shard).tell(self.owner, move |owner| {
+            owner.partitions().cancel_watch(call)
+        });
+    }
+}
+
+/// Waits for one of the partitions to change, and says whether one did before `over` resolved.
+async fn wait_for_more(
+    shard: &Rc<Shard>,
+    keys: &[Result<LogKey, ResponseError>],
+    located: &[Located],
+    mut over: Pin<&mut impl Future<Output = ()>>,
+) -> bool {
+    let mut seen = Scatter::new(keys.len(), shard.node.places.shards);
+    for (place, (key, (status, _))) in keys.iter().zip(located).enumerate() {
+        let key = key.expect("an error ends the wait");
+        seen.push(shard.owner(key), place, (key, status.high_watermark));
+    }
+    let watch = |(owner, seen): (usize, Vec<_>)| Watch {
+        shard,
+        owner,
+        answer: shard.ask(owner, move |owner, responder| {
+            owner.partitions().watch(&seen, responder)
+        }),
+    };
+    let mut watches: Vec<_> = seen.groups().map(watch).collect();
+    std::future::poll_fn(|cx| {
+        if over.as_mut().poll(cx).is_ready() {
+            return Poll::Ready(false);
+        }
+        match watches
+            .iter_mut()
+            .any(|watch| watch.answer.poll(cx).is_ready())
+        {
+            true => Poll::Ready(true),
+            false => Poll::Pending,
+        }
+    })
+    .await
+}

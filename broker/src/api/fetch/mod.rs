@@ -1,0 +1,172 @@
+//! Fetch, v4-18.
+//!
+//! Replies hold whole batches only, where Kafka may end with a part of one. Every fetcher is taken
+//! for a consumer, since replication has a protocol of its own.
+
+mod collect;
+mod response;
+mod session;
+
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use dhara_net::budget::Permit;
+use dhara_net::server::{Part, Reply};
+use futures_lite::FutureExt;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::FetchRequest;
+use kafka_protocol::protocol::VersionRange;
+use uuid::Uuid;
+
+pub use self::session::Sessions;
+use self::session::{Opened, Update};
+use super::request::ELEMENT_BYTES;
+use super::{Fault, Request};
+use crate::partitions::Position;
+use crate::shard::{Shard, TopicId};
+use crate::{clock, executor};
+
+pub const VERSIONS: VersionRange = VersionRange { min: 4, max: 18 };
+
+const FIRST_WITH_TOPIC_IDS: i16 = 13;
+/// A longer wait is cut short, since a waiting fetch holds memory.
+const MAX_WAIT: Duration = Duration::from_secs(60);
+/// A fetch that waits gives way this often to requests that lack memory.
+const CROWDED_CHECK: Duration = Duration::from_secs(1);
+const READ_COMMITTED: i8 = 1;
+
+/// A topic as the client names it. It holds nothing of the frame, so a session can keep it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+enum Topic {
+    Name(Arc<str>),
+    Id(Uuid),
+}
+
+impl Topic {
+    fn named(name: &str, id: Uuid, version: i16) -> Self {
+        match version {
+            FIRST_WITH_TOPIC_IDS.. => Self::Id(id),
+            _ => Self::Name(name.into()),
+        }
+    }
+
+    fn as_id(&self) -> TopicId<'_> {
+        match self {
+            Self::Name(name) => TopicId::Name(name),
+            Self::Id(id) => TopicId::Id(*id),
+        }
+    }
+}
+
+/// One partition of a fetch.
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Wanted {
+    topic: Topic,
+    partition: i32,
+    /// The offset to read from, with the epoch of the record before it or -1.
+    reader: Position,
+    current_leader_epoch: i32,
+    max_bytes: usize,
+}
+
+/// What a response says of a partition, but for its records.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Status {
+    error: Option<ResponseError>,
+    high_watermark: i64,
+    log_start_offset: i64,
+    divergence: Option<Position>,
+}
+
+impl From<ResponseError> for Status {
+    fn from(error: ResponseError) -> Self {
+        Self {
+            error: Some(error),
+            high_watermark: -1,
+            log_start_offset: -1,
+            divergence: None,
+        }
+    }
+}
+
+/// One partition of a response.
+struct Fetched {
+    status: Status,
+    records: Option<Part>,
+}
+
+/// `hung_up` resolves if the client leaves, which ends the wait.
+pub async fn answer(
+    shard: &Rc<Shard>,
+    request: Request,
+    hung_up: impl Future<Output = ()>,
+) -> Result<(Reply, Vec<Permit>), Fault> {
+    let (body, mut work): (FetchRequest, _) = request.decode(shard).await?;
+    let envelope = request.envelope.clone();
+    let update = Update::of(&body, envelope.version);
+    let wait = Duration::from_millis(body.max_wait_ms.max(0) as u64).min(MAX_WAIT);
+    let limits = collect::Limits {
+        min_bytes: if wait.is_zero() {
+            0
+        } else {
+            body.min_bytes.max(0) as usize
+        },
+        max_bytes: (body.max_bytes.max(0) as usize).min(shard.node.settings.fetch_max_bytes),
+    };
+    let mut shape = response::Shape {
+        version: envelope.version,
+        lists_aborted: body.isolation_level == READ_COMMITTED,
+        error: None,
+        session_id: 0,
+    };
+    work.overdraw(body.topics.iter().map(|topic| topic.topic.len()).sum());
+    drop((body, request));
+
+    let home = Sessions::home(update.id, shard.node.places.shards).unwrap_or(shard.number);
+    let opened = shard.query(home, |home| {
+        home.sessions.borrow_mut().open(update, clock::steady_ms())
+    });
+    let (mut reply, mut permits, mut rows) = (Reply::default(), Vec::new(), Vec::new());
+    match opened.await {
+        Err(error) => shape.error = Some(error),
+        Ok(Opened { wanted, ticket }) => {
+            work.overdraw(wanted.len() * ELEMENT_BYTES);
+            let over = executor::sleep(wait).or(hung_up).or(crowded(shard));
+            let collected = collect::collect(shard, &wanted, limits, over).await;
+            reply.pipe = collected.pipe;
+            permits.extend(collected.memory);
+            rows.extend(wanted.into_iter().zip(collected.partitions));
+            if let Some(ticket) = ticket {
+                let told = rows
+                    .iter()
+                    .map(|(_, fetched)| (fetched.status, fetched.records.is_some()));
+                let told: Vec<_> = told.collect();
+                let home = Sessions::home(ticket.id, shard.node.places.shards).expect("a session");
+                let closed = shard.query(home, move |home| {
+                    home.sessions.borrow_mut().close(ticket, &told)
+                });
+                match closed.await {
+                    Ok(is_news) => {
+                        let mut is_news = is_news.into_iter();
+                        rows.retain(|_| is_news.next().expect("one for each"));
+                        shape.session_id = ticket.id;
+                    }
+                    Err(error) => (shape.error, rows) = (Some(error), Vec::new()),
+                }
+            }
+        }
+    }
+    envelope.respond(&mut reply, |reply| response::encode(shape, &rows, reply));
+    permits.push(work);
+    Ok((reply, permits))
+}
+
+async fn crowded(shard: &Shard) {
+    loop {
+        executor::sleep(CROWDED_CHECK).await;
+        if shard.budgets.work.is_contended() {
+            return;
+        }
+    }
+}

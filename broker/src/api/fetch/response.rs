@@ -1,0 +1,126 @@
+//! Encodes a Fetch response. The library's encoder would copy every record, and cannot refer to a
+//! file, so the fields are written here and the records attached between them.
+
+use bytes::BufMut;
+use dhara_net::server::Reply;
+use kafka_protocol::ResponseError;
+
+use super::{Fetched, Topic, Wanted};
+
+const FIRST_WITH_LOG_START: i16 = 5;
+const FIRST_WITH_STORAGE_ERROR: i16 = 6;
+const FIRST_WITH_SESSIONS: i16 = 7;
+const FIRST_WITH_PREFERRED_REPLICA: i16 = 11;
+const FIRST_FLEXIBLE: i16 = 12;
+
+/// What a response says beside its partitions.
+#[derive(Clone, Copy)]
+pub(super) struct Shape {
+    pub version: i16,
+    /// Only a reader of committed records gets the list of aborted transactions.
+    pub lists_aborted: bool,
+    pub error: Option<ResponseError>,
+    pub session_id: i32,
+}
+
+fn put_varint(fields: &mut Vec<u8>, mut value: usize) {
+    while value >= 0x80 {
+        fields.push(value as u8 | 0x80);
+        value >>= 7;
+    }
+    fields.push(value as u8);
+}
+
+impl Shape {
+    /// The length of an array or of records, or none for null.
+    fn put_length(self, fields: &mut Vec<u8>, length: Option<usize>) {
+        match self.version {
+            FIRST_FLEXIBLE.. => put_varint(fields, length.map_or(0, |length| length + 1)),
+            _ => fields.put_i32(length.map_or(-1, |length| length as i32)),
+        }
+    }
+
+    fn put_no_tags(self, fields: &mut Vec<u8>) {
+        if self.version >= FIRST_FLEXIBLE {
+            fields.push(0);
+        }
+    }
+
+    fn put_topic(self, fields: &mut Vec<u8>, topic: &Topic) {
+        match topic {
+            Topic::Id(id) => fields.put_slice(id.as_bytes()),
+            Topic::Name(name) => {
+                match self.version {
+                    FIRST_FLEXIBLE.. => put_varint(fields, name.len() + 1),
+                    _ => fields.put_i16(name.len() as i16),
+                }
+                fields.put_slice(name.as_bytes());
+            }
+        }
+    }
+
+    fn put_partition(self, reply: &mut Reply, index: i32, Fetched { status, records }: &Fetched) {
+        let fields = &mut reply.fields;
+        fields.put_i32(index);
+        fields.put_i16(match status.error {
+            Some(ResponseError::KafkaStorageError) if self.version < FIRST_WITH_STORAGE_ERROR => {
+                ResponseError::NotLeaderOrFollower.code()
+            }
+            error => error.map_or(0, |error| error.code()),
+        });
+        fields.put_i64(status.high_watermark);
+        // With no transactions, the last stable offset is the high watermark.
+        fields.put_i64(status.high_watermark);
+        if self.version >= FIRST_WITH_LOG_START {
+            fields.put_i64(status.log_start_offset);
+        }
+        self.put_length(
+            fields,
+            (self.lists_aborted && status.error.is_none()).then_some(0),
+        );
+        if self.version >= FIRST_WITH_PREFERRED_REPLICA {
+            fields.put_i32(-1);
+        }
+        // Empty and never null, which some clients cannot read.
+        self.put_length(
+            fields,
+            Some(records.as_ref().map_or(0, |part| part.bytes())),
+        );
+        if let Some(part) = records {
+            reply.attach(part.clone());
+        }
+        let fields = &mut reply.fields;
+        match status.divergence.filter(|_| self.version >= FIRST_FLEXIBLE) {
+            Some(position) => {
+                // One tagged field: tag 0, of 13 bytes.
+                fields.put_slice(&[1, 0, 13]);
+                fields.put_i32(position.leader_epoch);
+                fields.put_i64(position.offset);
+                self.put_no_tags(fields);
+            }
+            None => self.put_no_tags(fields),
+        }
+    }
+}
+
+pub(super) fn encode(shape: Shape, rows: &[(Wanted, Fetched)], reply: &mut Reply) {
+    let throttle_time_ms = 0;
+    reply.fields.put_i32(throttle_time_ms);
+    if shape.version >= FIRST_WITH_SESSIONS {
+        reply
+            .fields
+            .put_i16(shape.error.map_or(0, |error| error.code()));
+        reply.fields.put_i32(shape.session_id);
+    }
+    let topics = || rows.chunk_by(|a, b| a.0.topic == b.0.topic);
+    shape.put_length(&mut reply.fields, Some(topics().count()));
+    for partitions in topics() {
+        shape.put_topic(&mut reply.fields, &partitions[0].0.topic);
+        shape.put_length(&mut reply.fields, Some(partitions.len()));
+        for (wanted, fetched) in partitions {
+            shape.put_partition(reply, wanted.partition, fetched);
+        }
+        shape.put_no_tags(&mut reply.fields);
+    }
+    shape.put_no_tags(&mut reply.fields);
+}

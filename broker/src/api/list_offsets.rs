@@ -1,0 +1,162 @@
+//! ListOffsets, v1-10.
+//!
+//! There are no transactions and no tiers yet, so both isolation levels end at the high watermark,
+//! the earliest local offset is the earliest, and there is no latest tiered offset.
+
+use std::rc::Rc;
+
+use dhara_storage::batch;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::list_offsets_response::{
+    ListOffsetsPartitionResponse, ListOffsetsTopicResponse,
+};
+use kafka_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse};
+use kafka_protocol::protocol::VersionRange;
+use std::collections::HashMap;
+
+use super::scatter::Scatter;
+use crate::executor;
+use crate::partitions::{Position, Target};
+use crate::shard::{Shard, TopicId};
+
+pub const VERSIONS: VersionRange = VersionRange { min: 1, max: 10 };
+
+const FIRST_WITH_EPOCHS: i16 = 4;
+
+#[derive(Clone, Copy)]
+enum Sought {
+    Start,
+    End,
+    /// The first record at or after a time, or the first with the greatest time.
+    Time(Option<i64>),
+    Nothing,
+}
+
+/// A position, and its record's timestamp if it was sought by time.
+type Found = Result<Option<(Position, i64)>, ResponseError>;
+
+fn sought(timestamp: i64, version: i16) -> Result<Sought, ResponseError> {
+    match (timestamp, version) {
+        (0.., _) => Ok(Sought::Time(Some(timestamp))),
+        (-1, _) => Ok(Sought::End),
+        (-2, _) | (-4, 8..) => Ok(Sought::Start),
+        (-3, 7..) => Ok(Sought::Time(None)),
+        (-5, 9..) => Ok(Sought::Nothing),
+        _ => Err(ResponseError::UnsupportedVersion),
+    }
+}
+
+pub async fn handle(
+    shard: &Rc<Shard>,
+    request: ListOffsetsRequest,
+    version: i16,
+) -> ListOffsetsResponse {
+    let mut mentions = HashMap::<_, usize>::new();
+    for topic in &request.topics {
+        for partition in &topic.partitions {
+            *mentions
+                .entry((&topic.name, partition.partition_index))
+                .or_default() += 1;
+        }
+    }
+    let mut queries = Scatter::new(mentions.len(), shard.node.places.shards);
+    let mut found: Vec<Found> = Vec::new();
+    for topic in &request.topics {
+        let served = shard.topic(TopicId::Name(&topic.name));
+        for partition in &topic.partitions {
+            let index = partition.partition_index;
+            let mut ask = || {
+                if mentions[&(&topic.name, index)] > 1 {
+                    return Err(ResponseError::InvalidRequest);
+                }
+                let sought = sought(partition.timestamp, version)?;
+                let target = Target {
+                    key: served.clone()?.key(index)?,
+                    leader_epoch: partition.current_leader_epoch,
+                };
+                queries.push(shard.owner(target.key), found.len(), (target, sought));
+                Ok(None)
+            };
+            let asked = ask();
+            found.push(asked);
+        }
+    }
+    let answers = queries.send(|owner, queries| {
+        shard.query_async(owner, async |owner| {
+            let mut answers = Vec::with_capacity(queries.len());
+            for (target, sought) in queries {
+                answers.push(look_up(&owner, target, sought).await);
+            }
+            answers
+        })
+    });
+    answers.each(|place, answer| found[place] = answer).await;
+
+    let mut found = found.into_iter();
+    let topics = request.topics.into_iter().map(|topic| {
+        let partitions = (topic.partitions.iter().zip(&mut found))
+            .map(|(partition, found)| describe(partition.partition_index, found, version));
+        ListOffsetsTopicResponse::default()
+            .with_partitions(partitions.collect())
+            .with_name(topic.name)
+    });
+    ListOffsetsResponse::default().with_topics(topics.collect())
+}
+
+fn describe(index: i32, found: Found, version: i16) -> ListOffsetsPartitionResponse {
+    let response = ListOffsetsPartitionResponse::default().with_partition_index(index);
+    match found {
+        Err(error) => response.with_error_code(error.code()),
+        Ok(None) => response,
+        Ok(Some((position, timestamp))) => response
+            .with_offset(position.offset)
+            .with_timestamp(timestamp)
+            .with_leader_epoch(if version >= FIRST_WITH_EPOCHS {
+                position.leader_epoch
+            } else {
+                -1
+            }),
+    }
+}
+
+/// Runs on the partition's owner.
+async fn look_up(shard: &Shard, target: Target, sought: Sought) -> Found {
+    match sought {
+        Sought::Start => Ok(Some((shard.partitions().start(target)?, -1))),
+        Sought::End => Ok(Some((shard.partitions().high_watermark(target)?, -1))),
+        Sought::Nothing => shard.partitions().start(target).map(|_| None),
+        Sought::Time(timestamp_ms) => search(shard, target, timestamp_ms).await,
+    }
+}
+
+async fn search(shard: &Shard, target: Target, timestamp_ms: Option<i64>) -> Found {
+    executor::yield_if_needed().await;
+    let Some((timestamp_ms, step)) = shard.partitions().locate_time(target, timestamp_ms)? else {
+        return Ok(None);
+    };
+    let span = shard.finish(step).await?;
+    let _memory = shard.budgets.fetched.acquire(span.bytes()).await;
+    let step = shard.partitions().copy(target.key, &span)?;
+    let bytes = shard.finish(step).await?;
+    for (header, batch) in batch::batches(&bytes) {
+        let found = batch::first_at_or_after(batch, timestamp_ms, shard.node.sizing.inflated_bytes);
+        let found = found.map_err(|refusal| {
+            shard.complain(format_args!(
+                "cannot search a stored batch: {}",
+                refusal.message
+            ));
+            ResponseError::KafkaStorageError
+        })?;
+        if let Some((offset, timestamp)) = found {
+            let leader_epoch = header.leader_epoch();
+            return Ok(Some((
+                Position {
+                    offset,
+                    leader_epoch,
+                },
+                timestamp,
+            )));
+        }
+    }
+    Ok(None)
+}

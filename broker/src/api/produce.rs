@@ -1,0 +1,232 @@
+//! Produce, v3-13.
+//!
+//! Batches are validated here, on the connection's shard, and each owner gets one message with its
+//! batches. On one node acks=1 and acks=all mean the same: the answer waits for the disk.
+
+use std::rc::Rc;
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use dhara_net::budget::Permit;
+use dhara_net::server::Reply;
+use dhara_storage::batch::{self, Batch, Codec, Refusal, RefusalKind, Rules};
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::produce_response::{
+    BatchIndexAndErrorMessage, PartitionProduceResponse, TopicProduceResponse,
+};
+use kafka_protocol::messages::{ProduceRequest, ProduceResponse, TopicName};
+use kafka_protocol::protocol::{StrBytes, VersionRange};
+
+use super::request::{ELEMENT_BYTES, Envelope};
+use super::scatter::{Gather, Scatter};
+use super::{Fault, Request};
+use crate::clock::{self, Now};
+use crate::executor;
+use crate::partitions::{Append, AppendResult};
+use crate::shard::{Served, Shard, TopicId};
+
+pub const VERSIONS: VersionRange = VersionRange { min: 3, max: 13 };
+
+const FIRST_WITH_STORAGE_ERROR: i16 = 4;
+const FIRST_WITH_ZSTD: i16 = 7;
+const FIRST_WITH_TOPIC_IDS: i16 = 13;
+/// The refusals in one response that say more than their code.
+const MAX_EXPLAINED: usize = 100;
+
+/// A request whose batches are with their owners.
+pub struct Pending {
+    envelope: Envelope,
+    /// Each topic, with how many of `partitions` are its own.
+    topics: Vec<(TopicProduceResponse, usize)>,
+    partitions: Vec<PartitionProduceResponse>,
+    answers: Gather<AppendResult>,
+    wants_reply: bool,
+    permit: Permit,
+}
+
+enum Rejection {
+    Code(ResponseError),
+    Batch(Refusal),
+}
+
+impl From<ResponseError> for Rejection {
+    fn from(error: ResponseError) -> Self {
+        Self::Code(error)
+    }
+}
+
+/// Sends a request's batches to their owners. Once this returns, their place in each log's order is
+/// fixed, so the connection may go on to its next request.
+pub async fn begin(shard: &Rc<Shard>, request: Request) -> Result<Pending, Fault> {
+    let (mut body, mut permit): (ProduceRequest, _) = request.decode(shard).await?;
+    let (version, now_ms) = (request.envelope.version, clock::wall_ms());
+    let count = body
+        .topic_data
+        .iter()
+        .map(|topic| topic.partition_data.len())
+        .sum();
+    let mut appends = Scatter::new(count, shard.node.places.shards);
+    let (mut topics, mut partitions, mut explained) = (Vec::new(), Vec::with_capacity(count), 0);
+    for topic in std::mem::take(&mut body.topic_data) {
+        let served = match version {
+            _ if !(-1..=1).contains(&body.acks) => Err(ResponseError::InvalidRequiredAcks),
+            FIRST_WITH_TOPIC_IDS.. => shard.topic(TopicId::Id(topic.topic_id)),
+            _ => shard.topic(TopicId::Name(&topic.name)),
+        };
+        // A copy, so that the frame's memory is free as soon as its batches are appended.
+        let name = TopicName(StrBytes::from_string(topic.name.to_string()));
+        permit.overdraw(name.len());
+        let named = TopicProduceResponse::default()
+            .with_name(name)
+            .with_topic_id(topic.topic_id);
+        topics.push((named, topic.partition_data.len()));
+        for data in topic.partition_data {
+            let mut response = PartitionProduceResponse::default()
+                .with_index(data.index)
+                .with_base_offset(-1);
+            let append = served
+                .as_ref()
+                .map_err(|error| Rejection::from(*error))
+                .and_then(|served| {
+                    let key = served.key(data.index)?;
+                    let batch = check(shard, served, &body, data.records, version, now_ms)?;
+                    Ok(Append { key, batch })
+                });
+            let may_have_inflated = match append {
+                Ok(append) => {
+                    let codec = append.batch.header.codec();
+                    appends.push(shard.owner(append.key), partitions.len(), append);
+                    codec != Some(Codec::None)
+                }
+                Err(Rejection::Code(error)) => {
+                    response.error_code = error.code();
+                    false
+                }
+                Err(Rejection::Batch(refusal)) => {
+                    explained += 1;
+                    refuse(&mut response, refusal, explained <= MAX_EXPLAINED);
+                    permit.overdraw(response.record_errors.len() * ELEMENT_BYTES);
+                    true
+                }
+            };
+            partitions.push(response);
+            if may_have_inflated {
+                executor::yield_if_needed().await;
+            }
+        }
+    }
+    let timeout_ms = body.timeout_ms.max(0) as u64;
+    let answers = appends.send(|owner, appends| {
+        let answer = shard.ask(owner, move |owner, responder| {
+            (owner.partitions()).produce(appends, timeout_ms, responder, Now::read());
+        });
+        answer.lending(&request.frame_permit)
+    });
+    Ok(Pending {
+        envelope: request.envelope,
+        topics,
+        partitions,
+        answers,
+        wants_reply: body.acks != 0,
+        permit,
+    })
+}
+
+fn check(
+    shard: &Shard,
+    topic: &Served,
+    request: &ProduceRequest,
+    records: Option<Bytes>,
+    version: i16,
+    now_ms: i64,
+) -> Result<Batch, Rejection> {
+    if topic.is_internal() {
+        return Err(ResponseError::InvalidTopicException.into());
+    }
+    let (settings, sizing) = (&topic.settings, &shard.node.sizing);
+    let rules = Rules {
+        max_batch_bytes: settings.max_message_bytes.min(sizing.batch_bytes),
+        max_inflated_bytes: sizing.inflated_bytes,
+        require_keys: settings.compacted,
+        log_append_time: settings.log_append_time,
+        timestamp_before_max_ms: settings.timestamp_before_max_ms,
+        timestamp_after_max_ms: settings.timestamp_after_max_ms,
+        allow_zstd: version >= FIRST_WITH_ZSTD,
+    };
+    let batch =
+        batch::validate(records.unwrap_or_default(), &rules, now_ms).map_err(Rejection::Batch)?;
+    match (batch.header.is_transactional(), &request.transactional_id) {
+        (true, None) => Err(ResponseError::TransactionalIdAuthorizationFailed.into()),
+        // No transaction can have begun, since there is no coordinator.
+        (true, Some(_)) => Err(ResponseError::InvalidTxnState.into()),
+        _ if batch.header.total_bytes() > settings.segment_bytes as usize => {
+            Err(ResponseError::RecordListTooLarge.into())
+        }
+        _ => Ok(batch),
+    }
+}
+
+fn refuse(response: &mut PartitionProduceResponse, refusal: Refusal, explain: bool) {
+    let error = match refusal.kind {
+        RefusalKind::Corrupt => ResponseError::CorruptMessage,
+        RefusalKind::InvalidRecord => ResponseError::InvalidRecord,
+        RefusalKind::TooLarge => ResponseError::MessageTooLarge,
+        RefusalKind::InvalidTimestamp => ResponseError::InvalidTimestamp,
+        RefusalKind::UnsupportedCodec => ResponseError::UnsupportedCompressionType,
+    };
+    response.error_code = error.code();
+    if explain {
+        let record_error = |(index, message): (i32, String)| {
+            BatchIndexAndErrorMessage::default()
+                .with_batch_index(index)
+                .with_batch_index_error_message(Some(message.into()))
+        };
+        response.error_message = Some(refusal.message.into());
+        response.record_errors = refusal.records.into_iter().map(record_error).collect();
+    }
+}
+
+impl Pending {
+    /// Ready once every owner has answered.
+    pub fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        let knows_storage_error = self.envelope.version >= FIRST_WITH_STORAGE_ERROR;
+        self.answers.poll(cx, |place, result| {
+            let response = &mut self.partitions[place];
+            match result {
+                Ok(appended) => {
+                    response.base_offset = appended.base_offset;
+                    response.log_append_time_ms = appended.append_time_ms;
+                    response.log_start_offset = appended.log_start_offset;
+                }
+                Err(ResponseError::KafkaStorageError) if !knows_storage_error => {
+                    response.error_code = ResponseError::NotLeaderOrFollower.code();
+                }
+                Err(error) => response.error_code = error.code(),
+            }
+        })
+    }
+
+    /// Adds the response to `reply`, and gives the permit for its memory. With acks=0 there is no
+    /// response, and closing the connection is the only way to report a failure.
+    pub fn finish(mut self, reply: &mut Reply) -> (Permit, Result<(), Fault>) {
+        if !self.wants_reply {
+            let error =
+                (self.partitions.iter()).find_map(|p| ResponseError::try_from_code(p.error_code));
+            let fault = |error| {
+                self.envelope
+                    .fault(format_args!("an acks=0 write failed with {error}"))
+            };
+            return (self.permit, error.map(fault).map_or(Ok(()), Err));
+        }
+        let mut response = ProduceResponse::default();
+        for (topic, count) in self.topics.into_iter().rev() {
+            let own = match self.partitions.len() - count {
+                0 => std::mem::take(&mut self.partitions),
+                first => self.partitions.split_off(first),
+            };
+            response.responses.push(topic.with_partition_responses(own));
+        }
+        response.responses.reverse();
+        (self.permit, self.envelope.encode(&response, reply))
+    }
+}

@@ -1,0 +1,75 @@
+//! The glommio executor that a shard runs on. The rest of the broker reaches it through here.
+
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use glommio::{Latency, LocalExecutorBuilder, Placement, Shares, TaskQueueHandle};
+
+pub use glommio::io::{PollState, PollableFd};
+pub use glommio::timer::{Timer, sleep};
+pub use glommio::yield_if_needed;
+
+/// How long tasks may run before sockets and the disk are looked at again.
+const PREEMPT: Duration = Duration::from_millis(1);
+/// Beside the 1,000 of the queue that serves connections and commits.
+const BACKGROUND_SHARES: usize = 250;
+
+/// Does the executors' process-wide set-up, which takes many milliseconds once there are threads.
+pub fn prepare() {
+    glommio::early_init();
+}
+
+/// Runs a future on a new executor on this thread, which spins for `spin` before it sleeps.
+pub fn run<T>(spin: Duration, future: impl Future<Output = Result<T>>) -> Result<T> {
+    let builder = LocalExecutorBuilder::new(Placement::Unbound)
+        // Storage has buffers and a ring of its own.
+        .io_memory(0)
+        .preempt_timer(PREEMPT)
+        .spin_before_park(spin);
+    let executor = builder.make().map_err(|error| {
+        anyhow!("cannot make a shard's io_uring: {error}. Raise `ulimit -l`, or use fewer --shards")
+    })?;
+    executor.run(future)
+}
+
+pub fn spawn(task: impl Future<Output = ()> + 'static) {
+    glommio::spawn_local(task).detach();
+}
+
+/// A task queue that gives way to the write path.
+#[derive(Clone, Copy)]
+pub struct Background(TaskQueueHandle);
+
+impl Background {
+    pub fn create() -> Self {
+        let shares = Shares::Static(BACKGROUND_SHARES);
+        Self(glommio::executor().create_task_queue(shares, Latency::NotImportant, "background"))
+    }
+
+    pub fn spawn(self, task: impl Future<Output = ()> + 'static) {
+        let spawned = glommio::spawn_local_into(task, self.0);
+        spawned.expect("the queue is never removed").detach();
+    }
+}
+
+/// Stands in for the C library's function, to report no memlock limit.
+///
+/// glommio refuses to start below 512 KiB, for the sake of registered buffers that it does without
+/// when it cannot have them and that we never use. It has no setting for this. The kernel still
+/// enforces the real limit, and our own code reads limits by system call, not through here.
+///
+/// # Safety
+///
+/// `limit` must be valid for a write, as for the function that this replaces.
+#[expect(unsafe_code, reason = "replaces a function of the C library")]
+#[unsafe(no_mangle)]
+unsafe extern "C" fn getrlimit64(resource: libc::c_int, limit: *mut libc::rlimit64) -> libc::c_int {
+    // SAFETY: the caller vouches for `limit`, and a null new limit changes nothing.
+    unsafe {
+        let status = libc::prlimit64(0, resource as _, std::ptr::null(), limit);
+        if status == 0 && resource == libc::RLIMIT_MEMLOCK as libc::c_int {
+            (*limit).rlim_cur = libc::RLIM64_INFINITY;
+        }
+        status
+    }
+}

@@ -1,0 +1,162 @@
+//! The consensus shard: the thread that runs the controller and publishes its images.
+//!
+//! Outputs are carried out strictly in order. An image takes two steps, each of which every shard
+//! must finish, so the replies behind it leave only when the whole node has applied it.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+use std::time::Instant;
+
+use anyhow::Result;
+use dhara_net::bus::Endpoint;
+use dhara_replication::controller::{Command, Controller, Outcome, Output, Refusal, TICK};
+use dhara_storage::Allowance;
+use uuid::Uuid;
+
+use crate::shard::calls::Responder;
+use crate::shard::{Message, Places, Shard, ToConsensus, ToMain};
+
+enum Asker {
+    Shard(Responder<Outcome>),
+    /// This thread, to have a topic's tombstone dropped.
+    Forgetting(Uuid),
+}
+
+pub struct Consensus {
+    controller: Controller,
+    bus: Endpoint<Message>,
+    places: Places,
+    allowance: Allowance,
+    askers: HashMap<u64, Asker>,
+    next_ticket: u64,
+    outputs: VecDeque<Output>,
+    /// Shards that have yet to finish the current step.
+    stepping: usize,
+    has_unshown_image: bool,
+    /// How many shards have removed their files of each deleted topic.
+    removals: HashMap<Uuid, usize>,
+    /// Topics with no files left, whose tombstones the next tick drops.
+    removed: Vec<Uuid>,
+}
+
+impl Consensus {
+    /// Call after recovery, which has removed the files of every deleted topic.
+    pub fn new(
+        controller: Controller,
+        bus: Endpoint<Message>,
+        places: Places,
+        allowance: Allowance,
+    ) -> Self {
+        Self {
+            removed: controller.image().deleted_topics().collect(),
+            controller,
+            bus,
+            places,
+            allowance,
+            askers: HashMap::new(),
+            next_ticket: 0,
+            outputs: VecDeque::new(),
+            stepping: 0,
+            has_unshown_image: false,
+            removals: HashMap::new(),
+        }
+    }
+
+    pub fn run(mut self) {
+        let Err(error) = self.serve();
+        let (to, message) = self.places.to_main(ToMain::Failed(error));
+        self.bus.send(to, message);
+        self.bus.flush();
+    }
+
+    fn serve(&mut self) -> Result<std::convert::Infallible> {
+        let (mut messages, mut outputs) = (Vec::new(), Vec::new());
+        let mut next_tick = Instant::now() + TICK;
+        loop {
+            self.bus.receive(&mut messages);
+            for message in messages.drain(..) {
+                let Message::Consensus(message) = message else {
+                    unreachable!("not for the consensus shard");
+                };
+                self.handle(*message);
+            }
+            if Instant::now() >= next_tick {
+                next_tick = Instant::now() + TICK;
+                self.controller.tick();
+                for id in std::mem::take(&mut self.removed) {
+                    self.submit(Command::ForgetTopic(id), Asker::Forgetting(id));
+                }
+            }
+            self.controller.poll(&mut outputs)?;
+            self.outputs.extend(outputs.drain(..));
+            self.carry_out();
+            (self.bus).wait(None, next_tick.saturating_duration_since(Instant::now()));
+        }
+    }
+
+    fn handle(&mut self, message: ToConsensus) {
+        match message {
+            ToConsensus::Command(command, responder) => {
+                self.submit(command, Asker::Shard(responder))
+            }
+            ToConsensus::Stepped => self.stepping -= 1,
+            ToConsensus::Removed(id) => {
+                let count = self.removals.entry(id).or_default();
+                *count += 1;
+                if *count == self.places.shards {
+                    self.removals.remove(&id);
+                    self.removed.push(id);
+                }
+            }
+        }
+    }
+
+    fn submit(&mut self, command: Command, asker: Asker) {
+        self.next_ticket += 1;
+        self.askers.insert(self.next_ticket, asker);
+        self.controller.submit(self.next_ticket, command);
+    }
+
+    fn carry_out(&mut self) {
+        while self.stepping == 0 {
+            if std::mem::take(&mut self.has_unshown_image) {
+                return self.step(Shard::show_image);
+            }
+            match self.outputs.pop_front() {
+                None => return,
+                Some(Output::Reply { ticket, outcome }) => self.reply(ticket, outcome),
+                Some(Output::Image { image, changed }) => {
+                    let changed: Arc<[Uuid]> = changed.into();
+                    self.has_unshown_image = true;
+                    self.step(move |shard| shard.follow_image(image, changed));
+                }
+            }
+        }
+    }
+
+    fn step(&mut self, step: impl FnOnce(&Shard) + Clone + Send + 'static) {
+        self.stepping = self.places.shards;
+        for to in 0..self.places.shards {
+            let step = step.clone();
+            let work = Message::run(|shard| {
+                step(shard);
+                shard.tell_consensus(ToConsensus::Stepped);
+            });
+            self.bus.send(to, work);
+        }
+    }
+
+    fn reply(&mut self, ticket: u64, outcome: Outcome) {
+        if outcome == Outcome::Refused(Refusal::DiskFull) {
+            self.allowance.report_starved();
+        }
+        match self.askers.remove(&ticket).expect("one reply for each") {
+            Asker::Shard(responder) => {
+                let (to, message) = responder.answer(outcome);
+                self.bus.send(to, message);
+            }
+            Asker::Forgetting(id) if outcome != Outcome::Done => self.removed.push(id),
+            Asker::Forgetting(_) => {}
+        }
+    }
+}

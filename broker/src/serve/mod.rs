@@ -1,0 +1,232 @@
+//! `dhara serve`: checks the host, recovers the data folder, starts the threads and sees them end.
+
+mod consensus;
+mod listen;
+mod logging;
+mod sizing;
+mod supervise;
+
+use std::os::unix::process::CommandExt;
+use std::sync::atomic::AtomicUsize;
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use bytesize::ByteSize;
+use dhara_replication::controller::{Bootstrap, Controller};
+use dhara_replication::metadata::Image;
+use dhara_replication::replica::ReplicaState;
+use dhara_storage::disk::{Ring, UringDisk};
+use dhara_storage::{DataFolder, Handover, SpaceKeeper, Topic};
+use dhara_tuning::{Host, Plan, Profile};
+use uuid::Uuid;
+
+use self::consensus::Consensus;
+pub(crate) use self::sizing::Sizing;
+use self::supervise::{Ending, Signals, Supervisor};
+use crate::config::Config;
+use crate::shard::{self, Node, Places};
+use crate::{clock, executor, partitions};
+
+/// Keeps a disk that fails every time from spinning the process.
+const RESTART_PAUSE: Duration = Duration::from_secs(1);
+const MAX_RECOVERY_BYTES: usize = 64 << 20;
+
+/// Serves until a signal stops the node. The caller then ends the process, and the shards with it.
+pub fn run(config: Config) -> Result<()> {
+    let signals = Signals::take_over()?;
+    executor::prepare();
+    let log = logging::Log::start()?;
+    match serve(config, signals)? {
+        Ending::Stopped => Ok(()),
+        // A retry that succeeded would prove nothing, so the node starts over and recovers.
+        Ending::Failed(error) => {
+            tracing::error!("{error:#}. The broker restarts, to recover what the disk holds");
+            log.flush();
+            std::thread::sleep(RESTART_PAUSE);
+            let mut arguments = std::env::args_os();
+            let mut again = std::process::Command::new(std::env::current_exe()?);
+            again
+                .arg0(arguments.next().unwrap_or_default())
+                .args(arguments);
+            Err(again.exec()).context("cannot restart")
+        }
+    }
+}
+
+fn serve(config: Config, signals: Signals) -> Result<Ending> {
+    let (plan, sizing) = fit_to_host(&config)?;
+    let places = Places {
+        shards: plan.shards.len(),
+    };
+    let folder = DataFolder::open(&config.data_dir, config.node_id)?;
+    let listener = listen::bind(&config.listen)?;
+    let bound = listener.local_addr()?;
+    let (host, port) = match config.advertise {
+        Some(address) => address,
+        None => listen::advertised(&config.listen, &listener)?,
+    };
+    if !folder.direct {
+        let path = folder.path();
+        tracing::warn!(
+            "the file system of {path:?} lacks O_DIRECT, so writes go through the page cache, which is slower"
+        );
+    }
+
+    let mut space = SpaceKeeper::open(&folder)?;
+    let bootstrap = Bootstrap {
+        node_id: config.node_id,
+        disk_id: folder.disk_id,
+        host: host.clone(),
+        port,
+        max_partitions: sizing.partitions,
+    };
+    let controller = Controller::open(&folder.path().join("metadata"), bootstrap)?;
+    let image = controller.image();
+    let journal_bytes = space.plan_journals(&folder, places.shards, sizing.tail_bytes)?;
+    let handovers = recover(&folder, &image, &sizing, places.shards, journal_bytes)?;
+    space.check()?;
+
+    let node = Arc::new(Node {
+        id: config.node_id,
+        settings: config.settings,
+        sizing,
+        places,
+        folder,
+        allowance: space.allowance(),
+        connections: AtomicUsize::new(0),
+    });
+    let mut bus = dhara_net::bus::connect(places.count())?.into_iter();
+    let mut bus = || bus.next().expect("a place for each thread");
+    let (failures, stillborn) = mpsc::channel();
+    let mut listener = Some(listener);
+    for (number, logs) in handovers.into_iter().enumerate() {
+        let start = shard::Start {
+            number,
+            node: Arc::clone(&node),
+            spin: plan.spin,
+            bus: bus(),
+            image: Arc::clone(&image),
+            logs,
+            listener: listener.take(),
+        };
+        spawn(
+            format!("shard-{number}"),
+            plan.shards[number],
+            &failures,
+            || shard::run(start),
+        )?;
+    }
+    let consensus = Consensus::new(controller, bus(), places, space.allowance());
+    spawn("consensus".into(), plan.consensus, &failures, || {
+        consensus.run();
+        Ok(())
+    })?;
+    drop(image);
+
+    let supervisor = Supervisor {
+        bus: bus(),
+        places,
+        signals,
+        space,
+        stillborn,
+    };
+    supervisor.run(|| {
+        let (id, path) = (node.id, node.folder.path());
+        tracing::info!("node {id} is listening on {bound} and advertised as {host}:{port}, with its data in {path:?}");
+    })
+}
+
+/// Places the shards, and divides the memory and the descriptors among them.
+fn fit_to_host(config: &Config) -> Result<(Plan, Sizing)> {
+    let descriptors = dhara_tuning::raise_limits().open_files as usize;
+    dhara_tuning::check_io_uring()?;
+    let (host, profile) = (Host::read()?, Profile::load(&config.profile)?);
+    let memory_bytes = config.memory_bytes.unwrap_or(host.memory_bytes / 4);
+    let mut plan = profile.plan(&host, config.shards)?;
+    let most = Sizing::most_shards(memory_bytes as usize, descriptors);
+    if config.shards.is_none() && plan.shards.len() > most {
+        tracing::warn!(
+            "--memory and `ulimit -n` allow only {most} shard(s), so some CPUs are left unused"
+        );
+        plan = profile.plan(&host, Some(most))?;
+    }
+    let sizing = Sizing::new(memory_bytes as usize, descriptors, plan.shards.len())?;
+    tracing::info!("{plan}");
+    tracing::info!(
+        "memory is limited to {}, enough for {} partitions and {} connections",
+        ByteSize(memory_bytes),
+        sizing.partitions,
+        sizing.connections
+    );
+    Ok((plan, sizing))
+}
+
+fn recover(
+    folder: &DataFolder,
+    image: &Image,
+    sizing: &Sizing,
+    shards: usize,
+    journal_bytes: u64,
+) -> Result<Vec<Handover<ReplicaState>>> {
+    let plan = dhara_storage::Plan {
+        root: folder.path().to_owned(),
+        shards,
+        journal_bytes,
+        memory_bytes: (sizing.tail_bytes * shards / 2).min(MAX_RECOVERY_BYTES),
+        owner: &|key| partitions::owner(key, shards),
+        topic: &|id| match image.topic_by_id(id) {
+            Some(topic) => Topic::Named(topic.name.to_string()),
+            None if image.is_deleted(id) => Topic::Deleted,
+            None => Topic::Unknown,
+        },
+        seed: Uuid::new_v4().as_u64_pair().0,
+        now_ms: clock::wall_ms(),
+    };
+    let began = Instant::now();
+    let (handovers, report) = executor::run(Duration::ZERO, async {
+        let ring = Ring::start(folder.ring_guard()).context("cannot make an io_uring")?;
+        Ok(dhara_storage::recover(&UringDisk::new(ring, folder.direct), &plan).await?)
+    })?;
+    if report.checked_logs > 0 {
+        tracing::info!(
+            "recovered {} of {} partitions in {} ms, from {} of journal. {} had an unfinished write",
+            report.checked_logs,
+            report.logs,
+            began.elapsed().as_millis(),
+            ByteSize(report.replayed_bytes),
+            report.cut_logs
+        );
+    }
+    Ok(handovers)
+}
+
+/// Starts a thread, on its CPU if it has one. What it fails with goes to `failures`.
+fn spawn(
+    name: String,
+    cpu: Option<usize>,
+    failures: &mpsc::Sender<anyhow::Error>,
+    work: impl FnOnce() -> Result<()> + Send + 'static,
+) -> Result<()> {
+    let failures = failures.clone();
+    let pin = move || {
+        let pinned = cpu.map(dhara_tuning::pin_current_thread).transpose();
+        pinned.with_context(|| {
+            format!(
+                "cannot pin a thread to CPU {}. Try --profile shared",
+                cpu.unwrap_or(0)
+            )
+        })
+    };
+    let run = move || {
+        if let Err(error) = pin().and_then(|_| work()) {
+            // Nobody listens once the node is ending anyway.
+            let _ = failures.send(error);
+        }
+    };
+    std::thread::Builder::new()
+        .name(name)
+        .spawn(run)
+        .context("cannot start a thread")?;
+    Ok(())
+}

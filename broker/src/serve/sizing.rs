@@ -1,0 +1,131 @@
+//! Divides `--memory` and the descriptor limit among the shards and their uses.
+//!
+//! Each share is a ceiling that is taken on demand. They add up to less than the whole, which
+//! leaves the allocator its slack.
+
+use anyhow::{Result, ensure};
+use bytesize::ByteSize;
+
+const MIB: usize = 1 << 20;
+/// The program, the consensus shard and the allocator's own needs.
+const BASE_BYTES: usize = 20 * MIB;
+/// A shard's stack, rings and journal frame.
+const SHARD_BASE_BYTES: usize = 4 * MIB;
+/// Lets a request of the largest default size through.
+const MIN_SHARD_BYTES: usize = 14 * MIB;
+/// A partition's log, newest index entries and metadata.
+const PARTITION_BYTES: usize = 2_560;
+const CONNECTION_BYTES: usize = 2_560;
+const MAX_INFLATED_BYTES: usize = 256 * MIB;
+/// A log bypasses the journal long before this, so more would only lengthen queues.
+const MAX_FRAME_BYTES: usize = 128 * MIB;
+
+const BASE_DESCRIPTORS: usize = 32;
+/// Rings, doorbells, the journal and the checkpoint.
+const SHARD_BASE_DESCRIPTORS: usize = 12;
+const MIN_SHARD_DESCRIPTORS: usize = 24;
+/// Of the 64 large pipes that an unprivileged user gets.
+const NODE_PIPES: usize = 32;
+
+/// What one shard may use, unless it says that it is the node's.
+#[derive(Clone, Copy, Debug)]
+pub struct Sizing {
+    pub tail_bytes: usize,
+    /// Also the largest request.
+    pub frame_bytes: usize,
+    pub work_bytes: usize,
+    pub fetched_bytes: usize,
+    /// What one fetch may copy.
+    pub copy_bytes: usize,
+    pub producer_bytes: usize,
+    pub session_bytes: usize,
+    /// The largest batch, as sent and once inflated.
+    pub batch_bytes: usize,
+    pub inflated_bytes: usize,
+    pub open_files: usize,
+    pub reads: usize,
+    pub pipes: usize,
+    pub files_per_reply: usize,
+    /// The node's.
+    pub partitions: usize,
+    /// The node's.
+    pub connections: usize,
+}
+
+impl Sizing {
+    /// The most shards that fit, and at least one.
+    pub fn most_shards(memory_bytes: usize, descriptors: usize) -> usize {
+        let by_memory =
+            memory_bytes.saturating_sub(BASE_BYTES) / (SHARD_BASE_BYTES + MIN_SHARD_BYTES);
+        let by_descriptors = descriptors.saturating_sub(BASE_DESCRIPTORS)
+            / (SHARD_BASE_DESCRIPTORS + MIN_SHARD_DESCRIPTORS);
+        by_memory.min(by_descriptors).max(1)
+    }
+
+    pub fn new(memory_bytes: usize, descriptors: usize, shards: usize) -> Result<Self> {
+        let least = BASE_BYTES + shards * (SHARD_BASE_BYTES + MIN_SHARD_BYTES);
+        ensure!(
+            memory_bytes >= least,
+            "--memory {} is too little for {shards} shard(s). Give at least {}MiB, or use fewer --shards",
+            ByteSize(memory_bytes as u64),
+            least / MIB
+        );
+        let least = BASE_DESCRIPTORS + shards * (SHARD_BASE_DESCRIPTORS + MIN_SHARD_DESCRIPTORS);
+        ensure!(
+            descriptors >= least,
+            "{descriptors} file descriptors are too few for {shards} shard(s). \
+             Raise `ulimit -n` to at least {least}, or use fewer --shards"
+        );
+        let memory = (memory_bytes - BASE_BYTES) / shards - SHARD_BASE_BYTES;
+        let percent = |share: usize| memory / 100 * share;
+        let descriptors = (descriptors - BASE_DESCRIPTORS) / shards - SHARD_BASE_DESCRIPTORS;
+        let open_files = (descriptors / 4).min(1 << 16);
+        let reads = (descriptors / 64).clamp(1, 64);
+        let pipes = (NODE_PIPES / shards).min(descriptors / 64).clamp(1, 8);
+        let files_per_reply = (descriptors / 8 / pipes).clamp(1, 64);
+        let sockets = descriptors - open_files - 2 * reads - pipes * (2 + files_per_reply);
+        let frame_bytes = percent(9).min(MAX_FRAME_BYTES);
+        Ok(Self {
+            tail_bytes: percent(30),
+            frame_bytes,
+            work_bytes: percent(4),
+            fetched_bytes: percent(7),
+            copy_bytes: percent(7) / 2,
+            producer_bytes: percent(18),
+            session_bytes: percent(2),
+            batch_bytes: frame_bytes,
+            inflated_bytes: percent(10).min(MAX_INFLATED_BYTES),
+            open_files,
+            reads,
+            pipes,
+            files_per_reply,
+            partitions: shards * percent(14) / PARTITION_BYTES,
+            connections: shards * sockets.min(percent(6) / CONNECTION_BYTES),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_stated_hosts_get_what_the_manual_promises() {
+        for shards in 1..=4 {
+            let sizing = Sizing::new(256 * MIB, 4096, shards).unwrap();
+            assert!(
+                sizing.partitions >= 12_000 && sizing.connections >= 2_000,
+                "{sizing:?}"
+            );
+        }
+        let most = Sizing::most_shards(100 * MIB, 1024);
+        assert!(Sizing::new(100 * MIB, 1024, most).unwrap().batch_bytes > 1_048_588 + 4096);
+        let refusal = Sizing::new(100 * MIB, 1024, most + 1)
+            .unwrap_err()
+            .to_string();
+        assert!(refusal.contains("at least 110MiB"), "{refusal}");
+        let most = Sizing::most_shards(1 << 40, 256);
+        assert!(Sizing::new(1 << 40, 256, most).unwrap().connections > 0);
+        assert!(Sizing::new(1 << 40, 256, most + 1).is_err());
+    }
+}

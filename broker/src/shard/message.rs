@@ -1,0 +1,69 @@
+//! What travels on the bus. The shards have its first places, then come the consensus shard and the
+//! main thread.
+
+use std::any::Any;
+use std::rc::Rc;
+
+use dhara_replication::controller::{Command, Outcome};
+use uuid::Uuid;
+
+use super::Shard;
+use super::calls::{CallKey, Responder};
+
+type Work = Box<dyn FnOnce(&Rc<Shard>) + Send>;
+
+pub enum Message {
+    /// To a shard.
+    Run(Work),
+    /// To the shard that made a call.
+    Answer(CallKey, Box<dyn Any + Send>),
+    /// To the consensus shard.
+    Consensus(Box<ToConsensus>),
+    /// To the main thread.
+    Main(Box<ToMain>),
+}
+
+pub enum ToConsensus {
+    Command(Command, Responder<Outcome>),
+    /// A shard has done the step that it was last sent.
+    Stepped,
+    /// A shard has removed its files of a deleted topic.
+    Removed(Uuid),
+}
+
+pub enum ToMain {
+    /// A shard is serving.
+    Started,
+    /// A shard has put its logs to rest.
+    Stopped,
+    /// A shard has logged its counters.
+    Counted,
+    /// A write or a sync failed, so its thread acknowledges nothing more.
+    Failed(anyhow::Error),
+}
+
+impl Message {
+    pub fn run(work: impl FnOnce(&Rc<Shard>) + Send + 'static) -> Self {
+        Self::Run(Box::new(work))
+    }
+}
+
+/// Who has which place on the bus.
+#[derive(Clone, Copy, Debug)]
+pub struct Places {
+    pub shards: usize,
+}
+
+impl Places {
+    pub fn count(self) -> usize {
+        self.shards + 2
+    }
+
+    pub fn to_consensus(self, message: ToConsensus) -> (usize, Message) {
+        (self.shards, Message::Consensus(Box::new(message)))
+    }
+
+    pub fn to_main(self, message: ToMain) -> (usize, Message) {
+        (self.shards + 1, Message::Main(Box::new(message)))
+    }
+}

@@ -1,0 +1,190 @@
+//! A shard: one pinned thread with its own rings, memory budgets, partitions and connections.
+//!
+//! Shards share nothing that they would have to lock. Work for another shard's partition crosses
+//! the bus as a [call](calls). No borrow of a shard's state lives across an `.await`.
+
+mod accept;
+pub mod calls;
+mod connection;
+mod message;
+mod run;
+mod signal;
+mod topics;
+
+use std::cell::{Cell, RefCell, RefMut};
+use std::fmt;
+use std::ops::Range;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use dhara_net::budget::Budget;
+use dhara_net::bus::Endpoint;
+use dhara_net::server::Pipes;
+use dhara_replication::controller::{Command, Outcome};
+use dhara_replication::metadata::Image;
+use dhara_storage::disk::{Ring, UringDisk};
+use dhara_storage::{LogKey, Step};
+use kafka_protocol::ResponseError;
+
+pub use self::message::{Message, Places, ToConsensus, ToMain};
+pub use self::run::{Node, Start, run};
+use self::signal::Signal;
+pub use self::topics::{Served, TopicId};
+use crate::api::cluster::Cluster;
+use crate::api::fetch::Sessions;
+use crate::clock;
+use crate::config::Settings;
+use crate::executor::Background;
+use crate::partitions::{self, Partitions};
+
+/// Lines about clients that a shard logs in a second.
+const MAX_COMPLAINTS: u32 = 10;
+
+/// A shard's allowances, in the order in which a request takes them, so none can deadlock.
+pub struct Budgets {
+    /// Requests as they came off the wire.
+    pub frames: Budget,
+    /// Decoded requests, and replies until they are sent. Taken by overdraft.
+    pub work: Budget,
+    /// Records copied for fetches, until they are sent.
+    pub fetched: Budget,
+    /// Disk reads in flight, each of which holds a descriptor.
+    reads: Budget,
+}
+
+#[derive(Default)]
+struct Counters {
+    spliced_bytes: Cell<u64>,
+    bus_messages: Cell<u64>,
+}
+
+pub struct Shard {
+    pub number: usize,
+    pub node: Arc<Node>,
+    pub budgets: Budgets,
+    pub pipes: Pipes,
+    pub sessions: RefCell<Sessions>,
+    ring: Ring,
+    background: Background,
+    bus: RefCell<Endpoint<Message>>,
+    bus_signal: Signal,
+    calls: RefCell<calls::Calls>,
+    partitions: RefCell<Partitions<UringDisk>>,
+    partitions_signal: Signal,
+    topics: RefCell<topics::Topics>,
+    producer_ids: RefCell<Range<i64>>,
+    is_stopping: Cell<bool>,
+    counters: Counters,
+    /// A second, and how many complaints it has had.
+    complaints: Cell<(u64, u32)>,
+}
+
+impl Shard {
+    pub fn owner(&self, key: LogKey) -> usize {
+        partitions::owner(key, self.node.places.shards)
+    }
+
+    /// This shard's partitions. Whatever is done to them is followed up once the tasks that are
+    /// runnable now have run, so their appends share one commit.
+    pub fn partitions(&self) -> RefMut<'_, Partitions<UringDisk>> {
+        self.partitions_signal.raise();
+        self.partitions.borrow_mut()
+    }
+
+    /// Finishes a step of a read. The log has the cause of a failure, and the client gets a code.
+    pub async fn finish<T>(&self, step: Step<T>) -> Result<T, ResponseError> {
+        let io = match step {
+            Step::Ready(value) => return Ok(value),
+            Step::Later(io) => io,
+        };
+        let _reading = self.budgets.reads.acquire(1).await;
+        let result = io.await;
+        // The store closes the files that this opened, in time.
+        self.partitions_signal.raise();
+        result.map_err(|error| {
+            self.complain(format_args!("a read failed: {error}"));
+            ResponseError::KafkaStorageError
+        })
+    }
+
+    /// Logs a warning that clients can cause, at a bounded rate.
+    pub fn complain(&self, what: fmt::Arguments<'_>) {
+        let ((second, count), now) = (self.complaints.get(), clock::steady_ms() / 1000);
+        let count = if second == now { count + 1 } else { 1 };
+        self.complaints.set((now, count));
+        if count <= MAX_COMPLAINTS {
+            tracing::warn!("{what}");
+        }
+    }
+
+    fn send(&self, to: usize, message: Message) {
+        if to < self.node.places.shards {
+            self.counters.bus_messages.update(|count| count + 1);
+        }
+        self.bus.borrow_mut().send(to, message);
+        self.bus_signal.raise();
+    }
+
+    pub fn tell_consensus(&self, message: ToConsensus) {
+        let (to, message) = self.node.places.to_consensus(message);
+        self.send(to, message);
+    }
+
+    fn tell_main(&self, message: ToMain) {
+        let (to, message) = self.node.places.to_main(message);
+        self.send(to, message);
+    }
+
+    /// Takes no more requests, and puts the logs to rest.
+    pub fn stop(&self) {
+        self.is_stopping.set(true);
+        self.partitions().close();
+    }
+
+    pub fn log_counters(&self) {
+        let store = self.partitions.borrow().counters();
+        tracing::info!(
+            direct_bytes = store.direct_bytes,
+            drained_bytes = store.drained_bytes,
+            journal_bytes = store.journal_bytes,
+            journal_frames = store.journal_frames,
+            checkpoints = store.checkpoints,
+            cached_read_bytes = store.cached_read_bytes,
+            disk_read_bytes = store.disk_read_bytes,
+            spliced_bytes = self.counters.spliced_bytes.get(),
+            bus_messages = self.counters.bus_messages.get(),
+            "shard {} counters",
+            self.number
+        );
+        self.tell_main(ToMain::Counted);
+    }
+}
+
+impl Cluster for Rc<Shard> {
+    fn node_id(&self) -> i32 {
+        self.node.id
+    }
+
+    fn image(&self) -> Arc<Image> {
+        Arc::clone(&self.topics.borrow().image)
+    }
+
+    fn settings(&self) -> &Settings {
+        &self.node.settings
+    }
+
+    fn submit(&self, command: Command) -> impl Future<Output = Outcome> {
+        let (responder, answer) = self.open_call();
+        self.tell_consensus(ToConsensus::Command(command, responder));
+        answer
+    }
+
+    async fn next_producer_id(&self) -> Option<i64> {
+        if self.producer_ids.borrow().is_empty()
+            && let Outcome::ProducerIds(block) = self.submit(Command::AllocateProducerIds).await
+        {
+            self.producer_ids.replace(block);
+        }
+        self.producer_ids.borrow_mut().next()
+    }
+}

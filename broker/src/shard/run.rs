@@ -1,0 +1,185 @@
+//! A shard's thread: sets the shard up, and runs the two tasks that drive its bus and its disk.
+
+use std::cell::{Cell, RefCell};
+use std::future::poll_fn;
+use std::net::TcpListener;
+use std::os::fd::AsRawFd;
+use std::pin::Pin;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::task::Poll;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use dhara_net::budget::Budget;
+use dhara_net::bus::Endpoint;
+use dhara_net::server::{Listener, Pipes};
+use dhara_replication::metadata::Image;
+use dhara_replication::replica::ReplicaState;
+use dhara_storage::disk::{Ring, UringDisk};
+use dhara_storage::{Allowance, DataFolder, Handover, Limits, Store};
+
+use super::{Budgets, Message, Places, Shard, ToConsensus, ToMain, accept};
+use crate::api::fetch::Sessions;
+use crate::clock::Now;
+use crate::config::Settings;
+use crate::executor::{self, Background, PollState, PollableFd, Timer};
+use crate::partitions::{Partitions, ProducerLimits};
+use crate::serve::Sizing;
+
+/// What all shards know. Nothing in it is locked.
+pub struct Node {
+    pub id: i32,
+    pub settings: Settings,
+    pub sizing: Sizing,
+    pub places: Places,
+    pub folder: DataFolder,
+    pub allowance: Allowance,
+    /// Open client connections, on all shards.
+    pub connections: AtomicUsize,
+}
+
+/// All that a shard starts from.
+pub struct Start {
+    pub number: usize,
+    pub node: Arc<Node>,
+    pub spin: Duration,
+    pub bus: Endpoint<Message>,
+    pub image: Arc<Image>,
+    pub logs: Handover<ReplicaState>,
+    /// One shard accepts connections for all.
+    pub listener: Option<TcpListener>,
+}
+
+/// Runs a shard on this thread until the process ends. It returns only if the shard cannot start.
+pub fn run(start: Start) -> Result<()> {
+    executor::run(start.spin, async {
+        let Start { number, node, .. } = start;
+        let sizing = node.sizing;
+        let ring =
+            Ring::start(node.folder.ring_guard()).context("cannot make a shard's io_uring")?;
+        let disk = UringDisk::new(ring.clone(), node.folder.direct);
+        let limits = Limits::within(sizing.tail_bytes, sizing.open_files);
+        let store = Store::open(disk, start.logs, limits).await?;
+        let producers = ProducerLimits {
+            memory_bytes: sizing.producer_bytes,
+            expiration_ms: node.settings.producer_id_expiration_ms,
+            check_interval_ms: (node.settings.producer_id_expiration_check_interval_ms)
+                .cast_unsigned(),
+        };
+        let slots = node.settings.fetch_session_slots;
+        let shard = Rc::new(Shard {
+            number,
+            budgets: Budgets {
+                frames: Budget::new(sizing.frame_bytes),
+                work: Budget::new(sizing.work_bytes),
+                fetched: Budget::new(sizing.fetched_bytes),
+                reads: Budget::new(sizing.reads),
+            },
+            pipes: Pipes::new(sizing.pipes),
+            sessions: RefCell::new(Sessions::new(
+                number,
+                node.places.shards,
+                slots,
+                sizing.session_bytes,
+                fastrand::u64(..),
+            )),
+            ring,
+            background: Background::create(),
+            bus: RefCell::new(start.bus),
+            bus_signal: Default::default(),
+            calls: RefCell::default(),
+            partitions: RefCell::new(Partitions::new(store, node.allowance.clone(), producers)),
+            partitions_signal: Default::default(),
+            topics: RefCell::default(),
+            producer_ids: RefCell::new(0..0),
+            is_stopping: Cell::new(false),
+            counters: Default::default(),
+            complaints: Cell::default(),
+            node,
+        });
+
+        let topics = start.image.topics().map(|topic| topic.id).collect();
+        shard.follow_image(start.image, topics);
+        shard.show_image();
+        let unserved = shard.partitions().unserved();
+        if unserved > 0 {
+            tracing::warn!(
+                "{unserved} partitions belong to no known topic. They are kept, and not served"
+            );
+        }
+        if let Some(listener) = start.listener {
+            executor::spawn(accept::run(Rc::clone(&shard), Listener::new(listener)?));
+        }
+        executor::spawn(drive_partitions(Rc::clone(&shard)));
+        shard.tell_main(ToMain::Started);
+        drive_bus(&shard).await
+    })
+}
+
+async fn drive_bus(shard: &Rc<Shard>) -> Result<()> {
+    let doorbell = PollableFd::new(shard.bus.borrow().doorbell().as_raw_fd());
+    let doorbell = doorbell.map_err(std::io::Error::from)?;
+    let (mut armed, mut messages) = (PollState::new(), Vec::new());
+    poll_fn(|cx| {
+        shard.bus.borrow_mut().receive(&mut messages);
+        for message in messages.drain(..) {
+            match message {
+                Message::Run(work) => work(shard),
+                Message::Answer(key, value) => shard.calls.borrow_mut().deliver(key, value),
+                Message::Consensus(_) | Message::Main(_) => unreachable!("not for a shard"),
+            }
+        }
+        let mut bus = shard.bus.borrow_mut();
+        bus.flush();
+        shard.bus_signal.arm(cx);
+        while doorbell.poll_readable(cx, &mut armed).is_ready() {
+            bus.silence();
+        }
+        if !bus.prepare_to_wait() {
+            cx.waker().wake_by_ref();
+        }
+        Poll::Pending
+    })
+    .await
+}
+
+async fn drive_partitions(shard: Rc<Shard>) {
+    let mut alarm: Option<(u64, Timer)> = None;
+    let mut has_stopped = false;
+    let error = poll_fn(|cx| {
+        let (mut partitions, now) = (shard.partitions.borrow_mut(), Now::read());
+        if let Err(error) = partitions.poll(cx, now) {
+            return Poll::Ready(error);
+        }
+        let outbox = &mut partitions.outbox;
+        (outbox.produced.drain(..))
+            .for_each(|(responder, results)| shard.respond(responder, results));
+        (outbox.woken.drain(..)).for_each(|responder| shard.respond(responder, ()));
+        (outbox.removed.drain(..)).for_each(|id| shard.tell_consensus(ToConsensus::Removed(id)));
+        if let Some(error) = outbox.shortage.take() {
+            tracing::debug!("a write waits: {error}");
+        }
+        if shard.is_stopping.get() && !has_stopped && partitions.is_settled() {
+            has_stopped = true;
+            shard.tell_main(ToMain::Stopped);
+        }
+
+        shard.partitions_signal.arm(cx);
+        // An alarm that is too early is harmless, so it is set again only for an earlier deadline.
+        if let Some(due_ms) = partitions.next_deadline_ms()
+            && alarm.as_ref().is_none_or(|(set_ms, _)| due_ms < *set_ms)
+        {
+            let wait = Duration::from_millis(due_ms.saturating_sub(now.steady_ms));
+            alarm = Some((due_ms, Timer::new(wait)));
+        }
+        if (alarm.take_if(|(_, timer)| Pin::new(timer).poll(cx).is_ready())).is_some() {
+            cx.waker().wake_by_ref();
+        }
+        Poll::Pending
+    })
+    .await;
+    shard.is_stopping.set(true);
+    shard.tell_main(ToMain::Failed(error.into()));
+}
