@@ -1,0 +1,110 @@
+//! Runs the binary on a scratch folder and a free port, and reads its log.
+
+use std::collections::BTreeMap;
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::mpsc::{self, Receiver};
+use std::time::Duration;
+
+use dhara_net::client::Connection;
+use rustix::process::{Pid, Signal, kill_process};
+use tempfile::TempDir;
+
+/// Reached only by a hang. No test asserts how fast anything is.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+
+/// A data folder on the build's file system, which is likelier than `/tmp` to have `O_DIRECT`.
+pub fn scratch() -> TempDir {
+    tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap()
+}
+
+/// `dhara serve` on a folder. Flags that `flags` lacks get values that suit a test.
+pub fn command(folder: &Path, flags: &[&str]) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_dhara"));
+    command.arg("serve").arg("--data-dir").arg(folder).args(flags);
+    let defaults = [("--listen", "127.0.0.1:0"), ("--shards", "2"), ("--memory", "256MiB")];
+    for (flag, value) in defaults.iter().filter(|(flag, _)| !flags.contains(flag)) {
+        command.args([flag, value]);
+    }
+    command.stdin(Stdio::null()).stderr(Stdio::piped());
+    command
+}
+
+/// A running broker, which is killed when this is dropped.
+pub struct Broker {
+    child: Child,
+    lines: Receiver<String>,
+    pub address: String,
+    pub folder: PathBuf,
+}
+
+impl Broker {
+    pub fn start(folder: &Path, flags: &[&str]) -> Self {
+        let mut child = command(folder, flags).spawn().unwrap();
+        let log = BufReader::new(child.stderr.take().unwrap());
+        let (sender, lines) = mpsc::channel();
+        std::thread::spawn(move || {
+            for line in log.lines().map_while(Result::ok) {
+                eprintln!("{line}");
+                let _ = sender.send(line);
+            }
+        });
+        let mut broker = Self {
+            child,
+            lines,
+            address: String::new(),
+            folder: folder.to_owned(),
+        };
+        let line = broker.await_line("listening on ");
+        let (_, rest) = line.split_once("listening on ").unwrap();
+        broker.address = rest.split(' ').next().unwrap().to_owned();
+        broker
+    }
+
+    /// The next line of the log that holds `text`.
+    pub fn await_line(&self, text: &str) -> String {
+        let mut lines = std::iter::from_fn(|| self.lines.recv_timeout(PATIENCE).ok());
+        let line = lines.find(|line| line.contains(text));
+        line.unwrap_or_else(|| panic!("the broker never logged {text:?}"))
+    }
+
+    pub fn connect(&self) -> Connection {
+        Connection::connect(&self.address, PATIENCE).unwrap()
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    /// The counters of a broker with this many shards, summed.
+    pub fn counters(&self, shards: usize) -> BTreeMap<String, u64> {
+        self.signal(Signal::USR1);
+        let mut sums = BTreeMap::new();
+        for _ in 0..shards {
+            let line = self.await_line("counters");
+            for (name, value) in line.split(' ').filter_map(|pair| pair.split_once('=')) {
+                *sums.entry(name.to_owned()).or_default() += value.parse::<u64>().unwrap();
+            }
+        }
+        sums
+    }
+
+    /// Stops the broker with SIGTERM.
+    pub fn stop(mut self) -> ExitStatus {
+        self.signal(Signal::TERM);
+        self.await_line("stopped");
+        self.child.wait().unwrap()
+    }
+}
+
+impl Drop for Broker {
+    fn drop(&mut self) {
+        self.child.kill().unwrap();
+        self.child.wait().unwrap();
+    }
+}
