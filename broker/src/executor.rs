@@ -5,8 +5,8 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use glommio::{Latency, LocalExecutorBuilder, Placement, Shares, TaskQueueHandle};
 
+pub use dhara_net::timer::{Sleep, sleep};
 pub use glommio::io::{PollState, PollableFd};
-pub use glommio::timer::{Timer, sleep};
 pub use glommio::yield_if_needed;
 
 /// How long tasks may run before sockets and the disk are looked at again.

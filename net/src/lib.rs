@@ -6,3 +6,4 @@ pub mod bus;
 pub mod client;
 pub mod guard;
 pub mod server;
+pub mod timer;

@@ -24,7 +24,7 @@ use super::{Budgets, Message, Places, Shard, ToConsensus, ToMain, accept};
 use crate::api::fetch::Sessions;
 use crate::clock::Now;
 use crate::config::Settings;
-use crate::executor::{self, Background, PollState, PollableFd, Timer};
+use crate::executor::{self, Background, PollState, PollableFd, Sleep};
 use crate::partitions::{Partitions, ProducerLimits};
 use crate::serve::Sizing;
 
@@ -112,6 +112,7 @@ pub fn run(start: Start) -> Result<()> {
         if let Some(listener) = start.listener {
             executor::spawn(accept::run(Rc::clone(&shard), Listener::new(listener)?));
         }
+        executor::spawn(dhara_net::timer::drive());
         executor::spawn(drive_partitions(Rc::clone(&shard)));
         shard.tell_main(ToMain::Started);
         drive_bus(&shard).await
@@ -146,7 +147,7 @@ async fn drive_bus(shard: &Rc<Shard>) -> Result<()> {
 }
 
 async fn drive_partitions(shard: Rc<Shard>) {
-    let mut alarm: Option<(u64, Timer)> = None;
+    let mut alarm: Option<(u64, Sleep)> = None;
     let mut has_stopped = false;
     let error = poll_fn(|cx| {
         let (mut partitions, now) = (shard.partitions.borrow_mut(), Now::read());
@@ -172,7 +173,7 @@ async fn drive_partitions(shard: Rc<Shard>) {
             && alarm.as_ref().is_none_or(|(set_ms, _)| due_ms < *set_ms)
         {
             let wait = Duration::from_millis(due_ms.saturating_sub(now.steady_ms));
-            alarm = Some((due_ms, Timer::new(wait)));
+            alarm = Some((due_ms, executor::sleep(wait)));
         }
         if (alarm.take_if(|(_, timer)| Pin::new(timer).poll(cx).is_ready())).is_some() {
             cx.waker().wake_by_ref();

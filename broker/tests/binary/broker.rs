@@ -22,8 +22,16 @@ pub fn scratch() -> TempDir {
 /// `dhara serve` on a folder. Flags that `flags` lacks get values that suit a test.
 pub fn command(folder: &Path, flags: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_dhara"));
-    command.arg("serve").arg("--data-dir").arg(folder).args(flags);
-    let defaults = [("--listen", "127.0.0.1:0"), ("--shards", "2"), ("--memory", "256MiB")];
+    command
+        .arg("serve")
+        .arg("--data-dir")
+        .arg(folder)
+        .args(flags);
+    let defaults = [
+        ("--listen", "127.0.0.1:0"),
+        ("--shards", "2"),
+        ("--memory", "256MiB"),
+    ];
     for (flag, value) in defaults.iter().filter(|(flag, _)| !flags.contains(flag)) {
         command.args([flag, value]);
     }

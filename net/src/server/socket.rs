@@ -7,11 +7,11 @@ use std::time::{Duration, Instant};
 
 use futures_lite::FutureExt;
 use glommio::io::PollableFd;
-use glommio::timer::sleep;
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, SocketFlags, sockopt};
 
 use crate::budget::Budget;
+use crate::timer::sleep;
 
 const BACKLOG: i32 = 4096;
 /// While others wait for the budget that a transfer holds, it gets this long, and then has to keep
