@@ -48,6 +48,14 @@ impl Budget {
         self.0.capacity
     }
 
+    /// What could be had without waiting.
+    pub fn available(&self) -> usize {
+        match self.is_contended() {
+            true => 0,
+            false => self.0.capacity.saturating_sub(self.0.used.get()),
+        }
+    }
+
     /// Whether somebody is waiting.
     pub fn is_contended(&self) -> bool {
         !self.0.waiting.borrow().is_empty()

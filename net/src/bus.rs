@@ -203,9 +203,10 @@ mod tests {
                     }
                     if received.iter().all(|count| *count >= sent) {
                         let burst = if sent % 1000 == 999 { 2 * SLOTS + 1 } else { 1 };
-                        for number in sent..EACH.min(sent + burst) {
+                        let numbers = sent..EACH.min(sent + burst);
+                        sent = numbers.end;
+                        for number in numbers {
                             (0..THREADS).for_each(|to| endpoint.send(to, (me, number)));
-                            sent += 1;
                         }
                     }
                     endpoint.flush();

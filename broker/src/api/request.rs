@@ -82,7 +82,10 @@ impl Request {
 
     /// Decodes the body once the shard can take more work, and gives a permit for that work.
     pub async fn decode<T: Guarded>(&self, shard: &Shard) -> Result<(T, Permit), Fault> {
-        let work = &shard.budgets.work;
+        let work = match self.envelope.api {
+            ApiKey::Fetch => &shard.budgets.polls,
+            _ => &shard.budgets.work,
+        };
         let mut permit = work.acquire(0).await;
         let most = (work.capacity() / ELEMENT_BYTES).clamp(MIN_ELEMENTS, MAX_ELEMENTS);
         let decoded = guard::decode(self.body.clone(), self.envelope.version, most);

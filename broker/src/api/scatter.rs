@@ -21,7 +21,10 @@ struct Group<T> {
 }
 
 /// Owners' answers on their way back.
-pub struct Gather<R>(SmallVec<[(Vec<usize>, Answer<Vec<R>>); 2]>);
+pub struct Gather<R>(SmallVec<[Asked<R>; 2]>);
+
+/// One owner's places, and its answers for them.
+type Asked<R> = (Vec<usize>, Answer<Vec<R>>);
 
 impl<T> Scatter<T> {
     /// For about `items` items over `shards` owners.

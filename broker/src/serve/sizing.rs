@@ -33,14 +33,12 @@ pub struct Sizing {
     pub tail_bytes: usize,
     /// Also the largest request.
     pub frame_bytes: usize,
+    /// For fetches, and as much again for all other requests.
     pub work_bytes: usize,
     pub fetched_bytes: usize,
-    /// What one fetch may copy.
-    pub copy_bytes: usize,
     pub producer_bytes: usize,
     pub session_bytes: usize,
-    /// The largest batch, as sent and once inflated.
-    pub batch_bytes: usize,
+    /// The largest batch once it is inflated.
     pub inflated_bytes: usize,
     pub open_files: usize,
     pub reads: usize,
@@ -86,21 +84,19 @@ impl Sizing {
         let sockets = descriptors - open_files - 2 * reads - pipes * (2 + files_per_reply);
         let frame_bytes = percent(9).min(MAX_FRAME_BYTES);
         Ok(Self {
-            tail_bytes: percent(30),
+            tail_bytes: percent(28),
             frame_bytes,
             work_bytes: percent(4),
             fetched_bytes: percent(7),
-            copy_bytes: percent(7) / 2,
             producer_bytes: percent(18),
             session_bytes: percent(2),
-            batch_bytes: frame_bytes,
             inflated_bytes: percent(10).min(MAX_INFLATED_BYTES),
             open_files,
             reads,
             pipes,
             files_per_reply,
             partitions: shards * percent(14) / PARTITION_BYTES,
-            connections: shards * sockets.min(percent(6) / CONNECTION_BYTES),
+            connections: shards * sockets.min(percent(4) / CONNECTION_BYTES),
         })
     }
 }
@@ -119,7 +115,7 @@ mod tests {
             );
         }
         let most = Sizing::most_shards(100 * MIB, 1024);
-        assert!(Sizing::new(100 * MIB, 1024, most).unwrap().batch_bytes > 1_048_588 + 4096);
+        assert!(Sizing::new(100 * MIB, 1024, most).unwrap().frame_bytes > 1_048_588 + 4096);
         let refusal = Sizing::new(100 * MIB, 1024, most + 1)
             .unwrap_err()
             .to_string();

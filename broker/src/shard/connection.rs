@@ -15,6 +15,7 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
+use dhara_net::budget::Budget;
 use dhara_net::server::{FrameError, FrameReader, Reply, Socket, SpliceRing};
 use futures_lite::FutureExt;
 use kafka_protocol::messages::ApiKey;
@@ -125,8 +126,13 @@ impl Connection<'_> {
     async fn answer_alone(&self, request: Request) -> Result<(), Ending> {
         self.unanswered.set(1);
         let sent = async {
+            let budgets = &self.shard.budgets;
+            let held: &[_] = match request.envelope.api {
+                ApiKey::Fetch => &[&budgets.polls, &budgets.fetched],
+                _ => &[&budgets.work],
+            };
             let (reply, _permits) = api::answer(self.shard, request, &self.socket).await?;
-            Ok(self.send(reply).await?)
+            Ok(self.send(reply, held).await?)
         };
         let sent = sent.await;
         self.unanswered.set(0);
@@ -152,7 +158,8 @@ impl Connection<'_> {
                 }
             })
             .await;
-            self.send(reply).await?;
+            let budgets = &self.shard.budgets;
+            self.send(reply, &[&budgets.frames, &budgets.work]).await?;
             if let Some(fault) = fault {
                 return Err(fault.into());
             }
@@ -161,10 +168,10 @@ impl Connection<'_> {
         }
     }
 
-    async fn send(&self, reply: Reply) -> io::Result<()> {
-        let (shard, budgets) = (self.shard, &self.shard.budgets);
-        let held = [&budgets.frames, &budgets.work, &budgets.fetched];
-        let spliced = reply.send(&self.socket, &**shard, &held).await?;
+    /// `held` are the budgets that a client which does not read would hold up.
+    async fn send(&self, reply: Reply, held: &[&Budget]) -> io::Result<()> {
+        let shard = self.shard;
+        let spliced = reply.send(&self.socket, &**shard, held).await?;
         (shard.counters.spliced_bytes).update(|bytes| bytes + spliced as u64);
         self.last_active_ms.set(clock::steady_ms());
         Ok(())

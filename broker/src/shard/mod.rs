@@ -46,6 +46,8 @@ pub struct Budgets {
     pub frames: Budget,
     /// Decoded requests, and replies until they are sent. Taken by overdraft.
     pub work: Budget,
+    /// The same for fetches, which wait, and must not make other requests wait with them.
+    pub polls: Budget,
     /// Records copied for fetches, until they are sent.
     pub fetched: Budget,
     /// Disk reads in flight, each of which holds a descriptor.

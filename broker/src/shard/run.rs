@@ -74,6 +74,7 @@ pub fn run(start: Start) -> Result<()> {
             budgets: Budgets {
                 frames: Budget::new(sizing.frame_bytes),
                 work: Budget::new(sizing.work_bytes),
+                polls: Budget::new(sizing.work_bytes),
                 fetched: Budget::new(sizing.fetched_bytes),
                 reads: Budget::new(sizing.reads),
             },

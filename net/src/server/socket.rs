@@ -18,8 +18,8 @@ const BACKLOG: i32 = 4096;
 /// up [`MIN_BYTES_PER_SECOND`].
 const GRACE: Duration = Duration::from_secs(3);
 const MIN_BYTES_PER_SECOND: u64 = 1 << 20;
-/// With nobody waiting, it only has to move.
-const MAX_SILENCE: Duration = Duration::from_secs(60);
+/// With nobody waiting, it only has to move. Java's consumer may not read for five minutes.
+const MAX_SILENCE: Duration = Duration::from_secs(600);
 const STALL_CHECK: Duration = Duration::from_millis(500);
 
 /// A listening socket.

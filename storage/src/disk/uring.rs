@@ -33,7 +33,7 @@ impl UringDisk {
         let entry = move |path: &mut CString| {
             opcode::OpenAt::new(types::Fd(libc::AT_FDCWD), path.as_ptr())
                 .flags(flags | libc::O_CLOEXEC)
-                .mode(0o644)
+                .mode(0o666)
                 .build()
         };
         let path = CString::new(path.as_os_str().as_bytes())?;
@@ -192,8 +192,21 @@ impl Disk for UringDisk {
     }
 
     async fn create_folder(&self, path: &Path) -> io::Result<()> {
-        let path = path.to_owned();
-        let created = off_shard(move || fs::create_dir(path)).await;
+        // The helper thread may be busy removing a large folder.
+        let created = if self.ring.supports(opcode::MkDirAt::CODE) {
+            let entry = |path: &mut CString| {
+                let here = types::Fd(libc::AT_FDCWD);
+                opcode::MkDirAt::new(here, path.as_ptr())
+                    .mode(0o777)
+                    .build()
+            };
+            let path = CString::new(path.as_os_str().as_bytes())?;
+            // SAFETY: the entry points only into the path, which is held.
+            unsafe { self.ring.run(path, entry) }.await.map(drop)
+        } else {
+            let path = path.to_owned();
+            off_shard(move || fs::create_dir(path)).await
+        };
         ignoring(io::ErrorKind::AlreadyExists, created)
     }
 

@@ -55,8 +55,15 @@ impl Slot {
     }
 }
 
-/// Writes entries to both files, the first of them as entry number `first`.
-pub(crate) async fn store<D: Disk>(
+/// Writes entries to both files, the first of them as entry number `first`. A failure is only
+/// logged: what it leaves out is rebuilt when a search needs it.
+pub(crate) async fn store<D: Disk>(segment: &SegmentFiles<D>, first: u32, entries: &[Entry]) {
+    if let Err(error) = try_store(segment, first, entries).await {
+        tracing::warn!("{error}");
+    }
+}
+
+async fn try_store<D: Disk>(
     segment: &SegmentFiles<D>,
     first: u32,
     entries: &[Entry],
@@ -109,7 +116,7 @@ pub(crate) async fn load_block<D: Disk>(
     Ok(points.map(|points| (numbers.start, points)))
 }
 
-/// Works out the first `count` entries from the segment's batches, and stores them if it can.
+/// Works out the first `count` entries from the segment's batches, and stores them.
 pub(crate) async fn rebuild<D: Disk>(
     segment: &SegmentFiles<D>,
     count: u32,
@@ -132,8 +139,6 @@ pub(crate) async fn rebuild<D: Disk>(
             earlier_max_timestamp: max_timestamp,
         });
     }
-    if let Err(error) = store(segment, 0, &index.recent).await {
-        tracing::warn!("{error}");
-    }
+    store(segment, 0, &index.recent).await;
     Ok(index.recent)
 }

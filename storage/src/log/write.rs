@@ -92,11 +92,7 @@ impl Write {
             sync_entries(segment).await?;
         }
         if !self.index_entries.is_empty() || self.purpose == Purpose::Seal {
-            // An index that could not be stored is rebuilt when a search needs it.
-            let stored = index::file::store(segment, self.first_index_entry, &self.index_entries);
-            if let Err(error) = stored.await {
-                tracing::warn!("{error}");
-            }
+            index::file::store(segment, self.first_index_entry, &self.index_entries).await;
         }
         Ok(Progress::Written)
     }

@@ -88,7 +88,7 @@ pub(super) async fn bring_to_rest<D: Disk, S: LogState>(
         let index = &mut log.active.index;
         let unstored = index.unstored(u32::MAX);
         if next.is_some() || unstored.len() > MAX_UNSTORED_ENTRIES {
-            index::file::store(&segment, index.stored, unstored).await?;
+            index::file::store(&segment, index.stored, unstored).await;
             index.handle_stored(unstored.len());
         }
         match next {

@@ -217,7 +217,6 @@ impl<D: Disk, S: LogState> Store<D, S> {
 
     /// A copy of a span's bytes: from the tail as far as it has them, the rest by a direct read.
     pub fn read(&mut self, id: LogId, span: &Span) -> Step<Bytes> {
-        self.reclaim.note_read(self.now_ms);
         let (log, Range { start, end }) = (&self.logs[id].log, span.range.clone());
         let tail = log.segment(span.segment).map(|segment| &segment.tail);
         let cached = tail.map_or(end, |tail| tail.start().clamp(start, end))..end;
@@ -228,6 +227,9 @@ impl<D: Disk, S: LogState> Store<D, S> {
         self.counters.cached_read_bytes += cached.len() as u64;
         if cached.start == start {
             return Step::Ready(from_tail.into());
+        }
+        if tail.is_some() && !log.is_at_rest() {
+            self.reclaim.note_miss((cached.start - start) as usize);
         }
         self.counters.disk_read_bytes += u64::from(cached.start - start);
         let segment = SegmentFiles::new(&self.files, &log.home, span.segment);

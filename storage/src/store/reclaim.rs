@@ -14,9 +14,8 @@ use crate::log::{LogState, Request};
 
 const SURVEY_MS: u64 = 1_000;
 const PRESSED_SURVEY_MS: u64 = 10;
-/// With no reader about, a larger cache would only cost fresh memory and cold copies.
-const UNREAD_CACHE_BYTES: usize = 16 << 20;
-const READER_MS: u64 = 10_000;
+/// The cache grows past this only as readers miss it, since fresh memory is slow to touch.
+const FIRST_CACHE_BYTES: usize = 16 << 20;
 
 #[derive(Default)]
 pub(super) struct Place {
@@ -40,7 +39,7 @@ pub(super) struct Reclaim {
     cache: VecDeque<Cached>,
     /// Counts pages that a seal or a rest has freed since, until their turn comes.
     cache_bytes: usize,
-    last_read_ms: Option<u64>,
+    missed_bytes: usize,
     last_survey_ms: u64,
     bytes_since_survey: usize,
     /// The size of the append that is waiting for room.
@@ -54,8 +53,9 @@ impl Reclaim {
         self.refused_bytes = (!admitted).then_some(bytes);
     }
 
-    pub fn note_read(&mut self, now_ms: u64) {
-        self.last_read_ms = Some(now_ms);
+    /// Notes a read from disk of bytes that a larger cache would have had.
+    pub fn note_miss(&mut self, bytes: usize) {
+        self.missed_bytes = self.missed_bytes.saturating_add(bytes);
     }
 
     pub fn close(&mut self) {
@@ -107,11 +107,8 @@ impl<D: Disk, S: LogState> Store<D, S> {
                 bytes,
             });
         }
-        let is_read = (reclaim.last_read_ms).is_some_and(|at| self.now_ms < at + READER_MS);
-        let limit = match is_read {
-            true => self.limits.memory_bytes,
-            false => self.limits.memory_bytes.min(UNREAD_CACHE_BYTES),
-        };
+        let limit =
+            (self.limits.memory_bytes).min(reclaim.missed_bytes.saturating_add(FIRST_CACHE_BYTES));
         while self.reclaim.cache_bytes > limit && self.evict_oldest() {}
     }
 

@@ -168,8 +168,19 @@ async fn read(
     let (mut reads, mut pipe) = (Scatter::new(0, shard.node.places.shards), None);
     let (mut left, mut is_first) = (max_bytes, true);
     let (mut copied_bytes, mut files) = (0, 0);
-    for (place, (_, span)) in located.iter().enumerate() {
-        let (Some(span), Ok(key)) = (span, keys[place]) else {
+    // Replies shrink as memory runs short, so readers that dawdle cannot take all of it.
+    let copy_limit = shard.budgets.fetched.available() / 2;
+    // A client rotates its partitions for its own limit, but knows nothing of that one.
+    let spans = located.iter().filter_map(|(_, span)| span.as_ref());
+    let is_cut =
+        spans.map(Span::memory_bytes).sum::<usize>() > copy_limit && copy_limit < max_bytes;
+    let first = if is_cut {
+        fastrand::usize(..located.len())
+    } else {
+        0
+    };
+    for place in (first..located.len()).chain(0..first) {
+        let (Some(span), Ok(key)) = (&located[place].1, keys[place]) else {
             continue;
         };
         let max_bytes = wanted[place].max_bytes.min(left);
@@ -185,7 +196,7 @@ async fn read(
         let splices = may_splice && pipe.is_some();
         if splices {
             files += 1;
-        } else if is_first || copied_bytes + span.memory_bytes() <= shard.node.sizing.copy_bytes {
+        } else if is_first || copied_bytes + span.memory_bytes() <= copy_limit {
             copied_bytes += span.memory_bytes();
         } else {
             continue;

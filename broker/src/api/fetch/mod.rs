@@ -32,7 +32,7 @@ pub const VERSIONS: VersionRange = VersionRange { min: 4, max: 18 };
 const FIRST_WITH_TOPIC_IDS: i16 = 13;
 /// A longer wait is cut short, since a waiting fetch holds memory.
 const MAX_WAIT: Duration = Duration::from_secs(60);
-/// A fetch that waits gives way this often to requests that lack memory.
+/// A fetch that waits gives way this often to other fetches that lack memory.
 const CROWDED_CHECK: Duration = Duration::from_secs(1);
 const READ_COMMITTED: i8 = 1;
 
@@ -105,6 +105,7 @@ pub async fn answer(
     let (body, mut work): (FetchRequest, _) = request.decode(shard).await?;
     let envelope = request.envelope.clone();
     let update = Update::of(&body, envelope.version);
+    let named: usize = body.topics.iter().map(|topic| topic.partitions.len()).sum();
     let wait = Duration::from_millis(body.max_wait_ms.max(0) as u64).min(MAX_WAIT);
     let limits = collect::Limits {
         min_bytes: if wait.is_zero() {
@@ -131,7 +132,7 @@ pub async fn answer(
     match opened.await {
         Err(error) => shape.error = Some(error),
         Ok(Opened { wanted, ticket }) => {
-            work.overdraw(wanted.len() * ELEMENT_BYTES);
+            work.overdraw(wanted.len().saturating_sub(named) * ELEMENT_BYTES);
             let over = executor::sleep(wait).or(hung_up).or(crowded(shard));
             let collected = collect::collect(shard, &wanted, limits, over).await;
             reply.pipe = collected.pipe;
@@ -165,7 +166,7 @@ pub async fn answer(
 async fn crowded(shard: &Shard) {
     loop {
         executor::sleep(CROWDED_CHECK).await;
-        if shard.budgets.work.is_contended() {
+        if shard.budgets.polls.is_contended() {
             return;
         }
     }
