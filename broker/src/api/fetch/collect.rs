@@ -24,6 +24,9 @@ use crate::shard::calls::Answer;
 
 /// Below this, a copy costs less than the trip through a pipe.
 const MIN_SPLICED_BYTES: usize = 64 << 10;
+/// A span ends at an index entry, so a run of small batches can overshoot a limit that some of them
+/// would fit. Up to this much is read in vain to return those.
+const MAX_TRIMMED_BYTES: usize = 2 * BLOCK;
 /// The reads of one fetch that an owner has in flight.
 const CONCURRENT_READS: usize = 8;
 
@@ -61,14 +64,19 @@ pub(super) async fn collect(
 ) -> Collected {
     let mut over = pin!(over);
     let key = |wanted: &Wanted| shard.topic(wanted.topic.as_id())?.key(wanted.partition);
+    let mut keys: Vec<_> = wanted.iter().map(key).collect();
+    // As in Kafka, a partition that is missing from the start is reported, and the others are still
+    // waited for. A consumer that lists a deleted topic would otherwise ask without a pause.
+    let was_known: Vec<_> = keys.iter().map(Result::is_ok).collect();
     loop {
-        let keys: Vec<_> = wanted.iter().map(key).collect();
         let located = locate(shard, wanted, &keys, limits.max_bytes).await;
-        let must_answer = located.iter().any(|(status, span)| {
-            status.error.is_some()
+        let is_urgent = |((status, span), was_known): (&Located, &bool)| {
+            (status.error.is_some() && *was_known)
                 || status.divergence.is_some()
                 || span.as_ref().is_some_and(|s| s.has_more)
-        });
+        };
+        let must_answer =
+            !was_known.contains(&true) || located.iter().zip(&was_known).any(is_urgent);
         let spans = located.iter().filter_map(|(_, span)| span.as_ref());
         let at_most: usize = spans.map(Span::bytes).sum();
         if must_answer || at_most >= limits.min_bytes {
@@ -86,6 +94,7 @@ pub(super) async fn collect(
         if !wait_for_more(shard, &keys, &located, over.as_mut()).await {
             limits.min_bytes = 0;
         }
+        keys = wanted.iter().map(key).collect();
     }
 }
 
@@ -184,7 +193,9 @@ async fn read(
             continue;
         };
         let max_bytes = wanted[place].max_bytes.min(left);
-        if !is_first && span.wanted_bytes() > max_bytes {
+        let may_fit = span.wanted_bytes() <= max_bytes
+            || (max_bytes > batch::HEADER_BYTES && span.bytes() <= max_bytes + MAX_TRIMMED_BYTES);
+        if !is_first && !may_fit {
             continue;
         }
         let may_splice = span.is_sealed
@@ -210,7 +221,8 @@ async fn read(
             splices,
         };
         reads.push(shard.owner(key), place, read);
-        (left, is_first) = (left.saturating_sub(span.bytes()), false);
+        let most = if is_first { usize::MAX } else { max_bytes };
+        (left, is_first) = (left.saturating_sub(span.bytes().min(most)), false);
     }
 
     let memory = match copied_bytes {
@@ -305,8 +317,9 @@ async fn wait_for_more(
 ) -> bool {
     let mut seen = Scatter::new(keys.len(), shard.node.places.shards);
     for (place, (key, (status, _))) in keys.iter().zip(located).enumerate() {
-        let key = key.expect("an error ends the wait");
-        seen.push(shard.owner(key), place, (key, status.high_watermark));
+        if let (&Ok(key), None) = (key, status.error) {
+            seen.push(shard.owner(key), place, (key, status.high_watermark));
+        }
     }
     let watch = |(owner, seen): (usize, Vec<_>)| Watch {
         shard,

@@ -38,7 +38,8 @@ impl Update {
                     offset: partition.fetch_offset,
                     leader_epoch: partition.last_fetched_epoch,
                 },
-                current_leader_epoch: partition.current_leader_epoch,
+                // In a fetch, Kafka takes any negative epoch for none.
+                current_leader_epoch: partition.current_leader_epoch.max(-1),
                 max_bytes: partition.partition_max_bytes.max(0) as usize,
             }));
         }
