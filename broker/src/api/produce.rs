@@ -9,7 +9,7 @@ use std::task::{Context, Poll};
 use bytes::Bytes;
 use dhara_net::budget::Permit;
 use dhara_net::server::Reply;
-use dhara_storage::batch::{self, Batch, Codec, Refusal, RefusalKind, Rules};
+use dhara_storage::batch::{self, Batch, Codec, Header, Refusal, RefusalKind, Rules};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::produce_response::{
     BatchIndexAndErrorMessage, PartitionProduceResponse, TopicProduceResponse,
@@ -67,12 +67,12 @@ pub async fn begin(shard: &Rc<Shard>, request: Request) -> Result<Pending, Fault
         .sum();
     let mut appends = Scatter::new(count, shard.node.places.shards);
     let (mut topics, mut partitions, mut explained) = (Vec::new(), Vec::with_capacity(count), 0);
+    let admitted = check_request(&body);
     for topic in std::mem::take(&mut body.topic_data) {
-        let served = match version {
-            _ if !(-1..=1).contains(&body.acks) => Err(ResponseError::InvalidRequiredAcks),
+        let served = admitted.and_then(|()| match version {
             FIRST_WITH_TOPIC_IDS.. => shard.topic(TopicId::Id(topic.topic_id)),
             _ => shard.topic(TopicId::Name(&topic.name)),
-        };
+        });
         // A copy, so that the frame's memory is free as soon as its batches are appended.
         let name = TopicName(StrBytes::from_string(topic.name.to_string()));
         permit.overdraw(name.len());
@@ -89,7 +89,7 @@ pub async fn begin(shard: &Rc<Shard>, request: Request) -> Result<Pending, Fault
                 .map_err(|error| Rejection::from(*error))
                 .and_then(|served| {
                     let key = served.key(data.index)?;
-                    let batch = check(shard, served, &body, data.records, version, now_ms)?;
+                    let batch = check(shard, served, data.records, version, now_ms)?;
                     Ok(Append { key, batch })
                 });
             let may_have_inflated = match append {
@@ -132,10 +132,22 @@ pub async fn begin(shard: &Rc<Shard>, request: Request) -> Result<Pending, Fault
     })
 }
 
+/// The faults for which every partition of a request is refused.
+fn check_request(request: &ProduceRequest) -> Result<(), ResponseError> {
+    let partitions = (request.topic_data.iter()).flat_map(|topic| &topic.partition_data);
+    let mut headers = partitions.filter_map(|data| Header::peek(data.records.as_ref()?));
+    if request.transactional_id.is_none() && headers.any(Header::is_transactional) {
+        Err(ResponseError::TransactionalIdAuthorizationFailed)
+    } else if !(-1..=1).contains(&request.acks) {
+        Err(ResponseError::InvalidRequiredAcks)
+    } else {
+        Ok(())
+    }
+}
+
 fn check(
     shard: &Shard,
     topic: &Served,
-    request: &ProduceRequest,
     records: Option<Bytes>,
     version: i16,
     now_ms: i64,
@@ -155,14 +167,13 @@ fn check(
     };
     let batch =
         batch::validate(records.unwrap_or_default(), &rules, now_ms).map_err(Rejection::Batch)?;
-    match (batch.header.is_transactional(), &request.transactional_id) {
-        (true, None) => Err(ResponseError::TransactionalIdAuthorizationFailed.into()),
-        // No transaction can have begun, since there is no coordinator.
-        (true, Some(_)) => Err(ResponseError::InvalidTxnState.into()),
-        _ if batch.header.total_bytes() > settings.segment_bytes as usize => {
-            Err(ResponseError::RecordListTooLarge.into())
-        }
-        _ => Ok(batch),
+    if batch.header.is_transactional() {
+        // There is no coordinator, so no transactional id has a producer.
+        Err(ResponseError::InvalidProducerIdMapping.into())
+    } else if batch.header.total_bytes() > settings.segment_bytes as usize {
+        Err(ResponseError::RecordListTooLarge.into())
+    } else {
+        Ok(batch)
     }
 }
 
