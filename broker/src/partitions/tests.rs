@@ -1,1 +1,290 @@
+//! The state machine over the production store, on a simulated disk and clock.
 
+use std::task::{Context, Waker};
+
+use bytes::Bytes;
+use dhara_replication::metadata::{Partition, Topic};
+use dhara_replication::replica::PRODUCER_BYTES;
+use dhara_storage::batch::{Batch, Builder, Codec, HEADER_BYTES, Header};
+use dhara_storage::disk::SimDisk;
+use dhara_storage::{Allowance, BLOCK, Limits, LogKey, Plan, Store, recover};
+use kafka_protocol::ResponseError::{self, *};
+use uuid::Uuid;
+
+use super::{Append, Partitions, ProducerLimits};
+use crate::clock::Now;
+use crate::config::Settings;
+use crate::shard::calls::{Call, Responder};
+
+const TOPIC: Uuid = Uuid::from_u128(1);
+const TIMEOUT_MS: u64 = 30_000;
+/// Two of these do not fit in the store's memory together.
+const LARGE: usize = 600_000;
+const PLAIN: (i64, i32) = (-1, -1);
+
+type Written = Result<i64, ResponseError>;
+
+fn key(partition: i32) -> LogKey {
+    LogKey {
+        topic: TOPIC,
+        partition,
+    }
+}
+
+/// Tests tell their calls apart by the origin.
+fn call(origin: usize) -> Call {
+    Call {
+        origin,
+        ..Call::default()
+    }
+}
+
+/// A shard with two partitions, and memory for two producers.
+struct Rig {
+    disk: SimDisk,
+    partitions: Partitions<SimDisk>,
+    now: Now,
+    sent: usize,
+}
+
+impl Rig {
+    fn new() -> Self {
+        let disk = SimDisk::new(1);
+        let plan = Plan {
+            root: "/".into(),
+            shards: 1,
+            journal_bytes: 512 * BLOCK as u64,
+            memory_bytes: 1 << 20,
+            owner: &|_| 0,
+            topic: &|_| dhara_storage::Topic::Named("t".into()),
+            seed: 1,
+            now_ms: 0,
+        };
+        let (mut handovers, _) = disk.run(recover(&disk, &plan)).unwrap();
+        let store = Store::open(
+            disk.clone(),
+            handovers.remove(0),
+            Limits::within(1 << 20, 24),
+        );
+        let limits = ProducerLimits {
+            memory_bytes: 2 * PRODUCER_BYTES,
+            expiration_ms: 86_400_000,
+            check_interval_ms: 600_000,
+        };
+        let mut partitions =
+            Partitions::new(disk.run(store).unwrap(), Allowance::of(i64::MAX), limits);
+        let topic = Topic {
+            id: TOPIC,
+            name: "t".into(),
+            partitions: vec![Partition::new([1].into_iter().collect()); 2],
+            overrides: Default::default(),
+        };
+        partitions.serve(&topic, &Settings::default().topic(&topic.overrides), |_| {
+            true
+        });
+        Self {
+            disk,
+            partitions,
+            now: Now::default(),
+            sent: 0,
+        }
+    }
+
+    /// Sends one record, from a producer at a sequence.
+    fn send(&mut self, partition: i32, (producer, sequence): (i64, i32), bytes: usize) {
+        let mut builder = Builder::new(Codec::None);
+        let whole = builder
+            .producer(producer, 0, sequence)
+            .push(0, None, Some(&vec![0; bytes]))
+            .finish();
+        let batch = Batch {
+            header: *Header::peek(&whole).unwrap(),
+            body: Bytes::from(whole).slice(HEADER_BYTES..),
+        };
+        let appends = vec![Append {
+            key: key(partition),
+            batch,
+        }];
+        self.partitions.produce(
+            appends,
+            TIMEOUT_MS,
+            Responder::new(call(self.sent)),
+            self.now,
+        );
+        self.sent += 1;
+    }
+
+    /// Lets time pass while the disk stands still.
+    fn pass(&mut self, ms: u64) {
+        self.now.steady_ms += ms;
+        self.now.wall_ms += ms as i64;
+        self.partitions
+            .poll(&mut Context::from_waker(Waker::noop()), self.now)
+            .unwrap();
+    }
+
+    fn run_until(&mut self, done: impl Fn(&Partitions<SimDisk>) -> bool) {
+        for _ in 0..100_000 {
+            if done(&self.partitions) {
+                return;
+            }
+            let is_busy = self.disk.step();
+            self.pass(u64::from(!is_busy));
+        }
+        panic!("no progress");
+    }
+
+    /// Runs until all that was sent is answered, and gives the answers in the order of sending.
+    fn answers(&mut self) -> Vec<Written> {
+        self.run_until(|partitions| partitions.produces.is_empty());
+        let mut answers = std::mem::take(&mut self.partitions.outbox.produced);
+        answers.sort_by_key(|(responder, _)| responder.call().origin);
+        answers
+            .iter()
+            .map(|(_, results)| results[0].map(|appended| appended.base_offset))
+            .collect()
+    }
+
+    fn write(&mut self, partition: i32, producer: (i64, i32)) -> Written {
+        self.send(partition, producer, 10);
+        self.pass(0);
+        self.answers()[0]
+    }
+
+    fn watch(&mut self, origin: usize, seen: &[(i32, i64)]) {
+        let seen: Vec<_> = seen
+            .iter()
+            .map(|&(partition, end)| (key(partition), end))
+            .collect();
+        self.partitions.watch(&seen, Responder::new(call(origin)));
+    }
+
+    fn woken(&mut self) -> Vec<usize> {
+        self.partitions
+            .outbox
+            .woken
+            .drain(..)
+            .map(|responder| responder.call().origin)
+            .collect()
+    }
+}
+
+fn high_watermark(partitions: &Partitions<SimDisk>) -> i64 {
+    partitions.high_watermark(key(0).into()).unwrap().offset
+}
+
+#[test]
+fn a_duplicate_is_answered_only_once_its_original_is_durable() {
+    let mut rig = Rig::new();
+    rig.send(0, (1, 0), 10);
+    rig.send(0, (1, 0), 10);
+    rig.pass(1_000);
+    assert!(rig.partitions.outbox.produced.is_empty());
+    rig.run_until(|partitions| !partitions.outbox.produced.is_empty());
+    assert_eq!(high_watermark(&rig.partitions), 1);
+    assert_eq!(rig.answers(), [Ok(0), Ok(0)]);
+}
+
+#[test]
+fn appends_that_wait_for_room_keep_their_order() {
+    let mut rig = Rig::new();
+    for (sequence, bytes) in (0..).zip([LARGE, LARGE, 10, LARGE, 10]) {
+        rig.send(0, (1, sequence), bytes);
+    }
+    let id = rig.partitions.ids[&key(0)];
+    assert_eq!(rig.partitions.store.offsets(id).end, 1, "the others wait");
+    assert_eq!(rig.answers(), [0, 1, 2, 3, 4].map(Ok));
+}
+
+#[test]
+fn a_timeout_leaves_the_outcome_open_and_a_retry_settles_it() {
+    let mut rig = Rig::new();
+    rig.send(0, (1, 0), LARGE);
+    rig.send(0, (1, 1), LARGE);
+    rig.pass(TIMEOUT_MS - 1);
+    assert!(rig.partitions.outbox.produced.is_empty());
+    rig.pass(1_000);
+    assert_eq!(rig.answers(), [Err(RequestTimedOut); 2]);
+    // The first had its offset and lands. The second was still waiting for room, and is dropped.
+    rig.run_until(|partitions| high_watermark(partitions) == 1);
+    assert_eq!(
+        [PLAIN, (1, 0), (1, 1)].map(|producer| rig.write(0, producer)),
+        [Ok(1), Ok(0), Ok(2)]
+    );
+}
+
+#[test]
+fn a_full_disk_refuses_before_offsets_and_still_answers_duplicates() {
+    let mut rig = Rig::new();
+    assert_eq!(rig.write(0, (1, 0)), Ok(0));
+    rig.partitions.allowance = Allowance::of(0);
+    let full = Err(KafkaStorageError);
+    assert_eq!(
+        [PLAIN, (1, 1), (1, 0), (2, 0)].map(|producer| rig.write(0, producer)),
+        [full, full, Ok(0), full]
+    );
+    rig.partitions.allowance = Allowance::of(i64::MAX);
+    assert_eq!(
+        [(1, 1), (2, 1), (2, 0), (2, 1)].map(|producer| rig.write(0, producer)),
+        [Ok(1), full, Ok(2), Ok(3)]
+    );
+}
+
+#[test]
+fn spent_producer_memory_refuses_strangers_until_others_have_been_quiet() {
+    let (mut rig, refused) = (Rig::new(), Err(KafkaStorageError));
+    for (name, after_ms, producer, expected) in [
+        ("the first", 0, (1, 0), Ok(0)),
+        ("the second", 0, (2, 0), Ok(1)),
+        ("a stranger", 0, (3, 0), refused),
+        ("no producer", 0, PLAIN, Ok(2)),
+        ("one that is known", 200_000, (2, 1), Ok(3)),
+        (
+            "the stranger, while the first may still retry",
+            0,
+            (3, 0),
+            refused,
+        ),
+        (
+            "the stranger, which sets off a sweep",
+            110_000,
+            (3, 0),
+            refused,
+        ),
+        (
+            "its follow-up, although there is room now",
+            0,
+            (3, 1),
+            refused,
+        ),
+        ("the stranger at last", 0, (3, 0), Ok(4)),
+        ("its follow-up in turn", 0, (3, 1), Ok(5)),
+        ("a retry of the one that was kept", 0, (2, 1), Ok(3)),
+    ] {
+        rig.pass(after_ms);
+        assert_eq!(rig.write(0, producer), expected, "{name}");
+    }
+}
+
+#[test]
+fn a_watch_fires_once_when_a_partition_commits_or_goes() {
+    let mut rig = Rig::new();
+    rig.watch(1, &[(0, 0), (1, 0)]);
+    rig.watch(2, &[(1, 0)]);
+    rig.watch(3, &[(0, 0)]);
+    rig.partitions.cancel_watch(call(3));
+    rig.send(0, PLAIN, 10);
+    rig.pass(1_000);
+    assert_eq!(rig.woken(), [0; 0], "nothing is durable yet");
+    assert_eq!((rig.answers(), rig.woken()), (vec![Ok(0)], vec![1]));
+
+    rig.watch(4, &[(1, 0), (0, 0)]);
+    assert_eq!(rig.woken(), [4], "it had missed a commit");
+    rig.send(1, PLAIN, 10);
+    rig.partitions.delete(TOPIC, 2);
+    assert_eq!(
+        (rig.answers(), rig.woken()),
+        (vec![Err(NotLeaderOrFollower)], vec![2])
+    );
+    rig.run_until(|partitions| partitions.outbox.removed == [TOPIC]);
+}
