@@ -1,4 +1,17 @@
 //! The real `dhara` binary, driven over its sockets as users drive it.
 
+mod bad_bytes;
 mod broker;
+mod fetch;
+mod fetch_sessions;
+mod idempotence;
+mod leader_epochs;
 mod lifecycle;
+mod list_offsets;
+mod long_polls;
+mod pipelining;
+mod produce;
+mod requests;
+mod segments;
+mod topic_deletion;
+mod versions;

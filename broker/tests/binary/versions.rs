@@ -1,0 +1,224 @@
+//! Which APIs are served, at which versions, and what becomes of the others.
+
+use std::io::Write;
+
+use bytes::{Bytes, BytesMut};
+use dhara_net::client::{topic_name, wire};
+use kafka_protocol::ResponseError::{CoordinatorNotAvailable, InvalidRequest, UnsupportedVersion};
+use kafka_protocol::messages::create_topics_request::CreatableTopic;
+use kafka_protocol::messages::delete_topics_request::DeleteTopicState;
+use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
+use kafka_protocol::messages::describe_topic_partitions_request::TopicRequest;
+use kafka_protocol::messages::*;
+use kafka_protocol::protocol::Request;
+
+use crate::requests::*;
+
+/// What Kafka 4.1 advertises of the APIs that are served.
+pub const ADVERTISED: [(ApiKey, i16, i16); 14] = [
+    (ApiKey::Produce, 0, 13),
+    (ApiKey::Fetch, 4, 18),
+    (ApiKey::ListOffsets, 1, 10),
+    (ApiKey::Metadata, 0, 13),
+    (ApiKey::FindCoordinator, 0, 6),
+    (ApiKey::ApiVersions, 0, 4),
+    (ApiKey::CreateTopics, 2, 7),
+    (ApiKey::DeleteTopics, 1, 6),
+    (ApiKey::InitProducerId, 0, 5),
+    (ApiKey::OffsetForLeaderEpoch, 2, 4),
+    (ApiKey::DescribeConfigs, 1, 4),
+    (ApiKey::ListPartitionReassignments, 0, 0),
+    (ApiKey::DescribeCluster, 0, 2),
+    (ApiKey::DescribeTopicPartitions, 0, 0),
+];
+
+/// The advertised versions that are answered, which leaves out Produce v0-2.
+pub fn answered(api: ApiKey, min: i16, max: i16) -> std::ops::RangeInclusive<i16> {
+    (if api == ApiKey::Produce { 3 } else { min })..=max
+}
+
+/// A valid request, and a check of its reply.
+pub struct Sample {
+    pub frame: BytesMut,
+    check: Box<dyn Fn(Bytes)>,
+}
+
+impl Sample {
+    fn new<R>(request: R, version: i16, is_right: impl Fn(&R::Response) -> bool + 'static) -> Self
+    where
+        R: Request<Response: std::fmt::Debug>,
+    {
+        let mut frame = BytesMut::new();
+        wire::encode_request(&request, version, 1, &mut frame).unwrap();
+        let check = Box::new(move |payload| {
+            let reply = wire::decode_reply::<R>(payload, version, 1).unwrap();
+            assert!(is_right(&reply), "v{version}: {reply:?}");
+        });
+        Self { frame, check }
+    }
+
+    /// Later samples rely on earlier ones, in the order of API keys and versions.
+    pub fn of(api: ApiKey, v: i16, topic: &Topic) -> Self {
+        const WRITES: i64 = 11;
+        let name = topic.name.clone();
+        match api {
+            ApiKey::Produce => Self::new(topic.produce(&[(0, &records(1))]), v, move |reply| {
+                written(&produced(reply.clone())) == Ok(i64::from(v) - 3)
+            }),
+            ApiKey::Fetch => Self::new(topic.fetch(&[(0, 0)]), v, |reply| {
+                rows(reply) == [(0, Ok((0..WRITES).collect()))]
+            }),
+            ApiKey::ListOffsets => Self::new(topic.list_offsets(0, LATEST), v, |reply| {
+                reply.topics[0].partitions[0].offset == WRITES
+            }),
+            ApiKey::Metadata => Self::new(topic.metadata(), v, |reply| {
+                reply.topics[0].partitions[0].leader_id == reply.brokers[0].node_id
+            }),
+            ApiKey::FindCoordinator => {
+                let request = match v {
+                    ..4 => FindCoordinatorRequest::default().with_key("group".into()),
+                    _ => FindCoordinatorRequest::default()
+                        .with_coordinator_keys(vec!["group".into()]),
+                };
+                Self::new(request, v, |reply| {
+                    let code = reply
+                        .coordinators
+                        .first()
+                        .map_or(reply.error_code, |c| c.error_code);
+                    code == CoordinatorNotAvailable.code()
+                })
+            }
+            ApiKey::ApiVersions => Self::new(named_software("test"), v, |reply| {
+                reply.api_keys.len() == ADVERTISED.len()
+            }),
+            ApiKey::CreateTopics => {
+                let topic = CreatableTopic::default()
+                    .with_name(topic_name(&format!("made-at-{v}")))
+                    .with_num_partitions(1)
+                    .with_replication_factor(1);
+                let request = CreateTopicsRequest::default().with_topics(vec![topic]);
+                Self::new(request, v, |reply| reply.topics[0].error_code == 0)
+            }
+            ApiKey::DeleteTopics => {
+                let name = topic_name(&format!("made-at-{}", v + 1));
+                let request = DeleteTopicsRequest::default().with_timeout_ms(60_000);
+                let request = match v {
+                    ..6 => request.with_topic_names(vec![name]),
+                    _ => {
+                        request.with_topics(vec![DeleteTopicState::default().with_name(Some(name))])
+                    }
+                };
+                Self::new(request, v, |reply| reply.responses[0].error_code == 0)
+            }
+            ApiKey::InitProducerId => {
+                let request = InitProducerIdRequest::default().with_transactional_id(None);
+                Self::new(request, v, |reply| {
+                    reply.error_code == 0 && reply.producer_id.0 >= 0
+                })
+            }
+            ApiKey::OffsetForLeaderEpoch => Self::new(topic.end_of_epoch(0), v, |reply| {
+                reply.topics[0].partitions[0].end_offset == WRITES
+            }),
+            ApiKey::DescribeConfigs => {
+                let resource = DescribeConfigsResource::default()
+                    .with_resource_type(2)
+                    .with_resource_name(name.0)
+                    .with_configuration_keys(Some(vec!["cleanup.policy".into()]));
+                let request = DescribeConfigsRequest::default().with_resources(vec![resource]);
+                Self::new(request, v, |reply| {
+                    reply.results[0].configs[0].value.as_deref() == Some("delete")
+                })
+            }
+            ApiKey::ListPartitionReassignments => {
+                Self::new(ListPartitionReassignmentsRequest::default(), v, |reply| {
+                    reply.error_code == 0 && reply.topics.is_empty()
+                })
+            }
+            ApiKey::DescribeCluster => Self::new(DescribeClusterRequest::default(), v, |reply| {
+                reply.brokers.len() == 1 && !reply.cluster_id.is_empty()
+            }),
+            ApiKey::DescribeTopicPartitions => {
+                let topics = vec![TopicRequest::default().with_name(name)];
+                let request = DescribeTopicPartitionsRequest::default().with_topics(topics);
+                Self::new(request, v, |reply| reply.topics[0].partitions.len() == 1)
+            }
+            other => panic!("{other:?} has no sample request"),
+        }
+    }
+}
+
+fn named_software(name: &'static str) -> ApiVersionsRequest {
+    ApiVersionsRequest::default()
+        .with_client_software_name(name.into())
+        .with_client_software_version("1.0".into())
+}
+
+fn ranges(reply: &ApiVersionsResponse) -> Vec<(ApiKey, i16, i16)> {
+    let apis = reply.api_keys.iter();
+    apis.map(|api| {
+        (
+            api.api_key.try_into().unwrap(),
+            api.min_version,
+            api.max_version,
+        )
+    })
+    .collect()
+}
+
+#[test]
+fn every_api_answers_at_every_version_that_kafka_advertises() {
+    let (_folder, broker, mut client) = start(&[]);
+    let topic = Topic::create(&mut client, 1, &[]);
+    let advertised = ranges(&client.call(&named_software("test")).unwrap());
+    assert_eq!(advertised, ADVERTISED);
+    let mut stream = send_raw(&broker, &[]);
+    for (api, min, max) in advertised {
+        for version in answered(api, min, max) {
+            let sample = Sample::of(api, version, &topic);
+            stream.write_all(&sample.frame).unwrap();
+            (sample.check)(read_payload(&mut stream));
+        }
+    }
+}
+
+#[test]
+fn a_refused_api_versions_request_leaves_the_connection_open() {
+    let (_folder, broker, mut client) = start(&[]);
+    let too_new = raw_request(18, 99, b"client", b"\0unknown");
+    let mut stream = send_raw(
+        &broker,
+        &[too_new, raw_request(18, 0, b"client", b"")].concat(),
+    );
+    let mut next =
+        || wire::decode_reply::<ApiVersionsRequest>(read_payload(&mut stream), 0, 1).unwrap();
+    let refusal = next();
+    assert_eq!(refusal.error_code, UnsupportedVersion.code());
+    assert_eq!(ranges(&refusal), [(ApiKey::ApiVersions, 0, 4)]);
+    assert_eq!(next().error_code, 0);
+
+    for (software, expected) in [("no spaces", Err(InvalidRequest)), ("no-spaces", Ok(()))] {
+        let reply = client.call(&named_software(software)).unwrap();
+        assert_eq!(outcome(reply.error_code, ()), expected);
+    }
+}
+
+#[test]
+fn an_unserved_api_or_version_closes_the_connection_and_is_logged() {
+    // A shard logs ten such lines in a second.
+    let (_folder, broker, _client) = start(&[]);
+    let old_produce = b"\0\x01\0\0\0\0\0\0\0\0";
+    for (key, version, logged) in [
+        (0, 0, "Produce v0"),
+        (0, 1, "Produce v1"),
+        (0, 2, "Produce v2"),
+        (1, 3, "Fetch v3"),
+        (3, 99, "Metadata v99"),
+        (3, -1, "Metadata v-1"),
+        (52, 0, "Vote v0"),
+        (999, 0, "API 999 v0"),
+    ] {
+        let stream = send_raw(&broker, &raw_request(key, version, b"old", old_produce));
+        assert_eq!(read_until_closed(stream), [], "{logged}");
+        broker.await_line(&format!("{logged} from client \"old\""));
+    }
+}
