@@ -95,13 +95,20 @@ fn apply(tree: &mut Tree, change: &Change) {
     }
 }
 
+/// An operation in flight.
+struct Turn {
+    /// It goes on once it has been picked this many more times.
+    picks_left: u32,
+    waker: Waker,
+}
+
 struct State {
     random: fastrand::Rng,
     tree: Tree,
     durable: Tree,
     unsynced: Vec<Change>,
-    /// Each operation in flight: whether its turn has come, and whom to tell.
-    waiting: Vec<Rc<RefCell<(bool, Waker)>>>,
+    waiting: Vec<Rc<RefCell<Turn>>>,
+    erratic: bool,
     full: bool,
     failing: bool,
 }
@@ -163,12 +170,13 @@ impl SimDisk {
             tree,
             unsynced: Vec::new(),
             waiting: Vec::new(),
+            erratic: false,
             full: false,
             failing: false,
         })))
     }
 
-    /// Lets one operation in flight go on, and says whether there was one.
+    /// Picks an operation in flight, and says whether one went on.
     pub fn step(&self) -> bool {
         let state = &mut *self.0.borrow_mut();
         state.waiting.retain(|turn| Rc::strong_count(turn) > 1);
@@ -176,11 +184,17 @@ impl SimDisk {
             return false;
         }
         let chosen = state.random.usize(..state.waiting.len());
-        let turn = state.waiting.swap_remove(chosen);
-        let (due, waker) = &mut *turn.borrow_mut();
-        *due = true;
-        waker.wake_by_ref();
-        true
+        state.waiting[chosen].borrow_mut().picks_left -= 1;
+        let is_due = state.waiting[chosen].borrow().picks_left == 0;
+        if is_due {
+            state
+                .waiting
+                .swap_remove(chosen)
+                .borrow()
+                .waker
+                .wake_by_ref();
+        }
+        is_due
     }
 
     /// Runs a future for at most `steps` steps, and drops it if it has not finished by then.
@@ -221,6 +235,11 @@ impl SimDisk {
         state.durable = state.tree.clone();
     }
 
+    /// While erratic, one operation in eight is slow enough for many others to overtake it.
+    pub fn set_erratic(&self, erratic: bool) {
+        self.0.borrow_mut().erratic = erratic;
+    }
+
     /// While full, the disk creates nothing and reserves no more space.
     pub fn set_full(&self, full: bool) {
         self.0.borrow_mut().full = full;
@@ -251,12 +270,24 @@ impl SimDisk {
     }
 
     async fn turn(&self) {
-        let turn = Rc::new(RefCell::new((false, Waker::noop().clone())));
-        self.0.borrow_mut().waiting.push(Rc::clone(&turn));
+        let turn = {
+            let state = &mut *self.0.borrow_mut();
+            let is_slow = state.erratic && state.random.u8(..8) == 0;
+            let turn = Rc::new(RefCell::new(Turn {
+                picks_left: if is_slow { state.random.u32(1..40) } else { 1 },
+                waker: Waker::noop().clone(),
+            }));
+            state.waiting.push(Rc::clone(&turn));
+            turn
+        };
         poll_fn(|cx| {
-            let (due, waker) = &mut *turn.borrow_mut();
-            waker.clone_from(cx.waker());
-            if *due { Poll::Ready(()) } else { Poll::Pending }
+            let turn = &mut *turn.borrow_mut();
+            turn.waker.clone_from(cx.waker());
+            if turn.picks_left == 0 {
+                Poll::Ready(())
+            } else {
+                Poll::Pending
+            }
         })
         .await;
     }

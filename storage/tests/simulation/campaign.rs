@@ -48,7 +48,9 @@ impl History {
         };
         for _ in 0..5 {
             let mut node = history.restart();
+            history.disk.set_erratic(history.random.bool());
             let failed = history.live(&mut node).is_err();
+            history.disk.set_erratic(false);
             history.disk.set_full(false);
             history.disk.set_failing(false);
             if !failed && history.random.u8(..4) == 0 {
