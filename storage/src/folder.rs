@@ -12,6 +12,7 @@ use uuid::Uuid;
 
 use crate::block::{BLOCK, Blocks};
 use crate::error::{During, Error};
+use crate::frame;
 use crate::layout::Layout;
 
 /// Covers the folder's layout, and the files that have no version of their own: segments.
@@ -53,8 +54,10 @@ impl DataFolder {
             let path = root.into();
             return Err(Error::OtherNode { path, owner });
         }
+        let writes_lock = lock(root, &path, WRITES_LOCK_TRIES)?;
+        refuse_newer_checkpoints(&layout)?;
         Ok(Self {
-            writes_lock: lock(root, &path, WRITES_LOCK_TRIES)?,
+            writes_lock,
             direct: takes_direct_io(&path),
             layout,
             disk_id,
@@ -123,6 +126,28 @@ fn parse_identity(path: &Path, text: &str) -> Result<(i32, Uuid), Error> {
             "it lacks the version, the node or the disk",
         )),
     }
+}
+
+/// Recovery would refuse them too, but only after the start had written to the folder's other files.
+fn refuse_newer_checkpoints(layout: &Layout) -> Result<(), Error> {
+    // Recovery reports whatever cannot be read.
+    let entries = fs::read_dir(layout.journals()).into_iter().flatten();
+    let checkpoints =
+        entries.filter_map(|entry| Layout::parse_checkpoint(entry.ok()?.file_name().to_str()?));
+    for path in checkpoints.map(|(run, shard)| layout.checkpoint(run, shard)) {
+        let mut header = [0; frame::HEADER_BYTES];
+        let read = File::open(&path).and_then(|file| file.read_exact_at(&mut header, 0));
+        let found = read.ok().and_then(|()| frame::claimed_version(&header));
+        if let Some(found) = found.filter(|found| *found > frame::VERSION) {
+            let supported = frame::VERSION;
+            return Err(Error::NewerFormat {
+                path,
+                found,
+                supported,
+            });
+        }
+    }
+    Ok(())
 }
 
 /// Opening shows whether the file system has `O_DIRECT`, and reading a block that the disk's
