@@ -104,8 +104,10 @@ impl SpaceKeeper {
     pub fn check(&mut self) -> Result<(), Error> {
         let mut held = self.reserve.metadata().during("measure", &self.path)?.len();
         let Space { mut free, total } = self.space()?;
-        // The margin doubles while the disk is full, so that writes do not stop and start.
-        let margin = (total / 64).min(MAX_MARGIN_BYTES) << u32::from(self.is_full);
+        // The margin doubles once appends have spent their allowance, so that they do not stop and
+        // start. They would for long, since those that fill allocated space leave `free` as it is.
+        let is_short = self.is_full || self.allowance.0.bytes.load(Ordering::Relaxed) < 0;
+        let margin = (total / 64).min(MAX_MARGIN_BYTES) << u32::from(is_short);
         if self.allowance.0.starved.swap(false, Ordering::Relaxed) {
             held = held.saturating_sub(self.wanted_bytes / 4);
             self.reserve.set_len(held).during("truncate", &self.path)?;
