@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
-use std::sync::mpsc::{self, Receiver};
-use std::time::Duration;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::time::{Duration, Instant};
 
 use dhara_net::client::Connection;
 use rustix::process::{Pid, Signal, kill_process};
@@ -17,6 +17,22 @@ pub const PATIENCE: Duration = Duration::from_secs(60);
 /// A data folder on the build's file system, which is likelier than `/tmp` to have `O_DIRECT`.
 pub fn scratch() -> TempDir {
     tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap()
+}
+
+/// Waits for something that the broker does not announce.
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let deadline = Instant::now() + PATIENCE;
+    while !holds() {
+        assert!(Instant::now() < deadline, "never true: {what}");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
+/// A field of a `/proc` file whose lines are `name: value`.
+pub fn proc_field(file: impl AsRef<Path>, name: &str) -> Option<String> {
+    let text = std::fs::read_to_string(file).ok()?;
+    let value = (text.lines()).find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
+    Some(value?.trim().to_owned())
 }
 
 /// `dhara serve` on a folder. Flags that `flags` lacks get values that suit a test.
@@ -48,7 +64,17 @@ pub struct Broker {
 }
 
 impl Broker {
+    /// Returns once the broker serves.
     pub fn start(folder: &Path, flags: &[&str]) -> Self {
+        let mut broker = Self::spawn(folder, flags);
+        let line = broker.await_line("listening on ");
+        let (_, rest) = line.split_once("listening on ").unwrap();
+        broker.address = rest.split(' ').next().unwrap().to_owned();
+        broker
+    }
+
+    /// Returns at once, with no address.
+    pub fn spawn(folder: &Path, flags: &[&str]) -> Self {
         let mut child = command(folder, flags).spawn().unwrap();
         let log = BufReader::new(child.stderr.take().unwrap());
         let (sender, lines) = mpsc::channel();
@@ -58,16 +84,12 @@ impl Broker {
                 let _ = sender.send(line);
             }
         });
-        let mut broker = Self {
+        Self {
             child,
             lines,
             address: String::new(),
             folder: folder.to_owned(),
-        };
-        let line = broker.await_line("listening on ");
-        let (_, rest) = line.split_once("listening on ").unwrap();
-        broker.address = rest.split(' ').next().unwrap().to_owned();
-        broker
+        }
     }
 
     /// The next line of the log that holds `text`.
@@ -100,6 +122,18 @@ impl Broker {
             }
         }
         sums
+    }
+
+    /// Waits for the broker to end. Gives its status, and the part of its log that is still unread.
+    pub fn ending(mut self) -> (ExitStatus, String) {
+        let mut log = String::new();
+        loop {
+            match self.lines.recv_timeout(PATIENCE) {
+                Ok(line) => log += &(line + "\n"),
+                Err(RecvTimeoutError::Disconnected) => return (self.child.wait().unwrap(), log),
+                Err(RecvTimeoutError::Timeout) => panic!("the broker did not end"),
+            }
+        }
     }
 
     /// Stops the broker with SIGTERM.

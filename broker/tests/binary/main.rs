@@ -2,16 +2,21 @@
 
 mod bad_bytes;
 mod broker;
+mod crash;
 mod fetch;
 mod fetch_sessions;
 mod idempotence;
 mod leader_epochs;
+mod librdkafka;
 mod lifecycle;
 mod list_offsets;
 mod long_polls;
+mod memory;
 mod pipelining;
 mod produce;
 mod requests;
 mod segments;
 mod topic_deletion;
+mod traffic;
+mod tuned_path;
 mod versions;
