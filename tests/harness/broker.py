@@ -2,14 +2,15 @@
 
 import os
 import re
+import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator
-from concurrent.futures import Future
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import IO
 
 from .process import ROOT, TIMEOUT_S
 from .segments import Batch, read_batches
@@ -17,11 +18,48 @@ from .segments import Batch, read_batches
 BINARY = ROOT / os.environ.get("CARGO_TARGET_DIR", "target") / "debug" / "dhara"
 
 
-class Broker:
-    """One node. Its log goes to standard error, which pytest shows when a test fails."""
+class Log:
+    """One process's log. It is copied to standard error, which pytest shows when a test fails."""
 
-    def __init__(self, data_dir: Path) -> None:
+    def __init__(self, stream: IO[str]) -> None:
+        self.lines: list[str] = []
+        self._awaited = 0
+        self._has_ended = False
+        self._changed = threading.Condition()
+        threading.Thread(target=self._relay, args=(stream,), daemon=True).start()
+
+    def await_match(self, pattern: str) -> re.Match[str]:
+        """The first match in a line after the one that last matched."""
+        with self._changed:
+            while True:
+                self._changed.wait_for(
+                    lambda: self._awaited < len(self.lines) or self._has_ended, TIMEOUT_S
+                )
+                assert self._awaited < len(self.lines), f"the broker never logged {pattern!r}"
+                self._awaited += 1
+                if match := re.search(pattern, self.lines[self._awaited - 1]):
+                    return match
+
+    def _relay(self, stream: IO[str]) -> None:
+        with stream:
+            for line in stream:
+                sys.stderr.write(line)
+                with self._changed:
+                    self.lines.append(line)
+                    self._changed.notify_all()
+        with self._changed:
+            self._has_ended = True
+            self._changed.notify_all()
+
+
+class Broker:
+    """One node. `program` is the binary, after any commands that it is to run under."""
+
+    log: Log
+
+    def __init__(self, data_dir: Path, program: Sequence[object] = (BINARY,)) -> None:
         self.data_dir = data_dir
+        self.program = program
         self.shards = 0
         self._address = ""
         self._process: subprocess.Popen[str] | None = None
@@ -32,19 +70,29 @@ class Broker:
         self._assert_running()
         return self._address
 
+    def command(self, shards: int = 2) -> list[str]:
+        assert BINARY.exists(), f"{BINARY} is missing: run `cargo build`"
+        words = [*self.program, "serve", "--data-dir", self.data_dir, "--shards", shards]
+        return [*map(str, words), "--listen", "127.0.0.1:0", "--http", "off"]
+
     def start(self, shards: int = 2) -> None:
         """Returns once the broker serves. Each start takes a new port."""
         assert self._process is None, "the broker is running already"
-        assert BINARY.exists(), f"{BINARY} is missing: run `cargo build`"
-        command = [BINARY, "serve", "--data-dir", self.data_dir, "--shards", str(shards)]
-        command += ["--listen", "127.0.0.1:0", "--http", "off"]
         self._process = subprocess.Popen(
-            command, stderr=subprocess.PIPE, text=True, errors="replace"
+            self.command(shards), stderr=subprocess.PIPE, text=True, errors="replace"
         )
-        address: Future[str] = Future()
-        threading.Thread(target=_relay_log, args=(self._process, address), daemon=True).start()
-        self._address = address.result(TIMEOUT_S)
+        self.log = Log(self._process.stderr)
         self.shards = shards
+        self.await_listening()
+
+    def await_listening(self) -> None:
+        self._address = self.log.await_match(r"listening on (127\.0\.0\.1:\d+)")[1]
+
+    def counter(self, name: str) -> int:
+        """The sum over the shards."""
+        self._assert_running()
+        self._process.send_signal(signal.SIGUSR1)
+        return sum(int(self.log.await_match(rf" {name}=(\d+)")[1]) for _ in range(self.shards))
 
     def stop(self) -> None:
         """Sends SIGTERM, and fails unless the broker was still running and ends cleanly."""
@@ -94,15 +142,3 @@ def running_broker() -> Iterator[Broker]:
             broker.stop()
         finally:
             broker.kill()
-
-
-def _relay_log(process: subprocess.Popen[str], address: Future[str]) -> None:
-    with process.stderr as log:
-        for line in log:
-            sys.stderr.write(line)
-            if not address.done() and (
-                match := re.search(r"listening on (127\.0\.0\.1:\d+)", line)
-            ):
-                address.set_result(match[1])
-    if not address.done():
-        address.set_exception(AssertionError("the broker ended before it listened"))
