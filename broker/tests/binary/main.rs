@@ -7,7 +7,6 @@ mod fetch;
 mod fetch_sessions;
 mod idempotence;
 mod leader_epochs;
-mod librdkafka;
 mod lifecycle;
 mod list_offsets;
 mod long_polls;

@@ -1,6 +1,6 @@
 //! Whatever clients do, resident memory stays within `--memory`, and a modest client is served.
 
-use std::io::Write;
+use std::io::{ErrorKind, Write};
 
 use bytes::Bytes;
 use dhara_net::client::{Connection, NewTopic, ProducerIdentity};
@@ -9,7 +9,7 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::ProduceRequest;
 use tempfile::TempDir;
 
-use crate::broker::{Broker, proc_field, scratch};
+use crate::broker::{Broker, PATIENCE, proc_field, scratch};
 use crate::traffic::{
     VERSION, assert_holds, fetch_request, filler, now_ms, offset_in, outcomes, produce_request,
     write,
@@ -134,8 +134,17 @@ fn clients_never_read_their_large_fetches() {
             connection.send(&request, VERSION).unwrap();
         }
     }
-    node.broker.await_line("stalled in the middle");
-    node.assert_serves();
+    // Each is sent the start of a reply, whether or not others are cut off to make room for it.
+    let deaf: Vec<_> = deaf.into_iter().map(Connection::into_stream).collect();
+    for stream in &deaf {
+        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        let waited = stream.peek(&mut [0]).map_err(|error| error.kind());
+        assert!(
+            matches!(waited, Ok(1) | Err(ErrorKind::ConnectionReset)),
+            "{waited:?}"
+        );
+        node.assert_serves();
+    }
     node.assert_stayed_within_memory();
 }
 

@@ -1,6 +1,14 @@
 //! librdkafka, as the `rdkafka` crate ships it, writes and reads back in every codec.
+//!
+//! This stands apart from `binary/` because `rdkafka` brings in `serde_json`, whose comparisons with
+//! integers keep the compiler from inferring the types in other tests' assertions.
+
+#[expect(dead_code, reason = "`binary/` uses the rest")]
+#[path = "binary/broker.rs"]
+mod broker;
 
 use std::sync::Mutex;
+use std::time::SystemTime;
 
 use dhara_net::client::NewTopic;
 use dhara_storage::batch::{self, Codec};
@@ -10,7 +18,6 @@ use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, Prod
 use rdkafka::{ClientConfig, ClientContext, Message, Offset, TopicPartitionList};
 
 use crate::broker::{Broker, PATIENCE, scratch};
-use crate::traffic::now_ms;
 
 const PARTITIONS: i32 = 3;
 const RECORDS_PER_PARTITION: i64 = 120;
@@ -134,7 +141,8 @@ fn consume(broker: &Broker, topic: &str, count: usize) -> Vec<Record> {
 
 #[test]
 fn every_codec_is_stored_as_sent_and_read_back() {
-    let (folder, first_timestamp) = (scratch(), now_ms());
+    let folder = scratch();
+    let first_timestamp = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_millis() as i64;
     let records: Vec<_> = (0..PARTITIONS)
         .flat_map(|partition| (0..RECORDS_PER_PARTITION).map(move |offset| (partition, offset)))
         .map(|(partition, offset)| Record::sample(partition, offset, first_timestamp))
