@@ -5,12 +5,12 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use glommio::{Latency, LocalExecutorBuilder, Placement, Shares, TaskQueueHandle};
 
+pub use dhara_net::reactor::yield_if_needed;
 pub use dhara_net::timer::{Sleep, sleep};
 pub use glommio::io::{PollState, PollableFd};
-pub use glommio::yield_if_needed;
 
-/// How long tasks may run before sockets and the disk are looked at again.
-const PREEMPT: Duration = Duration::from_millis(1);
+/// Never, in effect: tasks give way through [`yield_if_needed`], which says why.
+const PREEMPT: Duration = Duration::from_secs(365 * 24 * 3600);
 /// Beside the 1,000 of the queue that serves connections and commits.
 const BACKGROUND_SHARES: usize = 250;
 
@@ -71,5 +71,25 @@ unsafe extern "C" fn getrlimit64(resource: libc::c_int, limit: *mut libc::rlimit
             (*limit).rlim_cur = libc::RLIM64_INFINITY;
         }
         status
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn glommio_is_never_due_to_preempt_and_a_long_task_still_gives_way() {
+        let test = async {
+            dhara_net::reactor::start()?;
+            let mut timer = std::pin::pin!(sleep(Duration::from_millis(1)));
+            while futures_lite::future::poll_once(&mut timer).await.is_none() {
+                std::thread::sleep(Duration::from_millis(150));
+                assert!(!glommio::executor().need_preempt());
+                yield_if_needed().await;
+            }
+            Ok(())
+        };
+        run(Duration::ZERO, test).unwrap();
     }
 }

@@ -5,5 +5,6 @@ pub mod budget;
 pub mod bus;
 pub mod client;
 pub mod guard;
+pub mod reactor;
 pub mod server;
 pub mod timer;

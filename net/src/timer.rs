@@ -10,6 +10,11 @@ use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
+/// A timer that fires just as it is cancelled can still trip the fault that
+/// [`yield_if_needed`](crate::reactor::yield_if_needed) describes. So the executor always has a
+/// later one, to wake it again.
+const LONGEST_SLEEP: Duration = Duration::from_secs(1);
+
 /// A deadline, and a number that tells equal ones apart.
 type Key = (Instant, u64);
 
@@ -17,7 +22,7 @@ type Key = (Instant, u64);
 struct Timers {
     sleepers: RefCell<BTreeMap<Key, Waker>>,
     next_number: Cell<u64>,
-    /// When [`drive`] will next look, if it has a timer of its own set.
+    /// When [`drive`] will next look, once it has run.
     alarm: Cell<Option<Instant>>,
     driver: Cell<Option<Waker>>,
 }
@@ -26,9 +31,9 @@ thread_local! {
     static TIMERS: Timers = Timers::default();
 }
 
-/// Wakes this thread's sleepers. Each executor that has any runs this as a task.
-pub async fn drive() {
-    let mut alarm = None;
+/// Wakes this thread's sleepers.
+pub(crate) async fn drive() {
+    let mut alarms = Vec::new();
     poll_fn(|cx| {
         TIMERS.with(|timers| {
             let (now, mut sleepers) = (Instant::now(), timers.sleepers.borrow_mut());
@@ -38,10 +43,13 @@ pub async fn drive() {
             let next = sleepers
                 .first_key_value()
                 .map(|((deadline, _), _)| *deadline);
-            timers.alarm.set(next);
+            let next = next.map_or(now + LONGEST_SLEEP, |next| next.min(now + LONGEST_SLEEP));
+            timers.alarm.set(Some(next));
             timers.driver.set(Some(cx.waker().clone()));
-            alarm = next.map(|deadline| glommio::timer::Timer::new(deadline - now));
-            if (alarm.as_mut()).is_some_and(|alarm| Pin::new(alarm).poll(cx).is_ready()) {
+            alarms = [next - now, next - now + LONGEST_SLEEP]
+                .map(glommio::timer::Timer::new)
+                .into();
+            if (alarms.iter_mut()).any(|alarm| Pin::new(alarm).poll(cx).is_ready()) {
                 cx.waker().wake_by_ref();
             }
         });

@@ -22,7 +22,7 @@ const MAX_FRAME_BYTES: usize = 128 * MIB;
 
 const BASE_DESCRIPTORS: usize = 32;
 /// Rings, doorbells, the journal and the checkpoint.
-const SHARD_BASE_DESCRIPTORS: usize = 12;
+const SHARD_BASE_DESCRIPTORS: usize = 14;
 const MIN_SHARD_DESCRIPTORS: usize = 24;
 /// Of the 64 large pipes that an unprivileged user gets.
 const NODE_PIPES: usize = 32;

@@ -57,6 +57,7 @@ pub fn run(start: Start) -> Result<()> {
     executor::run(start.spin, async {
         let Start { number, node, .. } = start;
         let sizing = node.sizing;
+        dhara_net::reactor::start().context("cannot wait on sockets")?;
         let ring =
             Ring::start(node.folder.ring_guard()).context("cannot make a shard's io_uring")?;
         let disk = UringDisk::new(ring.clone(), node.folder.direct);
@@ -113,7 +114,6 @@ pub fn run(start: Start) -> Result<()> {
         if let Some(listener) = start.listener {
             executor::spawn(accept::run(Rc::clone(&shard), Listener::new(listener)?));
         }
-        executor::spawn(dhara_net::timer::drive());
         executor::spawn(drive_partitions(Rc::clone(&shard)));
         shard.tell_main(ToMain::Started);
         drive_bus(&shard).await
@@ -124,8 +124,9 @@ async fn drive_bus(shard: &Rc<Shard>) -> Result<()> {
     let doorbell = PollableFd::new(shard.bus.borrow().doorbell().as_raw_fd());
     let doorbell = doorbell.map_err(std::io::Error::from)?;
     let (mut armed, mut messages) = (PollState::new(), Vec::new());
-    poll_fn(|cx| {
+    loop {
         shard.bus.borrow_mut().receive(&mut messages);
+        let is_busy = !messages.is_empty();
         for message in messages.drain(..) {
             match message {
                 Message::Run(work) => work(shard),
@@ -133,18 +134,27 @@ async fn drive_bus(shard: &Rc<Shard>) -> Result<()> {
                 Message::Consensus(_) | Message::Main(_) => unreachable!("not for a shard"),
             }
         }
-        let mut bus = shard.bus.borrow_mut();
-        bus.flush();
-        shard.bus_signal.arm(cx);
-        while doorbell.poll_readable(cx, &mut armed).is_ready() {
-            bus.silence();
+        shard.bus.borrow_mut().flush();
+        // The tasks that those messages woke run first, so that what they send leaves together.
+        if is_busy {
+            futures_lite::future::yield_now().await;
+            executor::yield_if_needed().await;
+            continue;
         }
-        if !bus.prepare_to_wait() {
-            cx.waker().wake_by_ref();
-        }
-        Poll::Pending
-    })
-    .await
+        poll_fn(|cx| {
+            let bus = shard.bus.borrow();
+            shard.bus_signal.arm(cx);
+            while doorbell.poll_readable(cx, &mut armed).is_ready() {
+                bus.silence();
+            }
+            if bus.prepare_to_wait() {
+                Poll::Pending
+            } else {
+                Poll::Ready(())
+            }
+        })
+        .await;
+    }
 }
 
 async fn drive_partitions(shard: Rc<Shard>) {

@@ -56,7 +56,7 @@ impl<'a> FrameReader<'a> {
     pub async fn next(&mut self) -> Result<Option<Frame>, FrameError> {
         while self.length_filled < LENGTH_BYTES {
             // The last read came up short, so there is nothing to find before this.
-            self.socket.readable().await?;
+            self.socket.readable().await;
             let missing = &mut self.length[self.length_filled..];
             match recv(self.socket, missing, RecvFlags::empty()) {
                 Ok((0, _)) => return Ok(None),

@@ -6,11 +6,11 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::time::{Duration, Instant};
 
 use futures_lite::FutureExt;
-use glommio::io::PollableFd;
 use rustix::io::Errno;
-use rustix::net::{RecvFlags, SocketFlags, sockopt};
+use rustix::net::{SocketFlags, sockopt};
 
 use crate::budget::Budget;
+use crate::reactor::Registered;
 use crate::timer::sleep;
 
 const BACKLOG: i32 = 4096;
@@ -23,22 +23,22 @@ const MAX_SILENCE: Duration = Duration::from_secs(600);
 const STALL_CHECK: Duration = Duration::from_millis(500);
 
 /// A listening socket.
-pub struct Listener(PollableFd<TcpListener>);
+pub struct Listener(Registered);
 
 impl Listener {
     /// Takes over a bound socket, on the current executor.
     pub fn new(listener: TcpListener) -> io::Result<Self> {
         listener.set_nonblocking(true)?;
         rustix::net::listen(&listener, BACKLOG)?;
-        Ok(Self(PollableFd::new(listener)?))
+        Ok(Self(Registered::new(listener.into())?))
     }
 
     /// The next connection, which any shard can make a [`Socket`] of.
     pub async fn accept(&self) -> io::Result<OwnedFd> {
         let flags = SocketFlags::NONBLOCK | SocketFlags::CLOEXEC;
         loop {
-            match rustix::net::accept_with(self.0.get_ref(), flags) {
-                Err(Errno::AGAIN) => self.0.readable().await?,
+            match rustix::net::accept_with(&self.0.fd, flags) {
+                Err(Errno::AGAIN) => self.0.readable().await,
                 Err(Errno::CONNABORTED | Errno::INTR) => {}
                 accepted => return Ok(accepted?),
             }
@@ -48,7 +48,7 @@ impl Listener {
 
 /// A connected socket.
 pub struct Socket {
-    fd: PollableFd<OwnedFd>,
+    inner: Registered,
     peer: SocketAddr,
 }
 
@@ -59,7 +59,7 @@ impl Socket {
         let peer = rustix::net::getpeername(&fd)?.ok_or(io::ErrorKind::NotConnected)?;
         Ok(Self {
             peer: peer.try_into()?,
-            fd: PollableFd::new(fd)?,
+            inner: Registered::new(fd)?,
         })
     }
 
@@ -67,19 +67,20 @@ impl Socket {
         self.peer
     }
 
-    pub(super) async fn readable(&self) -> io::Result<()> {
-        Ok(self.fd.readable().await?)
+    pub(super) async fn readable(&self) {
+        self.inner.readable().await;
     }
 
-    pub(super) async fn writable(&self) -> io::Result<()> {
-        Ok(self.fd.writable().await?)
+    pub(super) async fn writable(&self) {
+        self.inner.writable().await;
     }
 
     /// Waits until the kernel holds `bytes` for us, or as much as it is willing to.
     pub(super) async fn gathered(&self, bytes: usize) -> io::Result<()> {
+        self.inner.forget_readable();
         if rustix::io::ioctl_fionread(self)? < bytes as u64 {
             self.set_low_water(bytes)?;
-            self.readable().await?;
+            self.readable().await;
             self.set_low_water(1)?;
         }
         Ok(())
@@ -88,7 +89,10 @@ impl Socket {
     #[expect(unsafe_code, reason = "no library that we use wraps SO_RCVLOWAT")]
     fn set_low_water(&self, bytes: usize) -> io::Result<()> {
         let value = libc::c_int::try_from(bytes).unwrap_or(libc::c_int::MAX);
-        let (fd, len) = (self.fd.as_raw_fd(), size_of_val(&value) as libc::socklen_t);
+        let (fd, len) = (
+            self.as_fd().as_raw_fd(),
+            size_of_val(&value) as libc::socklen_t,
+        );
         let value = (&raw const value).cast();
         // SAFETY: the call reads `len` bytes at `value`, which is a live integer of that size.
         match unsafe { libc::setsockopt(fd, libc::SOL_SOCKET, libc::SO_RCVLOWAT, value, len) } {
@@ -97,21 +101,15 @@ impl Socket {
         }
     }
 
-    /// Resolves when the client has closed its end, unless it sends something first.
+    /// Resolves when the client has closed its end.
     pub async fn hung_up(&self) {
-        while self.readable().await.is_ok() {
-            match rustix::net::recv(self, &mut [0; 1], RecvFlags::PEEK) {
-                Err(Errno::AGAIN | Errno::INTR) => {}
-                Ok((1, _)) => std::future::pending().await,
-                _ => return,
-            }
-        }
+        self.inner.closed().await;
     }
 }
 
 impl AsFd for Socket {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.fd.get_ref().as_fd()
+        self.inner.fd.as_fd()
     }
 }
 
@@ -132,7 +130,7 @@ impl<'a> Patience<'a> {
         }
     }
 
-    pub async fn wait(&mut self, ready: impl Future<Output = io::Result<()>>) -> io::Result<()> {
+    pub async fn wait(&mut self, ready: impl Future<Output = ()>) -> io::Result<()> {
         let waiting = Instant::now();
         let started = *self.started.get_or_insert(waiting);
         let earned = Duration::from_millis(self.moved_bytes as u64 * 1000 / MIN_BYTES_PER_SECOND);
@@ -145,6 +143,10 @@ impl<'a> Patience<'a> {
             }
             let cause = "it stalled in the middle of a request or a reply";
             Err(io::Error::new(io::ErrorKind::TimedOut, cause))
+        };
+        let ready = async {
+            ready.await;
+            Ok(())
         };
         ready.or(stalled).await
     }

@@ -1,5 +1,5 @@
 //! The real disk. Reads, writes and syncs go through the shard's [`Ring`]. The few rare calls that
-//! io_uring lacks run on the executor's helper thread.
+//! io_uring lacks run on short-lived threads.
 
 #![expect(unsafe_code, reason = "io_uring takes raw pointers")]
 
@@ -8,10 +8,12 @@ use std::ops::Range;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::sync::Arc;
-use std::{fs, io};
+use std::sync::{Arc, mpsc};
+use std::{fs, io, thread};
 
+use glommio::io::PollableFd;
 use io_uring::{opcode, squeue, types};
+use rustix::event::{EventfdFlags, eventfd};
 
 use super::{Disk, Flush, Mode, Payload, Ring};
 use crate::block::Blocks;
@@ -62,8 +64,23 @@ impl UringDisk {
     }
 }
 
-async fn off_shard<T: Send + 'static>(call: impl FnOnce() -> T + Send + 'static) -> T {
-    glommio::executor().spawn_blocking(call).await
+/// Makes a blocking call on a thread of its own, so that a long one holds up no other. glommio's
+/// helper thread would preempt the executor as it answers, which shards must not do.
+async fn off_shard<T: Send + 'static>(
+    call: impl FnOnce() -> io::Result<T> + Send + 'static,
+) -> io::Result<T> {
+    let done = Arc::new(eventfd(0, EventfdFlags::CLOEXEC)?);
+    let ringing = PollableFd::new(Arc::clone(&done))?;
+    let (sender, result) = mpsc::sync_channel(1);
+    thread::Builder::new()
+        .name("disk-call".into())
+        .spawn(move || {
+            // Neither fails while somebody is waiting.
+            let _ = sender.send(call());
+            let _ = rustix::io::write(&done, &1u64.to_ne_bytes());
+        })?;
+    ringing.readable().await?;
+    result.try_recv().expect("sent before the ring")
 }
 
 fn ignoring(kind: io::ErrorKind, result: io::Result<()>) -> io::Result<()> {
@@ -172,7 +189,7 @@ impl Disk for UringDisk {
             return self.on_file(file, entry).await;
         }
         let file = Arc::clone(file);
-        Ok(off_shard(move || rustix::fs::ftruncate(file, len)).await?)
+        off_shard(move || Ok(rustix::fs::ftruncate(file, len)?)).await
     }
 
     async fn len(&self, file: &Self::Handle) -> io::Result<u64> {
@@ -192,7 +209,6 @@ impl Disk for UringDisk {
     }
 
     async fn create_folder(&self, path: &Path) -> io::Result<()> {
-        // The helper thread may be busy removing a large folder.
         let created = if self.ring.supports(opcode::MkDirAt::CODE) {
             let entry = |path: &mut CString| {
                 let here = types::Fd(libc::AT_FDCWD);
