@@ -16,6 +16,9 @@ pub trait Cluster {
 
     fn settings(&self) -> &Settings;
 
+    /// The memory that a reply may take while it is built, if it can be far larger than its request.
+    fn reply_bytes(&self) -> usize;
+
     /// Hands a command to the controller. Resolves once this node's shards have applied the change.
     fn submit(&self, command: Command) -> impl Future<Output = Outcome>;
 

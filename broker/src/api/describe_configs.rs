@@ -21,10 +21,6 @@ use crate::config::{Described, Kind, Source};
 
 pub const VERSIONS: VersionRange = VersionRange { min: 1, max: 4 };
 
-/// The memory at which a reply stops describing resources. `kafka-topics --describe` asks about
-/// every topic at once, and this is enough for 10,000.
-const MAX_REPLY_BYTES: usize = 64 << 20;
-
 const TOPIC: i8 = 2;
 const BROKER: i8 = 4;
 
@@ -33,7 +29,7 @@ pub async fn handle(
     request: DescribeConfigsRequest,
     _version: i16,
 ) -> DescribeConfigsResponse {
-    describe_all(cluster, &request, MAX_REPLY_BYTES)
+    describe_all(cluster, &request, cluster.reply_bytes())
 }
 
 fn describe_all(
@@ -273,10 +269,7 @@ mod tests {
         let mut resources = vec![resource(TOPIC, "a", &[]); 1000];
         resources.push(resource(TOPIC, "b", &[]).with_configuration_keys(None));
         let request = DescribeConfigsRequest::default().with_resources(resources);
-        for (room_bytes, expected) in [
-            (MAX_REPLY_BYTES / 10_000, [(0, 38), (0, 38)]),
-            (1000, [(0, 38), (42, 0)]),
-        ] {
+        for (room_bytes, expected) in [(8 << 10, [(0, 38), (0, 38)]), (1000, [(0, 38), (42, 0)])] {
             let results = describe_all(&cluster, &request, room_bytes).results;
             assert_eq!(
                 Vec::from_iter(results.iter().map(|r| (r.error_code, r.configs.len()))),

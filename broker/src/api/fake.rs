@@ -95,6 +95,10 @@ impl Cluster for FakeCluster {
         self.controller.borrow().image()
     }
 
+    fn reply_bytes(&self) -> usize {
+        usize::MAX
+    }
+
     fn settings(&self) -> &Settings {
         &self.settings
     }

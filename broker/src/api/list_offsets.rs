@@ -139,7 +139,7 @@ async fn search(shard: &Shard, target: Target, timestamp_ms: Option<i64>) -> Fou
     let step = shard.partitions().copy(target.key, &span)?;
     let bytes = shard.finish(step).await?;
     for (header, batch) in batch::batches(&bytes) {
-        let found = batch::first_at_or_after(batch, timestamp_ms, shard.node.sizing.inflated_bytes);
+        let found = batch::first_at_or_after(batch, timestamp_ms, shard.node.sizing.scratch_bytes);
         let found = found.map_err(|refusal| {
             shard.complain(format_args!(
                 "cannot search a stored batch: {}",

@@ -158,7 +158,7 @@ fn check(
     let (settings, sizing) = (&topic.settings, &shard.node.sizing);
     let rules = Rules {
         max_batch_bytes: settings.max_message_bytes,
-        max_inflated_bytes: sizing.inflated_bytes,
+        max_inflated_bytes: sizing.scratch_bytes,
         require_keys: settings.compacted,
         log_append_time: settings.log_append_time,
         timestamp_before_max_ms: settings.timestamp_before_max_ms,

@@ -16,7 +16,7 @@ const MIN_SHARD_BYTES: usize = 14 * MIB;
 /// A partition's log, newest index entries and metadata.
 const PARTITION_BYTES: usize = 2_560;
 const CONNECTION_BYTES: usize = 2_560;
-const MAX_INFLATED_BYTES: usize = 256 * MIB;
+const MAX_SCRATCH_BYTES: usize = 256 * MIB;
 /// A log bypasses the journal long before this, so more would only lengthen queues.
 const MAX_FRAME_BYTES: usize = 128 * MIB;
 
@@ -38,8 +38,8 @@ pub struct Sizing {
     pub fetched_bytes: usize,
     pub producer_bytes: usize,
     pub session_bytes: usize,
-    /// The largest batch once it is inflated.
-    pub inflated_bytes: usize,
+    /// For work that never waits: one inflated batch, or one large reply while it is built.
+    pub scratch_bytes: usize,
     pub open_files: usize,
     pub reads: usize,
     pub pipes: usize,
@@ -90,7 +90,7 @@ impl Sizing {
             fetched_bytes: percent(7),
             producer_bytes: percent(18),
             session_bytes: percent(2),
-            inflated_bytes: percent(10).min(MAX_INFLATED_BYTES),
+            scratch_bytes: percent(15).min(MAX_SCRATCH_BYTES),
             open_files,
             reads,
             pipes,

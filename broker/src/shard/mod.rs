@@ -175,6 +175,10 @@ impl Cluster for Rc<Shard> {
         &self.node.settings
     }
 
+    fn reply_bytes(&self) -> usize {
+        self.node.sizing.scratch_bytes
+    }
+
     fn submit(&self, command: Command) -> impl Future<Output = Outcome> {
         let (responder, answer) = self.open_call();
         self.tell_consensus(ToConsensus::Command(command, responder));

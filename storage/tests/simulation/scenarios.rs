@@ -180,3 +180,29 @@ fn damage_to_durable_data_refuses_the_start_and_changes_no_segment() {
         assert!(disk.files()[&segment].starts_with(&before), "{complaint}");
     }
 }
+
+#[test]
+fn recovery_never_rewrites_a_block_that_only_the_segment_has() {
+    for seed in 0..400 {
+        let (disk, mut random) = (SimDisk::new(seed), fastrand::Rng::with_seed(seed));
+        let mut node = start(&disk).unwrap();
+        // One direct write takes the first batch's end and the second's start.
+        let mut batches = [20_000, 20_000].map(|bytes| random_batch(&mut random, bytes));
+        assert!(
+            batches
+                .iter_mut()
+                .all(|batch| node.try_append(key(0), batch))
+        );
+        node.run_until("acknowledgements", |node| node.is_caught_up(key(0)));
+        drop(node);
+        // As if the power had failed before the frame with the second's end.
+        disk.damage(&paths(&disk, "journal")[0], |file| file[BLOCK..].fill(0));
+
+        disk.run_for(random.usize(20..40), Node::start(disk.clone(), 1, seed));
+        disk.lose_power();
+        assert!(
+            start(&disk).unwrap().read_all(key(0)).unwrap() == batches[..1],
+            "seed {seed}"
+        );
+    }
+}
