@@ -18,10 +18,14 @@ use crate::folder::DataFolder;
 const MIN_JOURNAL_BYTES: u64 = 1 << 20;
 const MAX_JOURNAL_BYTES: u64 = 256 << 20;
 const MAX_MARGIN_BYTES: u64 = 64 << 20;
+/// What draining a log can take beyond its bytes: the rest of a block, a folder and inodes.
+const AWAKE_LOG_BYTES: u64 = 3 * BLOCK as u64;
 
 #[derive(Default)]
 struct Shared {
     bytes: AtomicI64,
+    /// On all shards.
+    awake_logs: AtomicI64,
     starved: AtomicBool,
 }
 
@@ -43,6 +47,20 @@ impl Allowance {
         left > 0
     }
 
+    /// Takes space for a log that wakes, unless there is none left.
+    pub fn take_for_waking(&self) -> bool {
+        self.take(AWAKE_LOG_BYTES as usize)
+    }
+
+    /// Reports a change in how many logs a shard has awake. The reserve holds space for each.
+    pub fn count_awake(&self, change: i64) {
+        self.0.awake_logs.fetch_add(change, Ordering::Relaxed);
+    }
+
+    pub fn spare_bytes(&self) -> u64 {
+        self.0.bytes.load(Ordering::Relaxed).max(0) as u64
+    }
+
     /// Asks for some of the reserve, for a write that has to happen.
     pub fn report_starved(&self) {
         self.0.starved.store(true, Ordering::Relaxed);
@@ -53,7 +71,8 @@ impl Allowance {
 pub struct SpaceKeeper {
     path: PathBuf,
     reserve: File,
-    wanted_bytes: u64,
+    /// The part of the reserve that is for the journals' bytes.
+    base_bytes: u64,
     allowance: Allowance,
     is_full: bool,
 }
@@ -71,7 +90,7 @@ impl SpaceKeeper {
         Ok(Self {
             reserve: File::create(&path).during("create", &path)?,
             path,
-            wanted_bytes: 0,
+            base_bytes: 0,
             allowance: Allowance::default(),
             is_full: false,
         })
@@ -92,7 +111,7 @@ impl SpaceKeeper {
         let share = (self.space()?.free + old_bytes) / 10 / shards as u64;
         let bytes = (share.min(2 * tail_bytes as u64)).clamp(MIN_JOURNAL_BYTES, MAX_JOURNAL_BYTES);
         let bytes = bytes - bytes % BLOCK as u64;
-        self.wanted_bytes = bytes * shards as u64 / 4 * 5;
+        self.base_bytes = bytes * shards as u64 / 4 * 5;
         Ok(bytes)
     }
 
@@ -103,21 +122,27 @@ impl SpaceKeeper {
     /// Renews the allowance. Call it several times a second.
     pub fn check(&mut self) -> Result<(), Error> {
         let mut held = self.reserve.metadata().during("measure", &self.path)?.len();
+        let awake_logs = self.allowance.0.awake_logs.load(Ordering::Relaxed) as u64;
+        let wanted = self.base_bytes + awake_logs.next_multiple_of(16) * AWAKE_LOG_BYTES;
+        if held > wanted {
+            held = wanted;
+            self.reserve.set_len(held).during("truncate", &self.path)?;
+        }
         let Space { mut free, total } = self.space()?;
         // The margin doubles once appends have spent their allowance, so that they do not stop and
         // start. They would for long, since those that fill allocated space leave `free` as it is.
         let is_short = self.is_full || self.allowance.0.bytes.load(Ordering::Relaxed) < 0;
         let margin = (total / 64).min(MAX_MARGIN_BYTES) << u32::from(is_short);
         if self.allowance.0.starved.swap(false, Ordering::Relaxed) {
-            held = held.saturating_sub(self.wanted_bytes / 4);
+            held = held.saturating_sub(wanted / 4);
             self.reserve.set_len(held).during("truncate", &self.path)?;
-        } else if held < self.wanted_bytes {
-            let taken = (self.wanted_bytes - held).min(free.saturating_sub(margin));
+        } else if held < wanted {
+            let taken = (wanted - held).min(free.saturating_sub(margin));
             if taken > 0 && self.grow(held, taken)? {
                 (held, free) = (held + taken, free - taken);
             }
         }
-        let is_full = held < self.wanted_bytes || free <= margin;
+        let is_full = held < wanted || free <= margin;
         let bytes = if is_full { 0 } else { free - margin };
         (self.allowance.0.bytes).store(bytes.cast_signed(), Ordering::Relaxed);
         let folder = self.path.parent().expect("in the data folder");

@@ -44,7 +44,15 @@ impl<D: Disk> Window<D> {
             self.read_bytes = LARGEST_READ_BYTES.min(self.read_bytes * 2);
         }
         let from = (position - self.start) as usize;
-        Ok(self.buffer[..self.filled].get(from..from + len))
+        // Taken for the file's end, a short read would have recovery cut what follows.
+        let short = || {
+            Error::damaged(
+                &self.file.path,
+                self.start + self.filled as u64,
+                "a read came up short",
+            )
+        };
+        (self.buffer[..self.filled].get(from..from + len).map(Some)).ok_or_else(short)
     }
 
     /// The header of the batch at a position in a segment, if that batch is whole, passes its

@@ -156,6 +156,8 @@ impl<D: Disk> Partitions<D> {
             log_start_offset: offsets.start,
         };
         let verdict = self.store.state(id).producers.judge(&header);
+        let has_space =
+            has_space && (!self.store.is_at_rest(id) || self.allowance.take_for_waking());
         let is_stranger = verdict == Verdict::AppendFromStranger;
         match verdict {
             Verdict::Duplicate(original) => {

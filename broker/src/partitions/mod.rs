@@ -80,6 +80,8 @@ pub struct Partitions<D: Disk> {
     /// How many logs of each deleted topic still have files.
     removing: FxHashMap<Uuid, usize>,
     allowance: Allowance,
+    /// How many logs `allowance` knows to be awake.
+    awake_logs: usize,
     produces: append::Produces,
     producers: producer_room::ProducerRoom,
     watches: watch::Watches,
@@ -100,6 +102,7 @@ impl<D: Disk> Partitions<D> {
             served: SecondaryMap::new(),
             removing: FxHashMap::default(),
             allowance,
+            awake_logs: 0,
             produces: append::Produces::default(),
             watches: watch::Watches::default(),
             events: Vec::new(),
@@ -182,6 +185,7 @@ impl<D: Disk> Partitions<D> {
 
     /// Drives the disk and fills the outbox. An error is final, as for [`Store::poll`].
     pub fn poll(&mut self, cx: &mut Context<'_>, now: Now) -> Result<(), Error> {
+        self.store.set_spare_bytes(self.allowance.spare_bytes());
         let mut events = std::mem::take(&mut self.events);
         loop {
             self.store.poll(cx, now.steady_ms, &mut events)?;
@@ -203,6 +207,11 @@ impl<D: Disk> Partitions<D> {
             }
         }
         self.events = events;
+        let before = std::mem::replace(&mut self.awake_logs, self.store.awake_logs());
+        if before != self.awake_logs {
+            self.allowance
+                .count_awake(self.awake_logs as i64 - before as i64);
+        }
         self.expire_produces(now);
         if self.producers.sweep(&mut self.store, now) {
             cx.waker().wake_by_ref();

@@ -55,6 +55,7 @@ impl Rig {
             shards: 1,
             journal_bytes: 512 * BLOCK as u64,
             memory_bytes: 1 << 20,
+            concurrency: 1,
             owner: &|_| 0,
             topic: &|_| dhara_storage::Topic::Named("t".into()),
             seed: 1,

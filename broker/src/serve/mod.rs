@@ -30,6 +30,7 @@ use crate::{clock, executor, partitions};
 
 /// Keeps a disk that fails every time from spinning the process.
 const RESTART_PAUSE: Duration = Duration::from_secs(1);
+const MAX_RECOVERING_LOGS: usize = 32;
 const MAX_RECOVERY_BYTES: usize = 64 << 20;
 
 /// Serves until a signal stops the node. The caller then ends the process, and the shards with it.
@@ -174,6 +175,9 @@ fn recover(
         shards,
         journal_bytes,
         memory_bytes: (sizing.tail_bytes * shards / 2).min(MAX_RECOVERY_BYTES),
+        concurrency: (sizing.open_files * shards)
+            .min(sizing.tail_bytes * shards / (2 << 20))
+            .clamp(1, MAX_RECOVERING_LOGS),
         owner: &|key| partitions::owner(key, shards),
         topic: &|id| match image.topic_by_id(id) {
             Some(topic) => Topic::Named(topic.name.to_string()),
@@ -186,7 +190,10 @@ fn recover(
     let began = Instant::now();
     let (handovers, report) = executor::run(Duration::ZERO, async {
         let ring = Ring::start(folder.ring_guard()).context("cannot make an io_uring")?;
-        Ok(dhara_storage::recover(&UringDisk::new(ring, folder.direct), &plan).await?)
+        Ok(
+            dhara_storage::recover(&UringDisk::new(ring, folder.direct).for_recovery(), &plan)
+                .await?,
+        )
     })?;
     if report.checked_logs > 0 {
         tracing::info!(

@@ -1,7 +1,7 @@
 //! Divides `--memory` and the descriptor limit among the shards and their uses.
 //!
-//! Each share is a ceiling that is taken on demand. They add up to less than the whole, which
-//! leaves the allocator its slack.
+//! Each share is a ceiling that is taken on demand. The lasting ones add up to 90%. The rest,
+//! with what the cautious costs for each item leave unused, is scratch and the allocator's slack.
 
 use anyhow::{Result, ensure};
 use bytesize::ByteSize;
@@ -90,7 +90,7 @@ impl Sizing {
             fetched_bytes: percent(7),
             producer_bytes: percent(18),
             session_bytes: percent(2),
-            scratch_bytes: percent(15).min(MAX_SCRATCH_BYTES),
+            scratch_bytes: percent(12).min(MAX_SCRATCH_BYTES),
             open_files,
             reads,
             pipes,

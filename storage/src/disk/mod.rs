@@ -105,8 +105,6 @@ pub trait Disk: Clone + 'static {
     async fn allocate(&self, file: &Self::Handle, range: Range<u64>) -> io::Result<()>;
     async fn truncate(&self, file: &Self::Handle, len: u64) -> io::Result<()>;
     async fn len(&self, file: &Self::Handle) -> io::Result<u64>;
-    /// Hints that a range of a buffered file is about to be read.
-    async fn prefetch(&self, file: &Self::Handle, range: Range<u64>);
 
     /// Creates a folder unless it exists.
     async fn create_folder(&self, path: &Path) -> io::Result<()>;
@@ -197,9 +195,5 @@ impl<D: Disk> File<D> {
     pub async fn len(&self) -> Result<u64, Error> {
         let len = self.disk.len(&self.handle);
         len.await.during("measure", &self.path)
-    }
-
-    pub async fn prefetch(&self, range: Range<u64>) {
-        self.disk.prefetch(&self.handle, range).await;
     }
 }

@@ -384,8 +384,6 @@ impl Disk for SimDisk {
         Ok(file.inode.borrow().bytes.len() as u64)
     }
 
-    async fn prefetch(&self, _file: &SimFile, _range: Range<u64>) {}
-
     async fn create_folder(&self, path: &Path) -> io::Result<()> {
         self.turn().await;
         let mut state = self.0.borrow_mut();

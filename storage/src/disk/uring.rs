@@ -23,12 +23,24 @@ use crate::block::Blocks;
 pub struct UringDisk {
     ring: Ring,
     direct: bool,
+    distrusts_cache: bool,
 }
 
 impl UringDisk {
     /// `direct` says whether the file system takes `O_DIRECT`. If not, every file is buffered.
     pub fn new(ring: Ring, direct: bool) -> Self {
-        Self { ring, direct }
+        Self {
+            ring,
+            direct,
+            distrusts_cache: false,
+        }
+    }
+
+    /// The same disk for recovery, which must see what the device has. After a failed sync, the page
+    /// cache goes on showing bytes that never got there.
+    pub fn for_recovery(mut self) -> Self {
+        self.distrusts_cache = !self.direct;
+        self
     }
 
     async fn open_with(&self, path: &Path, flags: i32) -> io::Result<Arc<OwnedFd>> {
@@ -119,7 +131,12 @@ impl Disk for UringDisk {
         if mode.create {
             flags |= libc::O_CREAT;
         }
-        self.open_with(path, flags).await
+        let file = self.open_with(path, flags).await?;
+        if self.distrusts_cache {
+            let entry = |fd| opcode::Fadvise::new(fd, 0, libc::POSIX_FADV_DONTNEED).build();
+            self.on_file(&file, entry).await?;
+        }
+        Ok(file)
     }
 
     async fn read(
@@ -195,17 +212,6 @@ impl Disk for UringDisk {
     async fn len(&self, file: &Self::Handle) -> io::Result<u64> {
         // An open file's inode is in memory, so this does not wait for the disk.
         Ok(rustix::fs::fstat(file)?.st_size.cast_unsigned())
-    }
-
-    async fn prefetch(&self, file: &Self::Handle, range: Range<u64>) {
-        let len = (range.end - range.start).cast_signed();
-        let entry = |fd| {
-            opcode::Fadvise::new(fd, len, libc::POSIX_FADV_WILLNEED)
-                .offset(range.start)
-                .build()
-        };
-        // A failed hint costs only speed.
-        let _ = self.on_file(file, entry).await;
     }
 
     async fn create_folder(&self, path: &Path) -> io::Result<()> {

@@ -29,6 +29,9 @@ use crate::files::Home;
 use crate::journal::{self, Draft, Lsn};
 use zerocopy::IntoBytes;
 
+/// While this many wait to be sealed, a segment rolls only by its size, which memory bounds.
+const MAX_OPEN_SEGMENTS: usize = 16;
+
 /// What a log's owner derives from its batches, such as its producers' sequences. Checkpoints store
 /// it, and recovery brings it up to date through [`LogState::apply`].
 pub trait LogState: Default + Serialize + DeserializeOwned {
@@ -91,6 +94,9 @@ pub struct Thresholds {
     pub drain_bytes: u32,
     /// Index entries from which they move to the index files.
     pub index_entries: usize,
+    /// Writes that lengthen a file run one at a time, so space is reserved ahead: half of what the
+    /// segment holds, up to this.
+    pub ahead_bytes: u64,
 }
 
 pub(crate) struct Log<S> {
@@ -167,7 +173,7 @@ impl<S: LogState> Log<S> {
         &mut self,
         mut header: Header,
         body: &[u8],
-        rolling: Rolling,
+        mut rolling: Rolling,
         now_ms: i64,
         pool: &Pool,
     ) -> Range<i64> {
@@ -180,6 +186,9 @@ impl<S: LogState> Log<S> {
         }
         header.set_base_offset(self.end().next_offset);
         let active = &self.open[self.open.len() - 1].contents;
+        if self.open.len() >= MAX_OPEN_SEGMENTS {
+            rolling.segment_ms = i64::MAX;
+        }
         if active.is_closed_to(&header, rolling, now_ms) {
             let next = Contents::empty(header.base_offset());
             self.open.push_back(OpenSegment::at_rest(next));

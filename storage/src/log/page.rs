@@ -1,10 +1,10 @@
 //! A shard's pool of block-sized, block-aligned pages, which tails grow by.
 //!
 //! Memory is taken in slabs as it is first needed and then recycled, so the pool neither fragments
-//! the heap nor goes back to the kernel on the write path.
+//! the heap nor goes back to the kernel on the write path. Pages are handed out in the order of
+//! their memory, round and round, so a large write is a few stretches and not one for each page.
 
-use std::cell::{Cell, RefCell};
-use std::collections::VecDeque;
+use std::cell::RefCell;
 use std::ops::{Deref, DerefMut};
 use std::rc::Rc;
 
@@ -18,48 +18,86 @@ const SLAB_PAGES: usize = 255;
 
 #[derive(Default)]
 struct Shared {
-    /// First in, first out: pages freed side by side are taken side by side again, and then need
-    /// one I/O vector between them.
-    free: RefCell<VecDeque<BytesMut>>,
-    in_use: Cell<usize>,
+    /// Every page, in the order of its memory. Those in use are empty.
+    pages: Vec<BytesMut>,
+    /// A bit for each page, set while it is free.
+    free: Vec<u64>,
+    /// The word of `free` that the last page came from.
+    cursor: usize,
+    in_use: usize,
+    roomy_pages: usize,
+}
+
+impl Shared {
+    fn grow(&mut self) {
+        let mut slab = BytesMut::zeroed((SLAB_PAGES + 1) * BLOCK);
+        slab.advance(slab.as_ptr().align_offset(BLOCK));
+        for _ in 0..SLAB_PAGES {
+            let number = self.pages.len();
+            self.pages.push(slab.split_to(BLOCK));
+            self.free.resize(number / 64 + 1, 0);
+            self.free[number / 64] |= 1 << (number % 64);
+        }
+    }
 }
 
 /// Never refuses a page. The store admits appends by [`Pool::bytes_in_use`].
-#[derive(Clone, Default)]
-pub(crate) struct Pool(Rc<Shared>);
+#[derive(Clone)]
+pub(crate) struct Pool(Rc<RefCell<Shared>>);
 
 impl Pool {
+    /// A pool that keeps an eighth of its pages free, while it has less than `roomy_bytes`.
+    pub fn new(roomy_bytes: usize) -> Self {
+        Self(Rc::new(RefCell::new(Shared {
+            roomy_pages: roomy_bytes / BLOCK,
+            ..Shared::default()
+        })))
+    }
+
     /// A page that holds whatever it last held.
     pub fn take(&self) -> Page {
-        let mut free = self.0.free.borrow_mut();
-        if free.is_empty() {
-            let mut slab = BytesMut::zeroed((SLAB_PAGES + 1) * BLOCK);
-            slab.advance(slab.as_ptr().align_offset(BLOCK));
-            free.extend((0..SLAB_PAGES).map(|_| slab.split_to(BLOCK)));
+        let pool = &mut *self.0.borrow_mut();
+        let total = pool.pages.len();
+        let spare = if total < pool.roomy_pages {
+            total / 8
+        } else {
+            0
+        };
+        if pool.in_use + spare >= total {
+            pool.grow();
         }
-        self.0.in_use.update(|pages| pages + 1);
+        while pool.free[pool.cursor] == 0 {
+            pool.cursor = (pool.cursor + 1) % pool.free.len();
+        }
+        let word = &mut pool.free[pool.cursor];
+        let number = pool.cursor * 64 + word.trailing_zeros() as usize;
+        *word &= *word - 1;
+        pool.in_use += 1;
         Page {
-            memory: free.pop_front().expect("just filled"),
+            memory: std::mem::take(&mut pool.pages[number]),
+            number,
             pool: self.clone(),
         }
     }
 
     pub fn bytes_in_use(&self) -> usize {
-        self.0.in_use.get() * BLOCK
+        self.0.borrow().in_use * BLOCK
     }
 }
 
 /// One block of memory, which returns to its pool when dropped.
 pub(crate) struct Page {
     memory: BytesMut,
+    number: usize,
     pool: Pool,
 }
 
 impl Drop for Page {
     fn drop(&mut self) {
-        let pool = &self.pool.0;
-        pool.in_use.update(|pages| pages - 1);
-        (pool.free.borrow_mut()).push_back(std::mem::take(&mut self.memory));
+        let pool = &mut *self.pool.0.borrow_mut();
+        pool.pages[self.number] = std::mem::take(&mut self.memory);
+        pool.free[self.number / 64] |= 1 << (self.number % 64);
+        pool.in_use -= 1;
     }
 }
 
@@ -80,5 +118,31 @@ impl DerefMut for Page {
 impl Payload for Vec<Rc<Page>> {
     fn slices(&self) -> impl Iterator<Item = &[u8]> {
         self.iter().map(|page| &page[..])
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::VecDeque;
+
+    use super::*;
+
+    #[test]
+    fn a_large_append_still_gets_neighbouring_pages_after_long_use() {
+        let (pool, mut random) = (Pool::new(usize::MAX), fastrand::Rng::with_seed(1));
+        let mut held = VecDeque::new();
+        for _ in 0..2_000 {
+            held.push_back((0..65).map(|_| pool.take()).collect::<Vec<_>>());
+            if held.len() > 64 {
+                let mut freed = held.remove(random.usize(..4)).unwrap();
+                random.shuffle(&mut freed);
+            }
+        }
+        let is_apart = |pair: &[Page]| pair[0].as_ptr_range().end != pair[1].as_ptr();
+        let gaps = held
+            .iter()
+            .flat_map(|pages| pages.windows(2))
+            .filter(|pair| is_apart(pair));
+        assert!(gaps.count() < 2 * held.len());
     }
 }

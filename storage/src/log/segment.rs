@@ -128,7 +128,8 @@ impl OpenSegment {
         let Some(anchor) = self.anchor.take_if(done) else {
             return false;
         };
-        self.pin = (self.journalled > self.synced).then_some(anchor.lsn);
+        // A segment that needed no frame at the cut may have been pinned later than that.
+        self.pin = (self.pin.max(Some(anchor.lsn))).filter(|_| self.journalled > self.synced);
         true
     }
 }

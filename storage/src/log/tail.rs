@@ -135,7 +135,7 @@ mod tests {
             appends in prop::collection::vec(1..9_000usize, 1..6),
             evicted in 0.0..1.0f64,
         ) {
-            let pool = Pool::default();
+            let pool = Pool::new(0);
             let total = on_disk as usize + appends.iter().sum::<usize>();
             let segment: Vec<u8> = (0..total).map(|i| (i % 251) as u8).collect();
             let mut tail = Tail::at(on_disk);

@@ -12,10 +12,6 @@ use crate::files::SegmentFiles;
 use crate::index;
 use crate::layout::Part;
 
-/// Writes that lengthen a file run one at a time, so space is reserved ahead: half of what the
-/// segment holds, up to this.
-const MAX_AHEAD_BYTES: u64 = 16 << 20;
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Purpose {
     /// Read back the part-filled block of a log that wakes.
@@ -38,6 +34,7 @@ pub(crate) struct Write {
     pub allocated: u64,
     pub index_entries: Vec<index::Entry>,
     first_index_entry: u32,
+    ahead_bytes: u64,
     pages: Vec<Rc<Page>>,
 }
 
@@ -70,6 +67,10 @@ impl Write {
             allocated: segment.allocated,
             index_entries: index_entries.to_vec(),
             first_index_entry: index.stored,
+            ahead_bytes: match purpose {
+                Purpose::Direct | Purpose::Drain => thresholds.ahead_bytes.min(u64::from(end) / 2),
+                _ => 0,
+            },
         }
     }
 
@@ -104,10 +105,8 @@ impl Write {
             _ => segment.log().await?,
         };
         let needed = u64::from(ceil(self.range.end));
-        let ahead = match self.purpose {
-            Purpose::Direct | Purpose::Drain => MAX_AHEAD_BYTES.min(needed / 2),
-            _ => 0,
-        };
+        // A second try comes after a shortage, and takes only what it needs.
+        let ahead = std::mem::take(&mut self.ahead_bytes);
         let wanted = (needed + ahead).next_multiple_of(BLOCK as u64);
         self.allocated = file.allocate_ahead(self.allocated, needed, wanted).await?;
         Ok(file)

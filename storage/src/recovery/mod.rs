@@ -37,9 +37,6 @@ use crate::log::LogState;
 use crate::log::contents::{Contents, Sealed};
 use crate::window::Window;
 
-/// Logs that are read or written at once.
-const CONCURRENCY: usize = 32;
-
 /// What the cluster's metadata says of a topic.
 pub enum Topic {
     Named(String),
@@ -57,6 +54,8 @@ pub struct Plan<'a> {
     pub journal_bytes: u64,
     /// For journalled bytes on their way to their segments.
     pub memory_bytes: usize,
+    /// Logs that are read or written at once. Each takes up to three descriptors and 2 MiB.
+    pub concurrency: usize,
     pub owner: &'a dyn Fn(LogKey) -> usize,
     pub topic: &'a dyn Fn(Uuid) -> Topic,
     /// Random, and different at every start.
@@ -137,6 +136,8 @@ struct Survey<'a, S> {
 impl<S: LogState> Survey<'_, S> {
     fn take_checkpoint_record(&mut self, record: Record<S>) {
         match record {
+            // The deletion overtook this entry.
+            Record::Log(entry) if self.deleted.get(&entry.key) >= Some(&entry.generation) => {}
             Record::Log(mut entry) => {
                 let earlier = self.logs.remove(&entry.key).map(|found| found.entry);
                 if let Some(mut earlier) = earlier.filter(|e| e.generation == entry.generation) {
@@ -227,25 +228,27 @@ impl<S: LogState> Survey<'_, S> {
                 has_more = replay.next(take).await?;
                 if !has_more || overlay.bytes() > self.plan.memory_bytes {
                     let home = |key| self.home(key, self.logs[&key].entry.generation);
-                    std::mem::take(&mut overlay).apply(files, home).await?;
+                    std::mem::take(&mut overlay)
+                        .apply(files, self.plan.concurrency, home)
+                        .await?;
                 }
             }
         }
         Ok(replayed_bytes)
     }
 
-    /// Removes the folders of deleted logs, and takes any other unknown folder for a log to check.
-    async fn account_for_folders(&mut self, disk: &impl Disk) -> Result<(), Error> {
-        for (&key, name) in &self.folders {
-            if self.logs.contains_key(&key) {
-                continue;
-            }
-            if self.deleted.contains_key(&key) || self.topic_is_deleted(key) {
-                let folder = self.layout.partitions().join(name);
-                disk.remove(&folder).await.during("remove", &folder)?;
-            } else {
-                self.logs.insert(key, Found::empty(key, 0));
-            }
+    /// Removes the folders that no log has, of those for which `is_deleted` holds.
+    async fn remove_folders(
+        &mut self,
+        disk: &impl Disk,
+        is_deleted: impl Fn(&Self, LogKey) -> bool,
+    ) -> Result<(), Error> {
+        let keys = self.folders.keys().copied();
+        let doomed = keys.filter(|key| !self.logs.contains_key(key) && is_deleted(self, *key));
+        for key in doomed.collect::<Vec<_>>() {
+            let folder =
+                (self.layout.partitions()).join(self.folders.remove(&key).expect("listed"));
+            disk.remove(&folder).await.during("remove", &folder)?;
         }
         Ok(())
     }
@@ -289,13 +292,19 @@ pub async fn recover<D: Disk, S: LogState>(
         journals.push((preamble, from));
     }
     (survey.logs).retain(|key, _| !matches!((plan.topic)(key.topic), Topic::Deleted));
+    // First, since the replay may need the space.
+    (survey.remove_folders(disk, Survey::topic_is_deleted)).await?;
 
-    let files = Files::new(disk.clone(), CONCURRENCY);
+    let files = Files::new(disk.clone(), plan.concurrency);
     let mut report = Report {
         replayed_bytes: survey.replay(&files, journals).await?,
         ..Report::default()
     };
-    survey.account_for_folders(disk).await?;
+    // Only now, since the journal may show that a later log has the folder of a deleted one.
+    (survey.remove_folders(disk, |survey, key| survey.deleted.contains_key(&key))).await?;
+    for &key in survey.folders.keys() {
+        (survey.logs.entry(key)).or_insert_with(|| Found::empty(key, 0));
+    }
 
     let found = std::mem::take(&mut survey.logs);
     report.logs = found.len();
@@ -303,10 +312,9 @@ pub async fn recover<D: Disk, S: LogState>(
     let mut verified = stream::iter(found.into_values())
         .map(|log| {
             let home = survey.home(log.entry.key, log.entry.generation);
-            let has_folder = survey.folders.contains_key(&home.key);
-            verify::bring_to_rest(&files, home, has_folder, log, plan.now_ms)
+            verify::bring_to_rest(&files, home, log, plan.now_ms)
         })
-        .buffer_unordered(CONCURRENCY);
+        .buffer_unordered(plan.concurrency);
     let mut shards: Vec<Vec<Rested<S>>> = (0..plan.shards).map(|_| Vec::new()).collect();
     while let Some((log, was_cut)) = verified.try_next().await? {
         report.cut_logs += usize::from(was_cut);

@@ -8,7 +8,6 @@ use std::collections::BTreeMap;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 
-use super::CONCURRENCY;
 use crate::block::{BLOCK, Blocks, floor};
 use crate::disk::{Disk, File, Flush};
 use crate::error::Error;
@@ -81,6 +80,7 @@ impl Overlay {
     pub async fn apply<D: Disk>(
         self,
         files: &Files<D>,
+        concurrency: usize,
         home: impl Fn(LogKey) -> Home,
     ) -> Result<(), Error> {
         let segments = (self.segments.into_iter()).filter(|(_, layer)| !layer.stretches.is_empty());
@@ -100,7 +100,7 @@ impl Overlay {
                     Ok(())
                 }
             })
-            .buffer_unordered(CONCURRENCY)
+            .buffer_unordered(concurrency)
             .try_collect()
             .await
     }

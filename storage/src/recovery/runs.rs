@@ -5,7 +5,7 @@
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 
-use super::{CONCURRENCY, Handover, Plan, Rested};
+use super::{Handover, Plan, Rested};
 use crate::checkpoint::{self, Entry, OpenEntry, Preamble, Record, Writer};
 use crate::disk::{Disk, File, Mode};
 use crate::error::{During, Error};
@@ -80,7 +80,7 @@ pub(super) async fn start<D: Disk, S: LogState>(
             };
             prepare_shard(disk, layout, preamble, logs)
         })
-        .buffered(CONCURRENCY)
+        .buffered(plan.concurrency)
         .try_collect()
         .await?;
     tidy(disk, layout, run, count).await?;

@@ -24,7 +24,6 @@ const MAX_UNSTORED_ENTRIES: usize = 128;
 pub(super) async fn bring_to_rest<D: Disk, S: LogState>(
     files: &Files<D>,
     home: Home,
-    had_folder: bool,
     found: Found<S>,
     now_ms: i64,
 ) -> Result<(Rested<S>, bool), Error> {
@@ -38,8 +37,12 @@ pub(super) async fn bring_to_rest<D: Disk, S: LogState>(
     };
     let (disk, folder) = (files.disk(), log.home.folder.clone());
     if entry.at_rest {
-        if !had_folder && log.active.next_offset > 0 {
-            return Err(Error::damaged(&folder, 0, "the folder is missing"));
+        if log.active.bytes > 0 {
+            open_whole(
+                &SegmentFiles::new(files, &log.home, log.active.base_offset),
+                &log.active,
+            )
+            .await?;
         }
         return Ok((log, false));
     }
@@ -56,18 +59,10 @@ pub(super) async fn bring_to_rest<D: Disk, S: LogState>(
     let mut was_cut = false;
     loop {
         let segment = SegmentFiles::new(files, &log.home, log.active.base_offset);
-        if !segments.contains(&segment.base_offset) {
-            if log.active.bytes == 0 {
-                break;
-            }
-            let path = Part::Log.path(&folder, segment.base_offset);
-            return Err(Error::damaged(&path, 0, "the file is missing"));
+        if log.active.bytes == 0 && !segments.contains(&segment.base_offset) {
+            break;
         }
-        let mut window = Window::over(segment.log().await?).await?;
-        if window.file_bytes < log.active.bytes.into() {
-            let (path, end) = (&window.file.path, window.file_bytes);
-            return Err(Error::damaged(path, end, "the file ends early"));
-        }
+        let mut window = open_whole(&segment, &log.active).await?;
         let mut next = open.next();
         while next.is_none()
             && let Some(batch) = (window.batch(log.active.bytes, log.active.next_offset)).await?
@@ -84,7 +79,13 @@ pub(super) async fn bring_to_rest<D: Disk, S: LogState>(
         }
 
         let ranges = journalled.remove(&segment.base_offset).unwrap_or_default();
-        was_cut |= cut(&mut window, log.active.bytes, &ranges).await?;
+        // Cutting inside a block rewrites it, which is safe only while the journal has what was
+        // acknowledged of it. It has if a seal was under way. Otherwise the start of the
+        // unfinished batch stays until the next append replaces it.
+        let end = log.active.bytes;
+        let has_block = |range: &Range<u32>| range.start <= floor(end) && end <= range.end;
+        let is_safe = next.is_some() || ranges.iter().any(has_block);
+        was_cut |= cut(&mut window, end, if is_safe { end } else { ceil(end) }).await?;
         let index = &mut log.active.index;
         let unstored = index.unstored(u32::MAX);
         if next.is_some() || unstored.len() > MAX_UNSTORED_ENTRIES {
@@ -114,23 +115,33 @@ pub(super) async fn bring_to_rest<D: Disk, S: LogState>(
     Ok((log, was_cut))
 }
 
-/// Ends a segment's file at `end` and syncs it. Says whether that cut more than reserved space.
-async fn cut<D: Disk>(
-    window: &mut Window<D>,
-    end: u32,
-    journalled: &[Range<u32>],
-) -> Result<bool, Error> {
+/// Opens a segment, which must have all that its checkpoint says.
+async fn open_whole<D: Disk>(
+    segment: &SegmentFiles<D>,
+    contents: &Contents,
+) -> Result<Window<D>, Error> {
+    let path = || Part::Log.path(&segment.home.folder, segment.base_offset);
+    let window = match segment.log().await {
+        Err(error) if error.is_not_found() => {
+            return Err(Error::damaged(&path(), 0, "the file is missing"));
+        }
+        opened => Window::over(opened?).await?,
+    };
+    match window.file_bytes < contents.bytes.into() {
+        true => Err(Error::damaged(
+            &path(),
+            window.file_bytes,
+            "the file ends early",
+        )),
+        false => Ok(window),
+    }
+}
+
+/// Ends a segment's file at `len` and syncs it. Says whether more than reserved space followed `end`.
+async fn cut<D: Disk>(window: &mut Window<D>, end: u32, len: u32) -> Result<bool, Error> {
     let rest = (window.file_bytes - u64::from(end)).min(crate::batch::HEADER_BYTES as u64);
     let following = window.get(end.into(), rest as usize).await?;
     let was_cut = following.unwrap_or_default().iter().any(|byte| *byte != 0);
-    // Cutting inside a block rewrites it, which is safe only while the journal has its bytes.
-    // Otherwise the start of the unfinished batch stays until the next append replaces it.
-    let has_block = |range: &Range<u32>| range.start <= floor(end) && end <= range.end;
-    let len = if journalled.iter().any(has_block) {
-        end
-    } else {
-        ceil(end)
-    };
     if window.file_bytes > len.into() {
         window.file.truncate(len.into()).await?;
     }

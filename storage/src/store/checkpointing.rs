@@ -41,12 +41,15 @@ impl Place {
 }
 
 /// The next frame of the checkpoint file.
+#[derive(Default)]
 pub(super) struct Draft {
     payload: Vec<u8>,
     /// None while a fresh file does not have every log yet.
     replay_from: Option<Lsn>,
     /// The ends that must be durable first.
     awaited: Vec<(LogId, Mark)>,
+    /// How many sealed segments the frame gives each log that has new ones.
+    sealed: Vec<(LogId, usize)>,
     deleted: Vec<(LogKey, u32)>,
 }
 
@@ -55,12 +58,15 @@ pub(super) struct Checkpoints<D: Disk> {
     writer: Option<Box<Writer<D>>>,
     changed: VecDeque<LogId>,
     waiting: Option<Draft>,
+    /// A frame that found no space.
+    starved: Option<Draft>,
     /// Sealed counts that become durable with the next complete frame.
     sealed: Vec<(LogId, usize)>,
     /// While the file is written afresh, how many of `changed` it still lacks.
     missing: Option<usize>,
     fresh_file_bytes: u64,
     unchecked_bytes: u64,
+    last_frame_bytes: u64,
     has_new_seal: bool,
     last_ms: u64,
     retry_ms: u64,
@@ -73,6 +79,8 @@ impl<D: Disk> Checkpoints<D> {
             writer: Some(Box::new(writer)),
             changed: VecDeque::new(),
             waiting: None,
+            starved: None,
+            last_frame_bytes: 0,
             sealed: Vec::new(),
             missing: None,
             unchecked_bytes: 0,
@@ -83,7 +91,10 @@ impl<D: Disk> Checkpoints<D> {
     }
 
     pub fn has_work(&self) -> bool {
-        !self.changed.is_empty() || self.is_waiting() || self.missing.is_some()
+        !self.changed.is_empty()
+            || self.is_waiting()
+            || self.starved.is_some()
+            || self.missing.is_some()
     }
 
     pub fn is_waiting(&self) -> bool {
@@ -108,20 +119,9 @@ impl<D: Disk, S: LogState> Store<D, S> {
         if self.checkpoints.writer.is_none() || self.now_ms < self.checkpoints.retry_ms {
             return;
         }
-        let mut draft = match self.checkpoints.waiting.take() {
-            Some(draft) => draft,
-            None if self.checkpoint_is_due() => self.draft_checkpoint(),
-            None => return,
-        };
-        let is_durable = |(id, end): &mut (LogId, Mark)| {
-            (self.logs.get(*id)).is_none_or(|slot| slot.log.covers(end, false))
-        };
-        while draft.awaited.pop_if(is_durable).is_some() {}
-        if !draft.awaited.is_empty() {
-            self.checkpoints.waiting = Some(draft);
+        let Some(mut draft) = self.next_draft() else {
             return;
-        }
-        // Last, so that it overrides the entry of a log that was deleted while the draft waited.
+        };
         for (key, generation) in self.deletions.take_unrecorded() {
             checkpoint::encode(
                 &Record::<()>::Deleted { key, generation },
@@ -142,6 +142,30 @@ impl<D: Disk, S: LogState> Store<D, S> {
         }));
     }
 
+    /// The frame to write now, if there is one.
+    fn next_draft(&mut self) -> Option<Draft> {
+        if let Some(draft) = self.checkpoints.starved.take() {
+            return Some(draft);
+        }
+        if !self.checkpoints.is_waiting() && self.checkpoint_is_due() {
+            self.checkpoints.waiting = Some(self.draft_checkpoint());
+        }
+        let state = &mut self.checkpoints;
+        let awaited = &mut state.waiting.as_mut()?.awaited;
+        let is_durable = |(id, end): &mut (LogId, Mark)| {
+            (self.logs.get(*id)).is_none_or(|slot| slot.log.covers(end, false))
+        };
+        while awaited.pop_if(is_durable).is_some() {}
+        if awaited.is_empty() {
+            return state.waiting.take();
+        }
+        // Deletions go ahead by themselves: the draft may be waiting for the space that they free.
+        (self.deletions.has_unrecorded() && state.missing.is_none()).then(|| Draft {
+            replay_from: Some(self.journal.reusable()),
+            ..Draft::default()
+        })
+    }
+
     fn checkpoint_is_due(&self) -> bool {
         let state = &self.checkpoints;
         let hurried = self.reclaim.is_pressed() || self.is_short_of_room() || state.has_new_seal;
@@ -150,10 +174,14 @@ impl<D: Disk, S: LogState> Store<D, S> {
         } else {
             INTERVAL_MS
         };
+        // A log with very many producers has a large entry, which is then written less often.
+        let oversize = state.last_frame_bytes / (2 * checkpoint::FRAME_BYTES as u64);
+        let unchecked_limit = self.limits.unchecked_bytes * (1 + oversize);
+        let interval_ms = interval_ms + 100 * oversize;
         state.missing.is_some()
             || self.deletions.has_unrecorded()
             || (!state.changed.is_empty()
-                && (state.unchecked_bytes >= self.limits.unchecked_bytes
+                && (state.unchecked_bytes >= unchecked_limit
                     || self.now_ms >= state.last_ms + interval_ms))
             || (state.changed.is_empty() && self.is_held_up_by_nothing())
     }
@@ -169,7 +197,7 @@ impl<D: Disk, S: LogState> Store<D, S> {
     fn draft_checkpoint(&mut self) -> Draft {
         self.start_afresh_if_grown();
         let state = &mut self.checkpoints;
-        let (mut payload, mut awaited) = (Vec::new(), Vec::new());
+        let (mut payload, mut awaited, mut sealed) = (Vec::new(), Vec::new(), Vec::new());
         while payload.len() < checkpoint::FRAME_BYTES
             && let Some(id) = state.changed.pop_front()
         {
@@ -182,7 +210,7 @@ impl<D: Disk, S: LogState> Store<D, S> {
             (place.changed, place.held) = (false, log.pin());
             place.listed_sealed = log.sealed.len();
             if place.durable_sealed < place.listed_sealed {
-                state.sealed.push((id, place.listed_sealed));
+                sealed.push((id, place.listed_sealed));
             }
             awaited.push((id, log.end()));
         }
@@ -190,10 +218,17 @@ impl<D: Disk, S: LogState> Store<D, S> {
             (state.last_ms, state.unchecked_bytes, state.has_new_seal) = (self.now_ms, 0, false);
         }
         let is_complete = state.missing.is_none_or(|count| count == 0);
+        state.last_frame_bytes = payload.len() as u64;
+        let replay_from = self.oldest_needed_frame();
+        assert!(
+            replay_from >= self.journal.reusable(),
+            "a log needs a released frame"
+        );
         Draft {
             payload,
-            replay_from: is_complete.then(|| self.oldest_needed_frame()),
+            replay_from: is_complete.then_some(replay_from),
             awaited,
+            sealed,
             deleted: Vec::new(),
         }
     }
@@ -226,10 +261,11 @@ impl<D: Disk, S: LogState> Store<D, S> {
         let state = &mut self.checkpoints;
         let file_bytes = state.writer.insert(writer).len();
         if let Some(error) = shortage {
-            (state.waiting, state.retry_ms) = (Some(draft), self.now_ms + RETRY_MS);
+            (state.starved, state.retry_ms) = (Some(draft), self.now_ms + RETRY_MS);
             return self.events.push(Event::Starved(error));
         }
         self.deletions.handle_written(draft.deleted);
+        state.sealed.extend(draft.sealed);
         let Some(replay_from) = draft.replay_from else {
             return;
         };

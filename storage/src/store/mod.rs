@@ -43,6 +43,8 @@ const BUSY_TICK_MS: u64 = 10;
 /// The same while there are only buffers and files to let go of.
 const QUIET_TICK_MS: u64 = 1_000;
 
+const MAX_AHEAD_BYTES: u64 = 16 << 20;
+
 slotmap::new_key_type! {
     /// A log of one [`Store`]. It is never given to another log.
     pub struct LogId;
@@ -74,6 +76,7 @@ impl Limits {
                 direct_bytes: 128 << 10,
                 drain_bytes: 512 << 10,
                 index_entries: 96,
+                ahead_bytes: MAX_AHEAD_BYTES,
             },
             unchecked_bytes: 32 << 20,
             checkpoint_file_bytes: 4 << 20,
@@ -172,7 +175,7 @@ impl<D: Disk, S: LogState> Store<D, S> {
             layout,
             limits,
             files: Files::new(disk, limits.open_files / 2),
-            pool: Pool::default(),
+            pool: Pool::new(limits.memory_bytes),
             logs: SlotMap::with_capacity_and_key(handover.logs.len()),
             journal: Journal::new(preamble.salt, preamble.journal_bytes),
             journal_file,
@@ -242,6 +245,22 @@ impl<D: Disk, S: LogState> Store<D, S> {
     /// [`RELAXED_FLUSH_MS`](crate::RELAXED_FLUSH_MS).
     pub fn set_relaxed(&mut self, id: LogId, relaxed: bool) {
         self.logs[id].log.relaxed = relaxed;
+    }
+
+    /// Whether an append would wake the log, which takes disk space beyond the batch's own.
+    pub fn is_at_rest(&self, id: LogId) -> bool {
+        self.logs[id].log.is_at_rest()
+    }
+
+    /// The logs that are awake, and some that were a moment ago.
+    pub fn awake_logs(&self) -> usize {
+        self.reclaim.awake.len()
+    }
+
+    /// Keeps the space that all segments together reserve ahead well within what the disk can spare.
+    pub fn set_spare_bytes(&mut self, bytes: u64) {
+        let share = bytes / 4 / self.awake_logs().max(16) as u64;
+        self.limits.thresholds.ahead_bytes = share.min(MAX_AHEAD_BYTES);
     }
 
     pub fn counters(&self) -> Counters {

@@ -242,6 +242,7 @@ impl<D: Disk, S: LogState> Store<D, S> {
     }
 
     /// A [sealed](Span::is_sealed) span from the batch that holds `offset` on, as a range to splice.
+    /// The kernel reads ahead in it, into larger pages than it would on our advice.
     pub fn open_sealed(&self, id: LogId, span: &Span, offset: i64) -> Step<FileRange<D::Handle>> {
         let slot = &self.logs[id];
         assert!(span.is_sealed);
@@ -262,9 +263,6 @@ impl<D: Disk, S: LogState> Store<D, S> {
                     "the file ends early",
                 ));
             }
-            // This range and the next, which a reader that is catching up will want soon.
-            let ahead = segment_bytes.min(range.end.saturating_add(range.len() as u32));
-            file.prefetch(range.start.into()..ahead.into()).await;
             Ok(FileRange {
                 file: file.handle,
                 range: range.start.into()..range.end.into(),

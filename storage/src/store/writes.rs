@@ -77,7 +77,8 @@ impl<D: Disk, S: LogState> Store<D, S> {
         // A write holds a file and perhaps a folder, beside the files in the cache.
         let most = (self.limits.open_files / 8).clamp(1, MAX_WRITES);
         self.start_lane(Urgency::Now, most);
-        let hurried = self.reclaim.is_pressed() || self.is_short_of_room();
+        let hurried =
+            self.reclaim.is_pressed() || self.is_short_of_room() || self.writes.has_starved();
         let allowed = if hurried { most } else { UNHURRIED_WRITES };
         self.start_lane(Urgency::Background, allowed.min(most));
     }

@@ -8,7 +8,7 @@ use dhara_storage::batch::{self, Header};
 use dhara_storage::disk::SimDisk;
 use dhara_storage::{BLOCK, Error, Event, LogKey, LogState, RELAXED_FLUSH_MS};
 
-use crate::node::{Digest, Node, key, random_batch};
+use crate::node::{Digest, Node, ROLLING, aligning_batch, key, random_batch};
 
 /// What one log was given, and how much of that it has promised to keep.
 #[derive(Default)]
@@ -159,6 +159,18 @@ impl History {
             false => *self.random.choice(&[0, 100, 900, 3_000, 4_018]).unwrap(),
         };
         let (mut batch, id) = (random_batch(&mut self.random, bytes), node.log(key));
+        // A direct write that leaves nothing for the journal is a case of its own.
+        if bytes > 10_000 && self.random.bool() {
+            let sizes = self.models[&key].batches.iter().map(Vec::len);
+            let roll = |end: usize, size| {
+                if end + size > ROLLING.segment_bytes as usize {
+                    size
+                } else {
+                    end + size
+                }
+            };
+            batch = aligning_batch(&mut self.random, sizes.fold(0, roll), bytes);
+        }
         node.store(key).set_relaxed(id, is_relaxed(key));
         if node.try_append(key, &mut batch) {
             self.models.get_mut(&key).unwrap().batches.push(batch);

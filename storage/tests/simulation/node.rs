@@ -25,6 +25,7 @@ pub const LIMITS: Limits = Limits {
         direct_bytes: 3 * BLOCK as u32,
         drain_bytes: 8 * BLOCK as u32,
         index_entries: 4,
+        ahead_bytes: 1 << 20,
     },
     unchecked_bytes: 100_000,
     checkpoint_file_bytes: 12 * BLOCK as u64,
@@ -61,6 +62,20 @@ pub fn random_batch(random: &mut fastrand::Rng, bytes: usize) -> Vec<u8> {
     builder.finish()
 }
 
+/// A batch that takes a log of `log_bytes` to a block boundary, after about `bytes`.
+pub fn aligning_batch(random: &mut fastrand::Rng, log_bytes: usize, bytes: usize) -> Vec<u8> {
+    let mut value = vec![0; bytes.max(10_000)];
+    random.fill(&mut value);
+    let build = |value: &[u8]| {
+        Builder::new(Codec::None)
+            .push(0, None, Some(value))
+            .finish()
+    };
+    let missing = (log_bytes + build(&value).len()).wrapping_neg() % BLOCK;
+    value.resize(value.len() + missing, 0);
+    build(&value)
+}
+
 pub struct Node {
     pub disk: SimDisk,
     pub stores: Vec<Store<SimDisk, Digest>>,
@@ -77,6 +92,7 @@ impl Node {
             shards,
             journal_bytes: (64 + seed % 3 * 23) * BLOCK as u64,
             memory_bytes: 50_000,
+            concurrency: 4,
             owner: &|key| key.partition as usize % shards,
             topic: &|_| Topic::Named("t".into()),
             seed,

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use dhara_storage::disk::SimDisk;
 use dhara_storage::{BLOCK, Error, Event};
 
-use crate::node::{LIMITS, Node, key, random_batch};
+use crate::node::{LIMITS, Node, aligning_batch, key, random_batch};
 
 fn start(disk: &SimDisk) -> Result<Node, Error> {
     disk.run(Node::start(disk.clone(), 1, fastrand::u64(..)))
@@ -205,4 +205,75 @@ fn recovery_never_rewrites_a_block_that_only_the_segment_has() {
             "seed {seed}"
         );
     }
+}
+
+/// A node whose log 1 is stuck in a direct write that leaves nothing for the journal, on a disk that
+/// is full. Its log 0 has space reserved ahead.
+fn node_with_a_starved_write() -> (Node, fastrand::Rng) {
+    let (mut node, _) = node_with(2, 50_000);
+    let mut random = fastrand::Rng::with_seed(2);
+    let first = node.append(key(1), aligning_batch(&mut random, 0, 20_000));
+    let checkpoints = node.stores[0].counters().checkpoints;
+    node.now_ms += 1_000;
+    node.run_until("a checkpoint", |node| {
+        node.stores[0].counters().checkpoints > checkpoints
+    });
+    node.disk.set_full(true);
+    assert!(node.try_append(
+        key(1),
+        &mut aligning_batch(&mut random, first.len(), 50_000)
+    ));
+    node.run_until("starvation", |node| {
+        matches!(node.events.last(), Some(Event::Starved(_)))
+    });
+    (node, random)
+}
+
+#[test]
+fn a_slow_direct_write_does_not_claim_back_journal_space_that_was_released() {
+    let (mut node, mut random) = node_with_a_starved_write();
+    let checkpoints = node.stores[0].counters().checkpoints;
+    node.append(key(0), random_batch(&mut random, 100));
+    node.append(key(0), random_batch(&mut random, 13_000));
+    node.now_ms += 1_000;
+    node.run_until("a checkpoint", |node| {
+        node.stores[0].counters().checkpoints > checkpoints
+    });
+    assert!(node.try_append(key(1), &mut random_batch(&mut random, 100)));
+    node.disk.set_full(false);
+    node.run_until("an acknowledgement", |node| node.is_caught_up(key(1)));
+    node.append(key(1), random_batch(&mut random, 100));
+    node.now_ms += 1_000;
+    node.close();
+    assert_eq!(node.read_all(key(1)).unwrap().len(), 4);
+}
+
+#[test]
+fn a_deletion_does_not_wait_for_a_checkpoint_that_lacks_space() {
+    let (mut node, _) = node_with(1, 20_000);
+    let mut random = fastrand::Rng::with_seed(2);
+    node.append(key(1), random_batch(&mut random, 100));
+    node.disk.set_full(true);
+    assert!(node.try_append(key(0), &mut random_batch(&mut random, 60_000)));
+    node.run_until("a waiting checkpoint", |node| node.now_ms > 3_000);
+    let id = node.logs[&key(1)];
+    node.stores[0].delete(id);
+    node.run_until("the deletion", |node| {
+        node.events
+            .iter()
+            .any(|event| matches!(event, Event::Deleted(_)))
+    });
+    assert!(!node.is_caught_up(key(0)));
+}
+
+#[test]
+fn a_log_at_rest_whose_segment_is_short_refuses_the_start() {
+    let (mut node, _) = node_with(2, 100);
+    node.close();
+    let disk = { node }.disk;
+    disk.damage(&paths(&disk, "log")[0], |file| file.truncate(10));
+    assert!(matches!(
+        start(&disk),
+        Err(Error::Damaged { position: 10, .. })
+    ));
 }

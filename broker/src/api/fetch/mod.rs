@@ -34,6 +34,8 @@ const FIRST_WITH_TOPIC_IDS: i16 = 13;
 const MAX_WAIT: Duration = Duration::from_secs(60);
 /// A fetch that waits gives way this often to other fetches that lack memory.
 const CROWDED_CHECK: Duration = Duration::from_secs(1);
+/// Leaves room for the fields in a frame's 32-bit length.
+const MAX_BYTES: usize = 1 << 30;
 const READ_COMMITTED: i8 = 1;
 
 /// A topic as the client names it. It holds nothing of the frame, so a session can keep it.
@@ -113,7 +115,9 @@ pub async fn answer(
         } else {
             body.min_bytes.max(0) as usize
         },
-        max_bytes: (body.max_bytes.max(0) as usize).min(shard.node.settings.fetch_max_bytes),
+        max_bytes: (body.max_bytes.max(0) as usize)
+            .min(shard.node.settings.fetch_max_bytes)
+            .min(MAX_BYTES),
     };
     let mut shape = response::Shape {
         version: envelope.version,
