@@ -65,7 +65,8 @@ impl Budget {
         self.0.used.get() + amount.min(self.0.capacity) <= self.0.capacity
     }
 
-    fn take(&self, amount: usize) -> Permit {
+    /// Takes what is already in use, even past the capacity.
+    pub fn take(&self, amount: usize) -> Permit {
         let mut permit = Permit {
             budget: Rc::clone(&self.0),
             amount: 0,

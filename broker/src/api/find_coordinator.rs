@@ -22,6 +22,11 @@ pub async fn handle(
     request: FindCoordinatorRequest,
     version: i16,
 ) -> FindCoordinatorResponse {
+    // Clients retry this error without a word, which looks like a hang.
+    static EXPLANATION: std::sync::Once = std::sync::Once::new();
+    EXPLANATION.call_once(|| {
+        tracing::warn!("a client asked for a coordinator, and there are no consumer groups or transactions yet. Consumers must assign their partitions");
+    });
     let unavailable = |message| Failure::new(ResponseError::CoordinatorNotAvailable, message);
     let failure = match request.key_type {
         GROUP => unavailable("Dhara has no consumer groups yet. Assign partitions instead."),

@@ -17,6 +17,7 @@ use std::collections::HashMap;
 use super::scatter::Scatter;
 use crate::executor;
 use crate::partitions::{Position, Target};
+use crate::serve::MAX_SCRATCH_BYTES;
 use crate::shard::{Shard, TopicId};
 
 pub const VERSIONS: VersionRange = VersionRange { min: 1, max: 10 };
@@ -139,7 +140,8 @@ async fn search(shard: &Shard, target: Target, timestamp_ms: Option<i64>) -> Fou
     let step = shard.partitions().copy(target.key, &span)?;
     let bytes = shard.finish(step).await?;
     for (header, batch) in batch::batches(&bytes) {
-        let found = batch::first_at_or_after(batch, timestamp_ms, shard.node.sizing.scratch_bytes);
+        // It may have been stored when the shard had more memory.
+        let found = batch::first_at_or_after(batch, timestamp_ms, MAX_SCRATCH_BYTES);
         let found = found.map_err(|refusal| {
             shard.complain(format_args!(
                 "cannot search a stored batch: {}",

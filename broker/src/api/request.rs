@@ -4,7 +4,7 @@ use std::fmt;
 use std::rc::Rc;
 
 use bytes::Bytes;
-use dhara_net::budget::Permit;
+use dhara_net::budget::{Budget, Permit};
 use dhara_net::guard::{self, Guarded};
 use dhara_net::server::{Frame, Reply, RequestHeader};
 use kafka_protocol::messages::ApiKey;
@@ -19,6 +19,8 @@ pub const ELEMENT_BYTES: usize = 256;
 /// topic that can be created at once.
 const MIN_ELEMENTS: usize = 32_768;
 const MAX_ELEMENTS: usize = 1 << 20;
+/// About 250 partitions.
+const WIDE_FETCH_BYTES: usize = 8 << 10;
 const MAX_LOGGED_CLIENT_ID: usize = 100;
 
 /// Why a request costs its client the connection.
@@ -80,12 +82,18 @@ impl Request {
         })
     }
 
-    /// Decodes the body once the shard can take more work, and gives a permit for that work.
-    pub async fn decode<T: Guarded>(&self, shard: &Shard) -> Result<(T, Permit), Fault> {
-        let work = match self.envelope.api {
+    /// The budget that the work on this request is charged to.
+    pub fn budget<'a>(&self, shard: &'a Shard) -> &'a Budget {
+        match self.envelope.api {
+            ApiKey::Fetch if self.body.len() >= WIDE_FETCH_BYTES => &shard.budgets.wide_polls,
             ApiKey::Fetch => &shard.budgets.polls,
             _ => &shard.budgets.work,
-        };
+        }
+    }
+
+    /// Decodes the body once the shard can take more work, and gives a permit for that work.
+    pub async fn decode<T: Guarded>(&self, shard: &Shard) -> Result<(T, Permit), Fault> {
+        let work = self.budget(shard);
         let mut permit = work.acquire(0).await;
         let most = (work.capacity() / ELEMENT_BYTES).clamp(MIN_ELEMENTS, MAX_ELEMENTS);
         let decoded = guard::decode(self.body.clone(), self.envelope.version, most);

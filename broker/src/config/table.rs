@@ -180,7 +180,7 @@ pub static SETTINGS: &[Setting] = &[
     topic("min.compaction.lag.ms", long(0), "0").on_broker("log.cleaner.min.compaction.lag.ms")
         .not_yet("How long a new record is safe from compaction."),
     topic("min.insync.replicas", int(1), "1").on_broker("min.insync.replicas")
-        .works("The in-sync replicas that an acks=all write needs."),
+        .works("The in-sync replicas that an acks=all write needs. As in Kafka, never more than the topic has."),
     topic("preallocate", Bool, "false").on_broker("log.preallocate")
         .ignored("Busy segments are always allocated ahead."),
     topic("remote.copy.lag.bytes", long(-1), "-1").on_broker("log.remote.copy.lag.bytes")

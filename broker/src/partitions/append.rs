@@ -155,7 +155,8 @@ impl<D: Disk> Partitions<D> {
             append_time_ms: if stamps { timestamp } else { -1 },
             log_start_offset: offsets.start,
         };
-        let verdict = self.store.state(id).producers.judge(&header);
+        let producers = &self.store.state(id).producers;
+        let (verdict, producer_bytes) = (producers.judge(&header), producers.memory_bytes());
         let has_space =
             has_space && (!self.store.is_at_rest(id) || self.allowance.take_for_waking());
         let is_stranger = verdict == Verdict::AppendFromStranger;
@@ -164,6 +165,8 @@ impl<D: Disk> Partitions<D> {
                 let appended = appended(original.base_offset, original.max_timestamp);
                 return Ok((id, original.next_offset, appended));
             }
+            // Clients take this for success.
+            Verdict::CondensedDuplicate => return Err(ResponseError::DuplicateSequenceNumber),
             // Accepting a stranger's second batch after refusing its first would lose the first.
             _ if is_stranger
                 && header.base_sequence() != 0
@@ -171,7 +174,11 @@ impl<D: Disk> Partitions<D> {
             {
                 return Err(ResponseError::KafkaStorageError);
             }
-            _ if !has_space || (is_stranger && !self.producers.has_room(now)) => {
+            _ if !has_space
+                || !self
+                    .producers
+                    .admits(is_stranger, || producers.would_grow(&header), now) =>
+            {
                 if is_stranger {
                     partition.strict_until_ms = now.steady_ms + STRICT_MS;
                 }
@@ -179,14 +186,17 @@ impl<D: Disk> Partitions<D> {
             }
             Verdict::OutOfOrder => return Err(ResponseError::OutOfOrderSequenceNumber),
             Verdict::StaleEpoch => return Err(ResponseError::InvalidProducerEpoch),
-            Verdict::AppendFromStranger => self.producers.admit(),
-            Verdict::Append => {}
+            Verdict::Append | Verdict::AppendFromStranger => {}
         }
         header.set_leader_epoch(partition.leader_epoch);
         if stamps {
             header.stamp_append_time(now.wall_ms, &batch.body);
         }
         let given = (self.store).append(id, header, &batch.body, partition.rolling, now.wall_ms);
+        (self.producers).account(
+            producer_bytes,
+            self.store.state(id).producers.memory_bytes(),
+        );
         Ok((id, given.end, appended(given.start, now.wall_ms)))
     }
 

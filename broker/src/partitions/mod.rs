@@ -156,7 +156,7 @@ impl<D: Disk> Partitions<D> {
             self.wake_watches(id);
             self.served.remove(id);
             self.producers
-                .release(self.store.state(id).producers.count());
+                .account(self.store.state(id).producers.memory_bytes(), 0);
             self.store.delete(id);
             *self.removing.entry(topic).or_default() += 1;
         }

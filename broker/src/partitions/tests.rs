@@ -68,7 +68,7 @@ impl Rig {
             Limits::within(1 << 20, 24),
         );
         let limits = ProducerLimits {
-            memory_bytes: 2 * PRODUCER_BYTES,
+            memory_bytes: 8 * PRODUCER_BYTES,
             expiration_ms: 86_400_000,
             check_interval_ms: 600_000,
         };
@@ -232,35 +232,24 @@ fn a_full_disk_refuses_before_offsets_and_still_answers_duplicates() {
 }
 
 #[test]
-fn spent_producer_memory_refuses_strangers_until_others_have_been_quiet() {
+fn spent_producer_memory_condenses_and_then_refuses_until_some_have_been_quiet() {
     let (mut rig, refused) = (Rig::new(), Err(KafkaStorageError));
+    // Strangers get seven eighths of the room: 42 condensed, and one more while it is whole.
+    for id in 0..43 {
+        assert_eq!(rig.write(0, (id, 0)), Ok(id));
+        rig.pass(100);
+    }
+    let repeated = Err(kafka_protocol::ResponseError::DuplicateSequenceNumber);
     for (name, after_ms, producer, expected) in [
-        ("the first", 0, (1, 0), Ok(0)),
-        ("the second", 0, (2, 0), Ok(1)),
-        ("a stranger", 0, (3, 0), refused),
-        ("no producer", 0, PLAIN, Ok(2)),
-        ("one that is known", 200_000, (2, 1), Ok(3)),
-        (
-            "the stranger, while the first may still retry",
-            0,
-            (3, 0),
-            refused,
-        ),
-        (
-            "the stranger, which sets off a sweep",
-            110_000,
-            (3, 0),
-            refused,
-        ),
-        (
-            "its follow-up, although there is room now",
-            0,
-            (3, 1),
-            refused,
-        ),
-        ("the stranger at last", 0, (3, 0), Ok(4)),
-        ("its follow-up in turn", 0, (3, 1), Ok(5)),
-        ("a retry of the one that was kept", 0, (2, 1), Ok(3)),
+        ("a stranger", 0, (99, 0), refused),
+        ("no producer", 0, PLAIN, Ok(43)),
+        ("a condensed one's retry", 200_000, (0, 0), repeated),
+        ("its next batch", 0, (0, 1), Ok(44)),
+        ("the stranger, while others may retry", 0, (99, 0), refused),
+        ("the stranger, at the next sweep", 100, (99, 0), refused),
+        ("the one that was kept", 110_000, (0, 1), repeated),
+        ("the stranger at last", 0, (99, 0), Ok(45)),
+        ("its follow-up", 0, (99, 1), Ok(46)),
     ] {
         rig.pass(after_ms);
         assert_eq!(rig.write(0, producer), expected, "{name}");
@@ -288,4 +277,16 @@ fn a_watch_fires_once_when_a_partition_commits_or_goes() {
         (vec![Err(NotLeaderOrFollower)], vec![2])
     );
     rig.run_until(|partitions| partitions.outbox.removed == [TOPIC]);
+}
+
+#[test]
+fn a_strangers_follow_up_is_refused_after_its_first_batch_was() {
+    let (mut rig, refused) = (Rig::new(), Err(KafkaStorageError));
+    rig.partitions.allowance = Allowance::of(0);
+    assert_eq!(rig.write(0, (1, 0)), refused);
+    rig.partitions.allowance = Allowance::of(i64::MAX);
+    assert_eq!(
+        [1, 0, 1].map(|at| rig.write(0, (1, at))),
+        [refused, Ok(0), Ok(1)]
+    );
 }

@@ -5,16 +5,22 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use dhara_net::bus::Endpoint;
-use dhara_replication::controller::{Command, Controller, Outcome, Output, Refusal, TICK};
+use dhara_replication::controller::{
+    Command, Controller, MAX_WAITING_COMMANDS, Outcome, Output, Refusal, TICK,
+};
+use dhara_replication::metadata::Image;
 use dhara_storage::Allowance;
 use uuid::Uuid;
 
 use crate::shard::calls::Responder;
 use crate::shard::{Message, Places, Shard, ToConsensus, ToMain};
+
+/// How long a topic's creation may wait for deleted ones to be removed.
+const DEFERRAL: Duration = Duration::from_secs(20);
 
 enum Asker {
     Shard(Responder<Outcome>),
@@ -37,6 +43,14 @@ pub struct Consensus {
     removals: HashMap<Uuid, usize>,
     /// Topics with no files left, whose tombstones the next tick drops.
     removed: Vec<Uuid>,
+    /// The image last published.
+    image: Arc<Image>,
+    /// The partitions of each deleted topic that still has a tombstone, and their sum. They hold
+    /// memory too, so while there are more than `most_lingering`, topics are not created.
+    lingering: (HashMap<Uuid, usize>, usize),
+    most_lingering: usize,
+    /// Creations that wait for that, each until its deadline. A connection has at most one.
+    deferred: VecDeque<(Instant, Command, Responder<Outcome>)>,
 }
 
 impl Consensus {
@@ -46,9 +60,14 @@ impl Consensus {
         bus: Endpoint<Message>,
         places: Places,
         allowance: Allowance,
+        max_partitions: usize,
     ) -> Self {
         Self {
             removed: controller.image().deleted_topics().collect(),
+            image: controller.image(),
+            lingering: Default::default(),
+            most_lingering: max_partitions / 4,
+            deferred: VecDeque::new(),
             controller,
             bus,
             places,
@@ -83,10 +102,12 @@ impl Consensus {
             if Instant::now() >= next_tick {
                 next_tick = Instant::now() + TICK;
                 self.controller.tick();
-                for id in std::mem::take(&mut self.removed) {
+                let first = self.removed.len().saturating_sub(MAX_WAITING_COMMANDS / 2);
+                for id in self.removed.split_off(first) {
                     self.submit(Command::ForgetTopic(id), Asker::Forgetting(id));
                 }
             }
+            self.submit_deferred();
             self.controller.poll(&mut outputs)?;
             self.outputs.extend(outputs.drain(..));
             self.carry_out();
@@ -96,6 +117,9 @@ impl Consensus {
 
     fn handle(&mut self, message: ToConsensus) {
         match message {
+            ToConsensus::Command(command @ Command::CreateTopics { .. }, responder) => {
+                (self.deferred).push_back((Instant::now() + DEFERRAL, command, responder));
+            }
             ToConsensus::Command(command, responder) => {
                 self.submit(command, Asker::Shard(responder))
             }
@@ -108,6 +132,30 @@ impl Consensus {
                     self.removed.push(id);
                 }
             }
+        }
+    }
+
+    fn submit_deferred(&mut self) {
+        let has_room = self.lingering.1 <= self.most_lingering;
+        let is_due = |(deadline, ..): &mut (Instant, _, _)| has_room || *deadline <= Instant::now();
+        while let Some((_, command, responder)) = self.deferred.pop_front_if(is_due) {
+            if has_room {
+                self.submit(command, Asker::Shard(responder));
+            } else {
+                let (to, message) = responder.answer(Outcome::Refused(Refusal::Busy));
+                self.bus.send(to, message);
+            }
+        }
+    }
+
+    fn note_deletions(&mut self, image: &Arc<Image>, changed: &[Uuid]) {
+        let before = std::mem::replace(&mut self.image, Arc::clone(image));
+        for &id in changed.iter().filter(|id| image.is_deleted(**id)) {
+            let partitions = before
+                .topic_by_id(id)
+                .map_or(1, |topic| topic.partitions.len());
+            self.lingering.0.insert(id, partitions);
+            self.lingering.1 += partitions;
         }
     }
 
@@ -126,6 +174,7 @@ impl Consensus {
                 None => return,
                 Some(Output::Reply { ticket, outcome }) => self.reply(ticket, outcome),
                 Some(Output::Image { image, changed }) => {
+                    self.note_deletions(&image, &changed);
                     let changed: Arc<[Uuid]> = changed.into();
                     self.has_unshown_image = true;
                     self.step(move |shard| shard.follow_image(image, changed));
@@ -156,7 +205,7 @@ impl Consensus {
                 self.bus.send(to, message);
             }
             Asker::Forgetting(id) if outcome != Outcome::Done => self.removed.push(id),
-            Asker::Forgetting(_) => {}
+            Asker::Forgetting(id) => self.lingering.1 -= self.lingering.0.remove(&id).unwrap_or(0),
         }
     }
 }

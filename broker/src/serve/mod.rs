@@ -22,7 +22,7 @@ use dhara_tuning::{Host, Plan, Profile};
 use uuid::Uuid;
 
 use self::consensus::Consensus;
-pub(crate) use self::sizing::Sizing;
+pub(crate) use self::sizing::{MAX_SCRATCH_BYTES, Sizing};
 use self::supervise::{Ending, Signals, Supervisor};
 use crate::config::Config;
 use crate::shard::{self, Node, Places};
@@ -46,7 +46,9 @@ pub fn run(config: Config) -> Result<()> {
             log.flush();
             std::thread::sleep(RESTART_PAUSE);
             let mut arguments = std::env::args_os();
-            let mut again = std::process::Command::new(std::env::current_exe()?);
+            // The link still leads to this program after an upgrade has replaced its file.
+            let program = std::env::current_exe().ok().filter(|path| path.exists());
+            let mut again = std::process::Command::new(program.unwrap_or("/proc/self/exe".into()));
             again
                 .arg0(arguments.next().unwrap_or_default())
                 .args(arguments);
@@ -84,6 +86,12 @@ fn serve(config: Config, signals: Signals) -> Result<Ending> {
     };
     let controller = Controller::open(&folder.path().join("metadata"), bootstrap)?;
     let image = controller.image();
+    let held = image.replica_count(config.node_id);
+    if held > sizing.partitions {
+        tracing::warn!(
+            "the node has {held} partitions, more than --memory allows, so it may use more memory than that"
+        );
+    }
     let journal_bytes = space.plan_journals(&folder, places.shards, sizing.tail_bytes)?;
     let handovers = recover(&folder, &image, &sizing, places.shards, journal_bytes)?;
     space.check()?;
@@ -118,7 +126,13 @@ fn serve(config: Config, signals: Signals) -> Result<Ending> {
             || shard::run(start),
         )?;
     }
-    let consensus = Consensus::new(controller, bus(), places, space.allowance());
+    let consensus = Consensus::new(
+        controller,
+        bus(),
+        places,
+        space.allowance(),
+        sizing.partitions,
+    );
     spawn("consensus".into(), plan.consensus, &failures, || {
         consensus.run();
         Ok(())
@@ -134,6 +148,7 @@ fn serve(config: Config, signals: Signals) -> Result<Ending> {
     };
     supervisor.run(|| {
         let (id, path) = (node.id, node.folder.path());
+        let host = if host.contains(':') { format!("[{host}]") } else { host };
         tracing::info!("node {id} is listening on {bound} and advertised as {host}:{port}, with its data in {path:?}");
     })
 }
@@ -155,10 +170,15 @@ fn fit_to_host(config: &Config) -> Result<(Plan, Sizing)> {
     let sizing = Sizing::new(memory_bytes as usize, descriptors, plan.shards.len())?;
     tracing::info!("{plan}");
     tracing::info!(
-        "memory is limited to {}, enough for {} partitions and {} connections",
+        "memory is limited to {}, enough for {} partitions, {} connections and requests of {}",
         ByteSize(memory_bytes),
         sizing.partitions,
-        sizing.connections
+        sizing.connections,
+        ByteSize(
+            sizing
+                .frame_bytes
+                .min(config.settings.socket_request_max_bytes) as u64
+        )
     );
     Ok((plan, sizing))
 }

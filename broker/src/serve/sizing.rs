@@ -16,7 +16,7 @@ const MIN_SHARD_BYTES: usize = 14 * MIB;
 /// A partition's log, newest index entries and metadata.
 const PARTITION_BYTES: usize = 2_560;
 const CONNECTION_BYTES: usize = 2_560;
-const MAX_SCRATCH_BYTES: usize = 256 * MIB;
+pub const MAX_SCRATCH_BYTES: usize = 256 * MIB;
 /// A log bypasses the journal long before this, so more would only lengthen queues.
 const MAX_FRAME_BYTES: usize = 128 * MIB;
 
@@ -33,8 +33,9 @@ pub struct Sizing {
     pub tail_bytes: usize,
     /// Also the largest request.
     pub frame_bytes: usize,
-    /// For fetches, and as much again for all other requests.
     pub work_bytes: usize,
+    /// For fetches of few partitions, and as much again for those of many.
+    pub poll_bytes: usize,
     pub fetched_bytes: usize,
     pub producer_bytes: usize,
     pub session_bytes: usize,
@@ -84,9 +85,10 @@ impl Sizing {
         let sockets = descriptors - open_files - 2 * reads - pipes * (2 + files_per_reply);
         let frame_bytes = percent(9).min(MAX_FRAME_BYTES);
         Ok(Self {
-            tail_bytes: percent(28),
+            tail_bytes: percent(26),
             frame_bytes,
             work_bytes: percent(4),
+            poll_bytes: percent(3),
             fetched_bytes: percent(7),
             producer_bytes: percent(18),
             session_bytes: percent(2),

@@ -128,7 +128,7 @@ impl Connection<'_> {
         let sent = async {
             let budgets = &self.shard.budgets;
             let held: &[_] = match request.envelope.api {
-                ApiKey::Fetch => &[&budgets.polls, &budgets.fetched],
+                ApiKey::Fetch => &[request.budget(self.shard), &budgets.fetched],
                 _ => &[&budgets.work],
             };
             let (reply, _permits) = api::answer(self.shard, request, &self.socket).await?;

@@ -48,6 +48,8 @@ pub struct Budgets {
     pub work: Budget,
     /// The same for fetches, which wait, and must not make other requests wait with them.
     pub polls: Budget,
+    /// The same for fetches of many partitions, which must not make small ones wait.
+    pub wide_polls: Budget,
     /// Records copied for fetches, until they are sent.
     pub fetched: Budget,
     /// Disk reads in flight, each of which holds a descriptor.

@@ -75,7 +75,8 @@ pub fn run(start: Start) -> Result<()> {
             budgets: Budgets {
                 frames: Budget::new(sizing.frame_bytes),
                 work: Budget::new(sizing.work_bytes),
-                polls: Budget::new(sizing.work_bytes),
+                polls: Budget::new(sizing.poll_bytes),
+                wide_polls: Budget::new(sizing.poll_bytes),
                 fetched: Budget::new(sizing.fetched_bytes),
                 reads: Budget::new(sizing.reads),
             },

@@ -152,8 +152,8 @@ fn clients_never_read_their_large_fetches() {
 fn producer_ids_flood_in() {
     let mut node = Burdened::start();
     let (mut flood, mut refused) = (node.broker.connect(), 0);
-    // Several times as many producers, counted by partition, as there is memory for.
-    for _ in 0..1_500 {
+    // More producers, counted by partition, than there is memory for.
+    for _ in 0..4_000 {
         let batch = idempotent(flood.init_producer_id().unwrap(), 0);
         let batches: Vec<_> = (0..PARTITIONS)
             .map(|n| (("burden", n), batch.clone()))

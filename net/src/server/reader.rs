@@ -26,7 +26,9 @@ pub struct Frame {
 
 #[derive(Debug, thiserror::Error)]
 pub enum FrameError {
-    #[error("a request claims {claimed} bytes, and the limit is {limit}")]
+    #[error(
+        "a request claims {claimed} bytes, and the limit is {limit}, by --memory and socket.request.max.bytes"
+    )]
     Length { claimed: i32, limit: usize },
     #[error(transparent)]
     Io(#[from] io::Error),

@@ -1,6 +1,10 @@
 //! The idempotent producers of one partition: each one's epoch, and its last five batches, so that a
 //! retry gets its original offset and a gap is refused.
+//!
+//! When memory is short, a quiet producer is *condensed* to its epoch and next sequence, which take a
+//! seventh of the room. A retry of its batches is still never written twice, but gets no offset.
 
+use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
 use dhara_storage::batch::Header;
@@ -27,6 +31,8 @@ pub enum Verdict {
     /// Append it, from a producer of which nothing is known, whatever its sequence (KIP-360).
     AppendFromStranger,
     Duplicate(Original),
+    /// The log has it, acknowledged, but where is forgotten.
+    CondensedDuplicate,
     OutOfOrder,
     StaleEpoch,
 }
@@ -37,10 +43,32 @@ struct Producer {
     epoch: i16,
     next_sequence: i32,
     last_write_ms: i64,
+    /// Batches of this epoch from before the remembered ones were condensed.
+    was_condensed: bool,
     /// Zero where there is no batch.
     counts: [u32; REMEMBERED],
     base_offsets: [i64; REMEMBERED],
     max_timestamps: [i64; REMEMBERED],
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+struct Condensed {
+    id: i64,
+    epoch: i16,
+    next_sequence: i32,
+    last_write_ms: i64,
+}
+
+impl From<&Condensed> for Producer {
+    fn from(condensed: &Condensed) -> Self {
+        Self {
+            epoch: condensed.epoch,
+            next_sequence: condensed.next_sequence,
+            last_write_ms: condensed.last_write_ms,
+            was_condensed: true,
+            ..Self::default()
+        }
+    }
 }
 
 /// Sequences wrap from `i32::MAX` to zero.
@@ -70,45 +98,77 @@ impl Producer {
             max_timestamp: self.max_timestamps[at],
         })
     }
+
+    fn judge(&self, batch: &Header) -> Verdict {
+        let (epoch, sequence) = (batch.producer_epoch(), batch.base_sequence());
+        match epoch.cmp(&self.epoch) {
+            Ordering::Less => Verdict::StaleEpoch,
+            Ordering::Greater if sequence == 0 => Verdict::Append,
+            Ordering::Greater => Verdict::OutOfOrder,
+            Ordering::Equal if sequence == self.next_sequence => Verdict::Append,
+            Ordering::Equal => match self.original_of(batch) {
+                Some(original) => Verdict::Duplicate(original),
+                None if self.had_condensed(batch) => Verdict::CondensedDuplicate,
+                None => Verdict::OutOfOrder,
+            },
+        }
+    }
+
+    /// Whether a batch lies wholly before the remembered ones, and could be one of the last five.
+    fn had_condensed(&self, batch: &Header) -> bool {
+        let remembered: i64 = self.counts.iter().map(|count| i64::from(*count)).sum();
+        let behind = i64::from(wrap(self.next_sequence.wrapping_sub(batch.base_sequence())));
+        self.was_condensed
+            && self.counts.contains(&0)
+            && (remembered + i64::from(count(batch))..i64::from(i32::MAX / 2)).contains(&behind)
+    }
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Producers(BTreeMap<i64, Box<Producer>>);
+pub struct Producers {
+    whole: BTreeMap<i64, Box<Producer>>,
+    /// In the order of their ids. One that is in `whole` again is out of date here.
+    condensed: Vec<Condensed>,
+}
+
+fn expand(condensed: &[Condensed], id: i64) -> Option<Producer> {
+    let at = condensed.binary_search_by_key(&id, |other| other.id).ok()?;
+    Some(Producer::from(&condensed[at]))
+}
 
 impl Producers {
-    pub fn count(&self) -> usize {
-        self.0.len()
+    pub fn memory_bytes(&self) -> usize {
+        self.whole.len() * PRODUCER_BYTES + size_of_val(&*self.condensed)
+    }
+
+    /// Whether appending a batch would add [`PRODUCER_BYTES`].
+    pub fn would_grow(&self, batch: &Header) -> bool {
+        batch.producer_id() >= 0 && !self.whole.contains_key(&batch.producer_id())
     }
 
     pub fn judge(&self, batch: &Header) -> Verdict {
-        if batch.producer_id() < 0 {
-            return Verdict::Append;
-        }
-        let Some(producer) = self.0.get(&batch.producer_id()) else {
-            return Verdict::AppendFromStranger;
-        };
-        let (epoch, sequence) = (batch.producer_epoch(), batch.base_sequence());
-        match epoch.cmp(&producer.epoch) {
-            std::cmp::Ordering::Less => Verdict::StaleEpoch,
-            std::cmp::Ordering::Greater if sequence == 0 => Verdict::Append,
-            std::cmp::Ordering::Greater => Verdict::OutOfOrder,
-            std::cmp::Ordering::Equal if sequence == producer.next_sequence => Verdict::Append,
-            std::cmp::Ordering::Equal => {
-                (producer.original_of(batch)).map_or(Verdict::OutOfOrder, Verdict::Duplicate)
-            }
+        match batch.producer_id() {
+            ..0 => Verdict::Append,
+            id => match self.whole.get(&id) {
+                Some(producer) => producer.judge(batch),
+                None => expand(&self.condensed, id)
+                    .map_or(Verdict::AppendFromStranger, |p| p.judge(batch)),
+            },
         }
     }
 
     pub(super) fn apply(&mut self, batch: &Header, now_ms: i64) {
-        if batch.producer_id() < 0 {
+        let id = batch.producer_id();
+        if id < 0 {
             return;
         }
-        let producer = self.0.entry(batch.producer_id()).or_default();
+        let expanded = || Box::new(expand(&self.condensed, id).unwrap_or_default());
+        let producer = self.whole.entry(id).or_insert_with(expanded);
         // Recovery can meet a producer again that had expired in between.
         if (producer.epoch, producer.next_sequence)
             != (batch.producer_epoch(), batch.base_sequence())
         {
-            producer.counts = [0; REMEMBERED];
+            **producer = Producer::default();
         }
         producer.epoch = batch.producer_epoch();
         producer.next_sequence = wrap(batch.last_sequence().wrapping_add(1));
@@ -118,11 +178,45 @@ impl Producers {
         push_front(&mut producer.max_timestamps, batch.max_timestamp());
     }
 
-    /// Forgets the producers that last wrote at or before a time, and says how many they were.
-    pub fn expire(&mut self, cutoff_ms: i64) -> usize {
-        let before = self.0.len();
-        (self.0).retain(|_, producer| producer.last_write_ms > cutoff_ms);
-        before - self.0.len()
+    /// Forgets the producers that last wrote at or before a time.
+    pub fn expire(&mut self, cutoff_ms: i64) {
+        (self.whole).retain(|id, producer| {
+            let is_kept = producer.last_write_ms > cutoff_ms;
+            // The clock may have gone back since its older entry was made.
+            if !is_kept && let Ok(at) = self.condensed.binary_search_by_key(id, |other| other.id) {
+                self.condensed[at].last_write_ms = i64::MIN;
+            }
+            is_kept
+        });
+        (self.condensed).retain(|producer| producer.last_write_ms > cutoff_ms);
+        self.condensed.shrink_to_fit();
+    }
+
+    /// Condenses the producers that last wrote at or before a time, if the log has acknowledged all
+    /// of their batches, as it has those before `acknowledged`.
+    pub fn condense(&mut self, cutoff_ms: i64, acknowledged: i64) {
+        let is_quiet = |_: &i64, producer: &mut Box<Producer>| {
+            producer.last_write_ms <= cutoff_ms && producer.base_offsets[0] < acknowledged
+        };
+        let quiet = self
+            .whole
+            .extract_if(.., is_quiet)
+            .map(|(id, producer)| Condensed {
+                id,
+                epoch: producer.epoch,
+                next_sequence: producer.next_sequence,
+                last_write_ms: producer.last_write_ms,
+            });
+        let mut condensed: Vec<_> = quiet.collect();
+        if !condensed.is_empty() {
+            // The sort is stable, so of two entries for an id the new one stays.
+            condensed.reserve_exact(self.condensed.len());
+            condensed.append(&mut self.condensed);
+            condensed.sort_by_key(|producer| producer.id);
+            condensed.dedup_by_key(|producer| producer.id);
+            condensed.shrink_to_fit();
+            self.condensed = condensed;
+        }
     }
 }
 
@@ -198,14 +292,47 @@ mod tests {
         let mut producers = Producers::default();
         producers.apply(&batch(0, 0, 2, 0), 10);
         producers.apply(&batch(0, 2, 2, 2), 20);
-        assert_eq!(
-            (
-                producers.expire(19),
-                producers.expire(20),
-                producers.count()
-            ),
-            (0, 1, 0)
+        producers.expire(19);
+        assert_eq!(producers.memory_bytes(), PRODUCER_BYTES);
+        producers.expire(20);
+        assert_eq!(producers.memory_bytes(), 0);
+    }
+
+    #[test]
+    fn a_condensed_producer_is_never_written_twice() {
+        let mut producers = Producers::default();
+        producers.apply(&batch(1, 0, 2, 0), 10);
+        for (cutoff_ms, acknowledged, bytes) in
+            [(9, 2, PRODUCER_BYTES), (10, 0, PRODUCER_BYTES), (10, 2, 24)]
+        {
+            producers.condense(cutoff_ms, acknowledged);
+            assert_eq!(producers.memory_bytes(), bytes);
+        }
+        let verdicts = |producers: &Producers| {
+            [(1, 0), (1, 1), (1, 2), (1, 4), (0, 0)]
+                .map(|(epoch, sequence)| producers.judge(&batch(epoch, sequence, 2, 0)))
+        };
+        let (old, gap, stale) = (
+            Verdict::CondensedDuplicate,
+            Verdict::OutOfOrder,
+            Verdict::StaleEpoch,
         );
+        assert_eq!(
+            verdicts(&producers),
+            [old, gap, Verdict::Append, gap, stale]
+        );
+        producers.apply(&batch(1, 2, 2, 2), 20);
+        assert_eq!(
+            verdicts(&producers),
+            [old, gap, duplicate(2), Verdict::Append, stale]
+        );
+        producers.condense(20, 4);
+        assert_eq!(
+            (producers.memory_bytes(), verdicts(&producers)[3]),
+            (24, Verdict::Append)
+        );
+        producers.expire(20);
+        assert_eq!(verdicts(&producers), [Verdict::AppendFromStranger; 5]);
     }
 
     #[test]

@@ -223,6 +223,11 @@ impl<D: Disk, S: LogState> Store<D, S> {
         self.logs.iter().map(|(id, slot)| (id, slot.log.home.key))
     }
 
+    /// False once the log is deleted.
+    pub fn has(&self, id: LogId) -> bool {
+        self.logs.contains_key(id)
+    }
+
     pub fn offsets(&self, id: LogId) -> Offsets {
         let log = &self.logs[id].log;
         Offsets {
@@ -237,8 +242,8 @@ impl<D: Disk, S: LogState> Store<D, S> {
     }
 
     /// A change made here is not stored until the log is next checkpointed for its own reasons.
-    pub fn state_mut(&mut self, id: LogId) -> Option<&mut S> {
-        Some(&mut self.logs.get_mut(id)?.log.state)
+    pub fn state_mut(&mut self, id: LogId) -> &mut S {
+        &mut self.logs[id].log.state
     }
 
     /// A relaxed log acknowledges what is written, and has it flushed within

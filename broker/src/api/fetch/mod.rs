@@ -11,7 +11,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use dhara_net::budget::Permit;
+use dhara_net::budget::{Budget, Permit};
 use dhara_net::server::{Part, Reply};
 use futures_lite::FutureExt;
 use kafka_protocol::ResponseError;
@@ -33,7 +33,7 @@ const FIRST_WITH_TOPIC_IDS: i16 = 13;
 /// A longer wait is cut short, since a waiting fetch holds memory.
 const MAX_WAIT: Duration = Duration::from_secs(60);
 /// A fetch that waits gives way this often to other fetches that lack memory.
-const CROWDED_CHECK: Duration = Duration::from_secs(1);
+const CROWDED_CHECK: Duration = Duration::from_millis(100);
 /// Leaves room for the fields in a frame's 32-bit length.
 const MAX_BYTES: usize = 1 << 30;
 const READ_COMMITTED: i8 = 1;
@@ -105,7 +105,7 @@ pub async fn answer(
     hung_up: impl Future<Output = ()>,
 ) -> Result<(Reply, Vec<Permit>), Fault> {
     let (body, mut work): (FetchRequest, _) = request.decode(shard).await?;
-    let envelope = request.envelope.clone();
+    let (envelope, budget) = (request.envelope.clone(), request.budget(shard));
     let update = Update::of(&body, envelope.version);
     let named: usize = body.topics.iter().map(|topic| topic.partitions.len()).sum();
     let wait = Duration::from_millis(body.max_wait_ms.max(0) as u64).min(MAX_WAIT);
@@ -136,8 +136,14 @@ pub async fn answer(
     match opened.await {
         Err(error) => shape.error = Some(error),
         Ok(Opened { wanted, ticket }) => {
-            work.overdraw(wanted.len().saturating_sub(named) * ELEMENT_BYTES);
-            let over = executor::sleep(wait).or(hung_up).or(crowded(shard));
+            // This need not wait for what a session adds, since the sessions' memory bounds that.
+            let added = wanted.len().saturating_sub(named) * ELEMENT_BYTES;
+            permits.push(shard.budgets.wide_polls.take(added));
+            let over = executor::sleep(wait).or(hung_up).or(crowded(if added > 0 {
+                &shard.budgets.wide_polls
+            } else {
+                budget
+            }));
             let collected = collect::collect(shard, &wanted, limits, over).await;
             reply.pipe = collected.pipe;
             permits.extend(collected.memory);
@@ -167,10 +173,10 @@ pub async fn answer(
     Ok((reply, permits))
 }
 
-async fn crowded(shard: &Shard) {
+async fn crowded(budget: &Budget) {
     loop {
         executor::sleep(CROWDED_CHECK).await;
-        if shard.budgets.polls.is_contended() {
+        if budget.is_contended() {
             return;
         }
     }
