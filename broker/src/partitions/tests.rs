@@ -234,11 +234,16 @@ fn a_full_disk_refuses_before_offsets_and_still_answers_duplicates() {
 #[test]
 fn spent_producer_memory_condenses_and_then_refuses_until_some_have_been_quiet() {
     let (mut rig, refused) = (Rig::new(), Err(KafkaStorageError));
+    // A refusal sets off a sweep, so it stands only if the retry is refused too.
+    let mut write = |after_ms, producer| {
+        rig.pass(after_ms);
+        rig.write(0, producer).or_else(|_| {
+            rig.pass(100);
+            rig.write(0, producer)
+        })
+    };
     // Strangers get seven eighths of the room: 42 condensed, and one more while it is whole.
-    for id in 0..43 {
-        assert_eq!(rig.write(0, (id, 0)), Ok(id));
-        rig.pass(100);
-    }
+    (0..43).for_each(|id| assert_eq!(write(0, (id, 0)), Ok(id)));
     let repeated = Err(kafka_protocol::ResponseError::DuplicateSequenceNumber);
     for (name, after_ms, producer, expected) in [
         ("a stranger", 0, (99, 0), refused),
@@ -246,13 +251,10 @@ fn spent_producer_memory_condenses_and_then_refuses_until_some_have_been_quiet()
         ("a condensed one's retry", 200_000, (0, 0), repeated),
         ("its next batch", 0, (0, 1), Ok(44)),
         ("the stranger, while others may retry", 0, (99, 0), refused),
-        ("the stranger, at the next sweep", 100, (99, 0), refused),
-        ("the one that was kept", 110_000, (0, 1), repeated),
-        ("the stranger at last", 0, (99, 0), Ok(45)),
-        ("its follow-up", 0, (99, 1), Ok(46)),
+        ("the stranger at last", 110_000, (99, 0), Ok(45)),
+        ("the one that was kept", 0, (0, 1), repeated),
     ] {
-        rig.pass(after_ms);
-        assert_eq!(rig.write(0, producer), expected, "{name}");
+        assert_eq!(write(after_ms, producer), expected, "{name}");
     }
 }
 

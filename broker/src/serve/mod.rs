@@ -30,6 +30,8 @@ use crate::{clock, executor, partitions};
 
 /// Keeps a disk that fails every time from spinning the process.
 const RESTART_PAUSE: Duration = Duration::from_secs(1);
+/// Huge pages make writes cheaper, but part-used ones cost each shard tens of megabytes.
+const HUGE_PAGES_FROM_BYTES: usize = 384 << 20;
 const MAX_RECOVERING_LOGS: usize = 32;
 const MAX_RECOVERY_BYTES: usize = 64 << 20;
 
@@ -168,6 +170,10 @@ fn fit_to_host(config: &Config) -> Result<(Plan, Sizing)> {
         plan = profile.plan(&host, Some(most))?;
     }
     let sizing = Sizing::new(memory_bytes as usize, descriptors, plan.shards.len())?;
+    if memory_bytes as usize / plan.shards.len() < HUGE_PAGES_FROM_BYTES {
+        // A kernel that refuses has none.
+        let _ = rustix::thread::disable_transparent_huge_pages(true);
+    }
     tracing::info!("{plan}");
     tracing::info!(
         "memory is limited to {}, enough for {} partitions, {} connections and requests of {}",

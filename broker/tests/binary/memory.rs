@@ -58,7 +58,7 @@ impl Burdened {
         let peak = proc_field(format!("/proc/{}/status", self.broker.pid()), "VmHWM").unwrap();
         let peak_kib: usize = peak.strip_suffix(" kB").unwrap().parse().unwrap();
         eprintln!("resident memory peaked at {peak}");
-        assert!(peak_kib <= MEMORY_MIB << 10);
+        assert!(peak_kib <= MEMORY_MIB << 10, "{peak_kib} KiB");
     }
 }
 
