@@ -6,6 +6,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use super::{Found, Rested};
+use crate::batch::{HEADER_BYTES, Header};
 use crate::block::{ceil, floor};
 use crate::checkpoint::OpenEntry;
 use crate::disk::Disk;
@@ -79,13 +80,11 @@ pub(super) async fn bring_to_rest<D: Disk, S: LogState>(
         }
 
         let ranges = journalled.remove(&segment.base_offset).unwrap_or_default();
-        // Cutting inside a block rewrites it, which is safe only while the journal has what was
-        // acknowledged of it. It has if a seal was under way. Otherwise the start of the
-        // unfinished batch stays until the next append replaces it.
         let end = log.active.bytes;
         let has_block = |range: &Range<u32>| range.start <= floor(end) && end <= range.end;
-        let is_safe = next.is_some() || ranges.iter().any(has_block);
-        was_cut |= cut(&mut window, end, if is_safe { end } else { ceil(end) }).await?;
+        // The journal also has the block if a seal was under way.
+        let is_journalled = next.is_some() || ranges.iter().any(has_block);
+        was_cut |= cut(&mut window, &log.active, is_journalled).await?;
         let index = &mut log.active.index;
         let unstored = index.unstored(u32::MAX);
         if next.is_some() || unstored.len() > MAX_UNSTORED_ENTRIES {
@@ -137,11 +136,30 @@ async fn open_whole<D: Disk>(
     }
 }
 
-/// Ends a segment's file at `len` and syncs it. Says whether more than reserved space followed `end`.
-async fn cut<D: Disk>(window: &mut Window<D>, end: u32, len: u32) -> Result<bool, Error> {
-    let rest = (window.file_bytes - u64::from(end)).min(crate::batch::HEADER_BYTES as u64);
-    let following = window.get(end.into(), rest as usize).await?;
-    let was_cut = following.unwrap_or_default().iter().any(|byte| *byte != 0);
+/// Ends a segment's file after its contents, and syncs it. Says whether that cut more than reserved
+/// space.
+///
+/// Cutting inside a block rewrites it, which could tear acknowledged bytes that the journal lacks.
+/// There are such only if a direct write finished the block, and then the rest of it starts a batch
+/// that runs past it. That start stays, until the next append replaces it. A whole batch never does.
+async fn cut<D: Disk>(
+    window: &mut Window<D>,
+    contents: &Contents,
+    is_journalled: bool,
+) -> Result<bool, Error> {
+    let end = contents.bytes;
+    let rest = (window.file_bytes - u64::from(end)).min(HEADER_BYTES as u64);
+    let following = (window.get(end.into(), rest as usize).await?).unwrap_or_default();
+    let was_cut = following.iter().any(|byte| *byte != 0);
+    let room = (ceil(end) - end) as usize;
+    let runs_past =
+        |next: &Header| next.base_offset() == contents.next_offset && next.total_bytes() > room;
+    let may_be_finished = room < HEADER_BYTES || Header::peek(following).is_some_and(runs_past);
+    let len = if may_be_finished && !is_journalled {
+        ceil(end)
+    } else {
+        end
+    };
     if window.file_bytes > len.into() {
         window.file.truncate(len.into()).await?;
     }

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use dhara_storage::batch::{self, Header};
 use dhara_storage::disk::SimDisk;
-use dhara_storage::{BLOCK, Error, Event, LogKey, LogState, RELAXED_FLUSH_MS};
+use dhara_storage::{Error, Event, LogKey, LogState, RELAXED_FLUSH_MS};
 
 use crate::node::{Digest, Node, ROLLING, aligning_batch, key, random_batch};
 
@@ -113,9 +113,7 @@ impl History {
         }
         let on_disk: usize = (self.disk.files().iter())
             .filter(|(path, _)| path.extension().is_some_and(|suffix| suffix == "log"))
-            // The start of an unfinished batch may stay in a segment's last block.
-            .flat_map(|(_, segment)| batch::batches(segment).map(|(_, batch)| batch))
-            .filter(|batch| batch.len() > BLOCK || batch::checksum_holds(batch))
+            .flat_map(|(_, segment)| batch::batches(segment))
             .count();
         let kept: usize = self.models.values().map(|model| model.batches.len()).sum();
         assert_eq!(

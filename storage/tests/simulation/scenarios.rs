@@ -277,3 +277,22 @@ fn a_log_at_rest_whose_segment_is_short_refuses_the_start() {
         Err(Error::Damaged { position: 10, .. })
     ));
 }
+
+#[test]
+fn a_whole_batch_behind_a_torn_one_does_not_stay_in_the_last_block() {
+    let (mut node, _) = node_with(0, 0);
+    let mut random = fastrand::Rng::with_seed(2);
+    let mut batches = [16_500, 1_000, 500, 20_000].map(|bytes| random_batch(&mut random, bytes));
+    assert!(
+        batches
+            .iter_mut()
+            .all(|batch| node.try_append(key(0), batch))
+    );
+    node.run_until("acknowledgements", |node| node.is_caught_up(key(0)));
+    let disk = { node }.disk;
+    // As if the power had failed during the direct write, and one sector had not been written.
+    let segment = paths(&disk, "log").remove(0);
+    disk.damage(&segment, |file| file[batches[0].len() + 600] ^= 1);
+    start(&disk).unwrap();
+    assert!(disk.files()[&segment] == batches[0]);
+}
