@@ -32,9 +32,9 @@ pub async fn handle(
     let image = cluster.image();
     let brokers = image.brokers().map(|broker| {
         DescribeClusterBroker::default()
-            .with_broker_id(broker.id.into())
-            .with_host(broker.host.clone().into())
-            .with_port(broker.port.into())
+            .with_broker_id(broker.profile.id.into())
+            .with_host(broker.profile.host.clone().into())
+            .with_port(broker.profile.port.into())
     });
     let mut response = DescribeClusterResponse::default()
         .with_cluster_id(listing::cluster_id(&image))

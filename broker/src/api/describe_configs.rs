@@ -145,7 +145,7 @@ fn identity(node_id: i32, image: &Image) -> [Entry; 3] {
     let broker = image
         .broker(node_id)
         .expect("a node registers before it serves");
-    let listener = match (&broker.host, broker.port) {
+    let listener = match (&broker.profile.host, broker.profile.port) {
         (ipv6, port) if ipv6.contains(':') => format!("PLAINTEXT://[{ipv6}]:{port}"),
         (host, port) => format!("PLAINTEXT://{host}:{port}"),
     };

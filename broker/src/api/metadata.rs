@@ -70,9 +70,9 @@ pub async fn handle(
     }
     let brokers = image.brokers().map(|broker| {
         MetadataResponseBroker::default()
-            .with_node_id(broker.id.into())
-            .with_host(broker.host.clone().into())
-            .with_port(broker.port.into())
+            .with_node_id(broker.profile.id.into())
+            .with_host(broker.profile.host.clone().into())
+            .with_port(broker.profile.port.into())
     });
     let mut response = MetadataResponse::default()
         .with_brokers(brokers.collect())

@@ -31,16 +31,38 @@ impl From<Refusal> for Failure {
                 ResponseError::InvalidTopicException
             }
             Refusal::TopicExists(_) => ResponseError::TopicAlreadyExists,
-            Refusal::UnknownTopicName => ResponseError::UnknownTopicOrPartition,
-            Refusal::UnknownTopicId => ResponseError::UnknownTopicId,
-            Refusal::InvalidPartitions(_) => ResponseError::InvalidPartitions,
-            Refusal::InvalidReplicationFactor { .. } => ResponseError::InvalidReplicationFactor,
-            Refusal::InvalidAssignment { .. } => ResponseError::InvalidReplicaAssignment,
-            Refusal::TooManyPartitions | Refusal::NodeFull { .. } | Refusal::OverridesTooLarge => {
-                ResponseError::PolicyViolation
+            Refusal::UnknownTopicName | Refusal::UnknownPartition(_) => {
+                ResponseError::UnknownTopicOrPartition
             }
+            Refusal::UnknownTopicId => ResponseError::UnknownTopicId,
+            Refusal::InvalidPartitions(_) | Refusal::NotMorePartitions { .. } => {
+                ResponseError::InvalidPartitions
+            }
+            Refusal::InvalidReplicationFactor { .. }
+            | Refusal::NoActiveBroker
+            | Refusal::FactorChange { .. } => ResponseError::InvalidReplicationFactor,
+            Refusal::InvalidAssignment { .. }
+            | Refusal::AssignmentCount { .. }
+            | Refusal::UncleanCancel => ResponseError::InvalidReplicaAssignment,
+            Refusal::TooManyPartitions
+            | Refusal::NodeFull { .. }
+            | Refusal::OverridesTooLarge
+            | Refusal::TooManyTombstones { .. }
+            | Refusal::TooManyBrokers => ResponseError::PolicyViolation,
             Refusal::DiskFull => ResponseError::KafkaStorageError,
-            Refusal::Busy => ResponseError::RequestTimedOut,
+            Refusal::Busy | Refusal::NoQuorum | Refusal::Unknown | Refusal::StillDeleting => {
+                ResponseError::RequestTimedOut
+            }
+            Refusal::NoReassignment => ResponseError::NoReassignmentInProgress,
+            Refusal::ElectionNotNeeded => ResponseError::ElectionNotNeeded,
+            Refusal::PreferredLeaderNotAvailable(_) => ResponseError::PreferredLeaderNotAvailable,
+            Refusal::NoReplicaAvailable => ResponseError::EligibleLeadersNotAvailable,
+            Refusal::UnknownNode(_) => ResponseError::BrokerIdNotRegistered,
+            Refusal::StaleRegistration(_) => ResponseError::StaleBrokerEpoch,
+            Refusal::FormatTooOld { .. } => ResponseError::UnsupportedVersion,
+            Refusal::NodeNotFenced(_) | Refusal::DiskOfOtherNode(_) | Refusal::Invalid(_) => {
+                ResponseError::InvalidRequest
+            }
         };
         Self::new(error, refusal.to_string())
     }

@@ -79,6 +79,7 @@ impl Rig {
             name: "t".into(),
             partitions: vec![Partition::new([1].into_iter().collect()); 2],
             overrides: Default::default(),
+            past_durability: Default::default(),
         };
         partitions.serve(&topic, &Settings::default().topic(&topic.overrides), |_| {
             true

@@ -104,7 +104,14 @@ impl Consensus {
                 self.controller.tick();
                 let first = self.removed.len().saturating_sub(MAX_WAITING_COMMANDS / 2);
                 for id in self.removed.split_off(first) {
-                    self.submit(Command::ForgetTopic(id), Asker::Forgetting(id));
+                    let node = self.image.brokers().next().map_or(0, |it| it.profile.id);
+                    self.submit(
+                        Command::ForgetTopics {
+                            node,
+                            topics: vec![id],
+                        },
+                        Asker::Forgetting(id),
+                    );
                 }
             }
             self.submit_deferred();

@@ -1,19 +1,28 @@
 //! What the controller can be asked, and what it answers.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
+use dhara_storage::LogKey;
+use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-/// The most partitions that one command may create, as in Kafka.
+use crate::metadata::{Liveness, NameFault, Overrides, Profile};
+
+/// The most partitions that one command may create or reassign, as in Kafka.
 pub const MAX_PARTITIONS_PER_COMMAND: usize = 10_000;
 
-/// The most memory that the setting overrides of all topics may take.
+/// The most memory that the setting overrides of all topics and nodes may take.
 pub const MAX_OVERRIDE_BYTES: usize = 8 << 20;
 
-/// A request to change the cluster's metadata.
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// The most brokers that may be registered.
+pub const MAX_BROKERS: usize = 1000;
+
+/// The most deleted topics whose files may remain on some node.
+pub const MAX_TOMBSTONES: usize = 50_000;
+
+/// A request to change the cluster's metadata. Any node takes it, and forwards it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Command {
     /// Answered by [`Outcome::CreatedTopics`]. With `validate_only`, nothing changes.
     CreateTopics {
@@ -22,23 +31,143 @@ pub enum Command {
     },
     /// Answered by [`Outcome::DeletedTopics`].
     DeleteTopics(Vec<TopicRef>),
-    /// Reports that this node has removed a deleted topic's files. Answered by [`Outcome::Done`].
-    ForgetTopic(Uuid),
     /// Answered by [`Outcome::ProducerIds`].
     AllocateProducerIds,
+    /// Answered by [`Outcome::Each`].
+    CreatePartitions {
+        topics: Vec<MorePartitions>,
+        validate_only: bool,
+    },
+    /// Gives partitions new replicas, or with `None` cancels their moves. Answered by
+    /// [`Outcome::Each`].
+    Reassign {
+        moves: Vec<(PartitionRef, Option<Vec<i32>>)>,
+        may_change_factor: bool,
+    },
+    /// Elects the preferred leaders, or if `unclean` any active replica where there is no leader.
+    /// Answered by [`Outcome::Elected`]. `None` is every partition, and the answer then lists only
+    /// those that needed an election.
+    Elect {
+        unclean: bool,
+        partitions: Option<Vec<PartitionRef>>,
+    },
+    /// The caller has validated names and values. Answered by [`Outcome::Each`].
+    AlterSettings {
+        changes: Vec<(Resource, Vec<SettingChange>)>,
+        validate_only: bool,
+    },
+    /// Removes a fenced broker. Replicas that it still has stop counting as whole, and upkeep
+    /// replaces them. Answered by [`Outcome::Done`], as is every command below but one.
+    Unregister(i32),
+    AddVoter(i32),
+    RemoveVoter(i32),
+    /// Answered by [`Outcome::Quorum`].
+    DescribeQuorum,
+    /// A leader's proposals. It learns the result from the image.
+    AlterIsr {
+        node: i32,
+        node_epoch: i64,
+        changes: Vec<IsrChange>,
+    },
+    /// Where this node's logs end, for partitions that await reports.
+    ReportLogs {
+        node: i32,
+        node_epoch: i64,
+        logs: Vec<LogReport>,
+    },
+    /// This node has no files left of these deleted topics.
+    ForgetTopics {
+        node: i32,
+        topics: Vec<Uuid>,
+    },
+    /// A node has started. `clean_epoch` is the broker epoch in which it last stopped cleanly.
+    Register {
+        profile: Profile,
+        clean_epoch: Option<i64>,
+    },
+    SetLiveness {
+        node: i32,
+        node_epoch: i64,
+        liveness: Liveness,
+    },
+    /// The controller's own periodic work. `steady` has the brokers that have been active for
+    /// some seconds.
+    Upkeep {
+        policy: Policy,
+        steady: Vec<i32>,
+        voters: usize,
+    },
+}
+
+/// A setting's name and its new value. `None` removes the override.
+pub type SettingChange = (String, Option<String>);
+
+/// What upkeep does, unless the live cluster-wide settings say otherwise.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Policy {
+    /// `auto.leader.rebalance.enable`.
+    pub return_leaders: bool,
+    /// `auto.replica.balance.enable`.
+    pub balance_replicas: bool,
+}
+
+/// A topic to grow.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MorePartitions {
+    pub name: String,
+    /// How many partitions it is to have.
+    pub total: i32,
+    /// The brokers of each new partition, unless the controller is to choose.
+    pub assigned: Option<Vec<Vec<i32>>>,
+}
+
+/// A partition, as a client names it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PartitionRef {
+    pub topic: String,
+    pub partition: i32,
+}
+
+/// Something that has settings.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Resource {
+    Topic(String),
+    /// One node, or with `None` every node.
+    Node(Option<i32>),
+}
+
+/// The ISR that a leader wants, if the partition is still in these epochs.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct IsrChange {
+    pub key: LogKey,
+    pub leader_epoch: i32,
+    pub epoch: i32,
+    /// The members, with their broker epochs.
+    pub isr: Vec<(i32, i64)>,
+}
+
+/// Where one replica's log ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LogReport {
+    pub key: LogKey,
+    /// The partition's, as the reporter's image has it.
+    pub leader_epoch: i32,
+    /// The leader epoch of the log's last batch.
+    pub last_epoch: i32,
+    pub end: i64,
 }
 
 /// A topic to create.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct NewTopic {
     pub name: String,
     pub layout: Layout,
     /// The caller has validated these: the controller does not know the settings.
-    pub overrides: BTreeMap<String, String>,
+    pub overrides: Overrides,
 }
 
 /// How a new topic's replicas are placed.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Layout {
     /// The controller chooses the brokers. The caller has filled in any defaults.
     Counts {
@@ -50,26 +179,30 @@ pub enum Layout {
 }
 
 /// A topic, as a client names it.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum TopicRef {
     Name(String),
     Id(Uuid),
 }
 
 /// The answer to a [`Command`]. Lists follow the order of the command's list.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Outcome {
     CreatedTopics(Vec<Result<CreatedTopic, Refusal>>),
     DeletedTopics(Vec<Result<DeletedTopic, Refusal>>),
     /// Ids that no other block has held or will hold.
     ProducerIds(Range<i64>),
+    Each(Vec<Result<(), Refusal>>),
+    Elected(Vec<(PartitionRef, Result<(), Refusal>)>),
+    Quorum(Quorum),
     Done,
-    /// The whole command was refused, and nothing changed. Any command can get this.
+    /// The whole command was refused. Any command can get this. Nothing changed, unless it is
+    /// [`Refusal::Unknown`].
     Refused(Refusal),
 }
 
 /// A topic that was created, or would have been but for `validate_only`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CreatedTopic {
     pub id: Uuid,
     pub partitions: i32,
@@ -77,17 +210,54 @@ pub struct CreatedTopic {
 }
 
 /// A topic that was deleted.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DeletedTopic {
     pub id: Uuid,
     pub name: Arc<str>,
 }
 
+/// The state of Raft, as its leader sees it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Quorum {
+    pub leader: i32,
+    pub term: u64,
+    pub committed: u64,
+    pub members: Vec<Member>,
+}
+
+/// A voter or a learner.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Member {
+    pub node: i32,
+    pub disk_id: Uuid,
+    pub address: String,
+    pub is_voter: bool,
+    /// The last index at which its log is known to match the leader's.
+    pub matched: u64,
+    /// How long ago the leader last heard from it, if it has.
+    pub silent_ms: Option<u64>,
+}
+
+/// What is wrong with a list of replicas.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+pub enum AssignmentFault {
+    #[error("it names no broker")]
+    Empty,
+    #[error("it names broker {0} twice")]
+    Repeated(i32),
+    #[error("it names broker {0}, which is not registered")]
+    Unregistered(i32),
+    #[error("it has {found} replicas, and the topic's other partitions have {expected}")]
+    OtherFactor { found: usize, expected: usize },
+    #[error("none of its brokers is active")]
+    NoneActive,
+}
+
 /// Why a change was not made. The text is meant for the client.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 pub enum Refusal {
     #[error("The topic name is not valid: {0}.")]
-    InvalidName(&'static str),
+    InvalidName(NameFault),
     #[error("The name collides with topic '{0}': '.' and '_' count as the same character.")]
     NameCollision(Arc<str>),
     #[error("Topic '{0}' already exists.")]
@@ -105,9 +275,9 @@ pub enum Refusal {
     #[error("The assignment of partition {partition} is not valid: {reason}.")]
     InvalidAssignment {
         partition: usize,
-        reason: &'static str,
+        reason: AssignmentFault,
     },
-    #[error("One request may create at most {MAX_PARTITIONS_PER_COMMAND} partitions.")]
+    #[error("One request may create or reassign at most {MAX_PARTITIONS_PER_COMMAND} partitions.")]
     TooManyPartitions,
     #[error(
         "Node {node_id} holds {held} partitions and has memory for {limit}, so it cannot take \
@@ -120,7 +290,7 @@ pub enum Refusal {
         limit: usize,
     },
     #[error(
-        "The settings of all topics together may take {MAX_OVERRIDE_BYTES} bytes. Use shorter values, or delete topics."
+        "The settings of all topics and nodes together may take {MAX_OVERRIDE_BYTES} bytes. Use shorter values, or delete topics."
     )]
     OverridesTooLarge,
     #[error(
@@ -129,4 +299,62 @@ pub enum Refusal {
     DiskFull,
     #[error("The controller has too many requests waiting. Try again.")]
     Busy,
+    #[error(
+        "Most of the cluster's voters cannot be reached, so nothing was changed. Start them, and \
+         try again."
+    )]
+    NoQuorum,
+    #[error(
+        "The change was proposed but not confirmed in time, and may yet take effect. Look before \
+         you try again."
+    )]
+    Unknown,
+    #[error("Nodes are still removing the files of deleted topics. Try again.")]
+    StillDeleting,
+    #[error(
+        "Node {node} has not removed the files of deleted topics, and the cluster remembers at \
+         most {MAX_TOMBSTONES} of them. Start that node, or unregister it."
+    )]
+    TooManyTombstones { node: i32 },
+    #[error("No broker is active, so new partitions would have no leader.")]
+    NoActiveBroker,
+    #[error("The topic has no partition {0}.")]
+    UnknownPartition(i32),
+    #[error("The topic already has {has} partitions, so it cannot grow to {asked}.")]
+    NotMorePartitions { has: usize, asked: i32 },
+    #[error("The request adds {added} partitions, but assigns brokers to {assigned}.")]
+    AssignmentCount { added: usize, assigned: usize },
+    #[error("The request forbids changing the replication factor, here from {from} to {to}.")]
+    FactorChange { from: usize, to: usize },
+    #[error("The partition is not being reassigned.")]
+    NoReassignment,
+    #[error(
+        "This would drop the only replicas that may hold every committed record. Wait until one \
+         of the partition's original replicas is in sync."
+    )]
+    UncleanCancel,
+    #[error("The partition needs no election.")]
+    ElectionNotNeeded,
+    #[error("The preferred leader, node {0}, is not in sync.")]
+    PreferredLeaderNotAvailable(i32),
+    #[error("None of the partition's replicas is active.")]
+    NoReplicaAvailable,
+    #[error("Node {0} is not registered.")]
+    UnknownNode(i32),
+    #[error("Node {0} is still running. Stop it, and try again.")]
+    NodeNotFenced(i32),
+    #[error("This registration of node {0} has ended.")]
+    StaleRegistration(i32),
+    #[error(
+        "The cluster writes format level {cluster}, and this node reads only up to {node}. Run a \
+         newer release."
+    )]
+    FormatTooOld { cluster: u32, node: u32 },
+    #[error("This data folder belongs to node {0}. Start with --node-id {0}.")]
+    DiskOfOtherNode(i32),
+    #[error("A cluster may have at most {MAX_BROKERS} brokers. Unregister those that are gone.")]
+    TooManyBrokers,
+    /// A request that makes no sense, with a whole sentence that says why.
+    #[error("{0}")]
+    Invalid(String),
 }

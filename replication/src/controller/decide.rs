@@ -17,7 +17,9 @@ use super::command::{
     NewTopic, Outcome, Refusal, TopicRef,
 };
 use super::placement;
-use crate::metadata::{Image, Partition, Record, Topic, check_topic_name};
+use crate::metadata::{
+    Broker, Image, Liveness, Partition, Record, Tombstone, Topic, check_topic_name,
+};
 
 /// As in Kafka. A restart wastes the rest of a block, and 63 bits have blocks to spare.
 const PRODUCER_ID_BLOCK: i64 = 1000;
@@ -56,9 +58,29 @@ pub(super) fn decide(command: Command, image: &Image, rng: &mut Rng) -> Decision
                 .map(|topic| draft.delete_topic(topic))
                 .collect(),
         ),
-        Command::ForgetTopic(id) => {
-            if image.is_deleted(id) {
-                draft.push(Record::ForgetTopic(id));
+        Command::ForgetTopics { node, mut topics } => {
+            topics.retain(|&id| image.is_deleted(id));
+            if !topics.is_empty() {
+                draft.push(Record::ForgetTopics { node, topics });
+            }
+            Outcome::Done
+        }
+        Command::Register { profile, .. } => {
+            let epoch = image.last_broker_epoch() + 1;
+            draft.push(Record::RegisterBroker(Broker {
+                profile,
+                epoch,
+                liveness: Liveness::Active,
+            }));
+            for topic in image.topics() {
+                let mut partitions: Vec<_> = (0..).zip(topic.partitions.clone()).collect();
+                partitions
+                    .iter_mut()
+                    .for_each(|(_, partition)| partition.leader_epoch += 1);
+                draft.push(Record::SetPartitions {
+                    topic: topic.id,
+                    partitions,
+                });
             }
             Outcome::Done
         }
@@ -68,6 +90,7 @@ pub(super) fn decide(command: Command, image: &Image, rng: &mut Rng) -> Decision
             draft.push(Record::AllocateProducerIds { end });
             Outcome::ProducerIds(start..end)
         }
+        _ => Outcome::Refused(Refusal::Busy),
     };
     Decision {
         records: draft.records,
@@ -140,8 +163,9 @@ impl Draft {
             name: new.name.into(),
             partitions,
             overrides: new.overrides,
+            past_durability: Default::default(),
         };
-        if self.image.override_bytes() + topic.override_bytes() > MAX_OVERRIDE_BYTES {
+        if self.image.override_bytes() + Image::bytes_of(&topic.overrides) > MAX_OVERRIDE_BYTES {
             return Err(Refusal::OverridesTooLarge);
         }
         self.push(Record::CreateTopic(Arc::new(topic)));
@@ -158,6 +182,7 @@ impl Draft {
                 .image
                 .broker(node_id)
                 .expect("placed on a broker")
+                .profile
                 .max_partitions;
             let held = self.image.replica_count(node_id);
             if held + asked > limit {
@@ -184,7 +209,20 @@ impl Draft {
             id: topic.id,
             name: topic.name.clone(),
         };
-        self.push(Record::DeleteTopic(deleted.id));
+        let holders: crate::metadata::NodeIds = self
+            .image
+            .brokers()
+            .map(|broker| broker.profile.id)
+            .collect();
+        let tombstone = Tombstone {
+            partitions: topic.partitions.len() as u32,
+            replica_counts: vec![0; holders.len()],
+            holders,
+        };
+        self.push(Record::DeleteTopic {
+            topic: deleted.id,
+            tombstone,
+        });
         Ok(deleted)
     }
 }
@@ -193,167 +231,4 @@ impl Draft {
 /// the top bit is cleared, which leaves the first character a letter.
 fn random_id(rng: &mut Rng) -> Uuid {
     uuid::Builder::from_random_bytes((rng.u128(..) >> 1).to_be_bytes()).into_uuid()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::metadata::Broker;
-
-    fn topic(name: &str, partitions: i32) -> NewTopic {
-        let layout = Layout::Counts {
-            partitions,
-            replication_factor: 1,
-        };
-        NewTopic {
-            name: name.into(),
-            layout,
-            overrides: BTreeMap::new(),
-        }
-    }
-
-    fn create(image: &Image, topics: Vec<NewTopic>, validate_only: bool) -> Decision {
-        decide(
-            Command::CreateTopics {
-                topics,
-                validate_only,
-            },
-            image,
-            &mut Rng::with_seed(1),
-        )
-    }
-
-    /// One broker with room for ten partitions, of which topic "a.b" takes four.
-    fn image() -> Image {
-        let broker = Broker {
-            id: 1,
-            epoch: 0,
-            disk_id: Uuid::nil(),
-            host: "h".into(),
-            port: 1,
-            max_partitions: 10,
-        };
-        let mut image = Image::default();
-        image.apply(&Record::RegisterBroker(broker), &mut Vec::new());
-        create(&image, vec![topic("a.b", 4)], false).image
-    }
-
-    #[test]
-    fn a_topic_is_judged_against_the_image_and_the_topics_before_it() {
-        let heavy = NewTopic {
-            overrides: [("k".into(), "v".repeat(MAX_OVERRIDE_BYTES))].into(),
-            ..topic("x", 1)
-        };
-        for (topics, expected) in [
-            (vec![topic("x", 6)], None),
-            (
-                vec![topic("x", 7)],
-                Some(Refusal::NodeFull {
-                    node_id: 1,
-                    held: 4,
-                    asked: 7,
-                    limit: 10,
-                }),
-            ),
-            (
-                vec![topic("y", 6), topic("x", 1)],
-                Some(Refusal::NodeFull {
-                    node_id: 1,
-                    held: 10,
-                    asked: 1,
-                    limit: 10,
-                }),
-            ),
-            (
-                vec![topic("a.b", 1)],
-                Some(Refusal::TopicExists("a.b".into())),
-            ),
-            (
-                vec![topic("x", 1), topic("x", 1)],
-                Some(Refusal::TopicExists("x".into())),
-            ),
-            (
-                vec![topic("a_b", 1)],
-                Some(Refusal::NameCollision("a.b".into())),
-            ),
-            (
-                vec![topic("x_", 1), topic("x.", 1)],
-                Some(Refusal::NameCollision("x_".into())),
-            ),
-            (
-                vec![topic("", 1)],
-                Some(Refusal::InvalidName("it is empty")),
-            ),
-            (vec![heavy], Some(Refusal::OverridesTooLarge)),
-        ] {
-            for validate_only in [false, true] {
-                let decision = create(&image(), topics.clone(), validate_only);
-                let Outcome::CreatedTopics(results) = decision.outcome else {
-                    panic!("refused")
-                };
-                assert_eq!(results.last().unwrap().clone().err(), expected);
-                let created = results
-                    .iter()
-                    .filter(|result| result.is_ok() && !validate_only)
-                    .count();
-                assert_eq!(decision.records.len(), created, "{expected:?}");
-                assert_eq!(decision.image.topics().count(), 1 + created, "{expected:?}");
-            }
-        }
-    }
-
-    #[test]
-    fn too_many_partitions_refuse_the_whole_command() {
-        for counts in [[10_000, 1], [i32::MAX, i32::MAX], [-5, 10_001]] {
-            let decision = create(
-                &image(),
-                vec![topic("x", counts[0]), topic("y", counts[1])],
-                false,
-            );
-            assert_eq!(
-                decision.outcome,
-                Outcome::Refused(Refusal::TooManyPartitions)
-            );
-            assert_eq!(decision.records, []);
-        }
-    }
-
-    #[test]
-    fn deletion_frees_the_name_and_the_room_and_leaves_a_tombstone_until_forgotten() {
-        let (image, rng) = (image(), &mut Rng::with_seed(2));
-        let id = image.topic_by_name("a.b").unwrap().id;
-        assert_eq!(
-            decide(Command::ForgetTopic(id), &image, rng).records,
-            [],
-            "it is still live"
-        );
-
-        let name = TopicRef::Name("a.b".into());
-        let deleted = decide(
-            Command::DeleteTopics(vec![TopicRef::Id(id), name, TopicRef::Id(id)]),
-            &image,
-            rng,
-        );
-        let expected = vec![
-            Ok(DeletedTopic {
-                id,
-                name: "a.b".into(),
-            }),
-            Err(Refusal::UnknownTopicName),
-            Err(Refusal::UnknownTopicId),
-        ];
-        assert_eq!(deleted.outcome, Outcome::DeletedTopics(expected));
-
-        // `create` draws the same ids each time, and must skip the tombstone's.
-        let image = create(&deleted.image, vec![topic("a_b", 10)], false).image;
-        assert_ne!(image.topic_by_name("a_b").unwrap().id, id);
-        assert_eq!(image.deleted_topics().collect::<Vec<_>>(), [id]);
-        assert_eq!(
-            decide(Command::ForgetTopic(id), &image, rng)
-                .image
-                .deleted_topics()
-                .count(),
-            0
-        );
-    }
 }

@@ -27,15 +27,12 @@ use std::time::Duration;
 use fastrand::Rng;
 use uuid::Uuid;
 
-pub use command::{
-    Command, CreatedTopic, DeletedTopic, Layout, MAX_OVERRIDE_BYTES, MAX_PARTITIONS_PER_COMMAND,
-    NewTopic, Outcome, Refusal, TopicRef,
-};
+pub use command::*;
 pub use decide::check_new_name;
 pub use error::Error;
 pub use store::Folder;
 
-use crate::metadata::{Broker, DecodeError, FORMAT_LEVEL, Image, Record};
+use crate::metadata::{DecodeError, FORMAT_LEVEL, Image, Profile, Record};
 use consensus::{Consensus, RaftId};
 use raft_log::{Change, RaftLog};
 use store::{Claim, DiskFolder, Store};
@@ -126,7 +123,7 @@ impl Controller {
         let mut rng = Rng::with_seed(seed);
         let id = RaftId::of_disk(bootstrap.disk_id);
         let (store, stored) = Store::open(folder, || {
-            let state = Record::encode_all(&[decide::found_cluster(&mut rng)]);
+            let state = Record::encode_all(&[decide::found_cluster(&mut rng)], FORMAT_LEVEL);
             Consensus::founding(id, state).encode()
         })?;
         let path = store.path();
@@ -207,24 +204,34 @@ impl Controller {
         if let Some(stored) = self
             .image
             .brokers()
-            .find(|b| b.disk_id == disk_id && b.id != id)
+            .find(|b| b.profile.disk_id == disk_id && b.profile.id != id)
         {
             return Err(Error::WrongNode {
                 path: self.store.path().to_owned(),
-                stored: stored.id,
+                stored: stored.profile.id,
                 given: id,
             });
         }
-        let epoch = self.image.broker(id).map_or(0, |broker| broker.epoch + 1);
-        let record = Record::RegisterBroker(Broker {
+        let profile = Profile {
             id,
-            epoch,
             disk_id,
             host,
             port,
+            rack: None,
+            peer_address: None,
+            shards: 1,
             max_partitions,
-        });
-        self.consensus.propose(Record::encode_all(&[record]));
+            defaults: Default::default(),
+            format_level: FORMAT_LEVEL,
+            incarnation: self.rng.u64(..) ^ self.image.last_broker_epoch() as u64,
+        };
+        let command = Command::Register {
+            profile,
+            clean_epoch: None,
+        };
+        let records = decide::decide(command, &self.image, &mut self.rng).records;
+        self.consensus
+            .propose(Record::encode_all(&records, FORMAT_LEVEL));
         self.poll(&mut Vec::new())
     }
 
@@ -239,14 +246,12 @@ impl Controller {
     fn propose(&mut self, command: Command) -> Result<Outcome, Error> {
         let claim = match command {
             Command::CreateTopics { .. } => Claim::Growth,
-            Command::DeleteTopics(_) | Command::ForgetTopic(_) | Command::AllocateProducerIds => {
-                Claim::Upkeep
-            }
+            _ => Claim::Upkeep,
         };
         let decision = decide::decide(command, &self.proposed, &mut self.rng);
         if !decision.records.is_empty() {
             // Raft cannot take a proposal back, so its room is found first.
-            let proposal = Record::encode_all(&decision.records);
+            let proposal = Record::encode_all(&decision.records, FORMAT_LEVEL);
             let unstored_bytes = self.unstored_bytes + proposal.len() + ENTRY_OVERHEAD_BYTES;
             if !self.store.make_room(unstored_bytes, claim)? {
                 return Ok(Outcome::Refused(Refusal::DiskFull));
@@ -311,7 +316,7 @@ impl Controller {
         }
         let snapshot = self
             .consensus
-            .snapshot(Record::encode_all(&self.image.to_records()));
+            .snapshot(Record::encode_all(&self.image.to_records(), FORMAT_LEVEL));
         if self.store.replace(&snapshot.encode())? {
             self.consensus.compact(snapshot);
         } else {
@@ -329,7 +334,7 @@ fn apply(
     changed: &mut Vec<Uuid>,
     path: &Path,
 ) -> Result<(), Error> {
-    let records = Record::decode_all(bytes).map_err(|error| match error {
+    let records = Record::decode_all(bytes, FORMAT_LEVEL).map_err(|error| match error {
         DecodeError::Newer(found) => Error::NewerFormat {
             path: path.to_owned(),
             found,

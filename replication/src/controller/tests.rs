@@ -90,7 +90,7 @@ fn a_restart_keeps_the_state_and_raises_the_epochs() {
             .topic_by_id(before.topic_by_name("kept").unwrap().id)
             .unwrap();
         assert_eq!(image.cluster_id(), before.cluster_id());
-        assert_eq!(image.broker(1).unwrap().port, start);
+        assert_eq!(image.broker(1).unwrap().profile.port, start);
         assert_eq!(
             Vec::from_iter(kept.partitions.iter().map(|p| p.leader_epoch)),
             [i32::from(start); 2]
@@ -192,7 +192,13 @@ fn commands_of_one_poll_share_a_commit_and_do_not_race() {
 fn commands_beyond_the_queue_are_refused() {
     let (mut controller, mut out) = (open(&SimulatedFolder::default(), 0).unwrap(), Vec::new());
     for ticket in 0..=MAX_WAITING_COMMANDS as u64 {
-        controller.submit(ticket, Command::ForgetTopic(Uuid::nil()));
+        controller.submit(
+            ticket,
+            Command::ForgetTopics {
+                node: 1,
+                topics: Vec::new(),
+            },
+        );
     }
     controller.poll(&mut out).unwrap();
     assert_eq!(out.len(), MAX_WAITING_COMMANDS + 1);
@@ -348,7 +354,10 @@ fn random_command(image: &Image, rng: &mut Rng) -> Command {
         0 => create_padded(&name, 1, rng.usize(..200_000)),
         1 | 2 => create(&name, rng.i32(1..20)),
         3 | 4 => delete(&name),
-        5 => Command::ForgetTopic(image.deleted_topics().next().unwrap_or_default()),
+        5 => Command::ForgetTopics {
+            node: 1,
+            topics: image.deleted_topics().take(1).collect(),
+        },
         _ => Command::AllocateProducerIds,
     }
 }

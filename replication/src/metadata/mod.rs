@@ -1,12 +1,16 @@
-//! What the cluster has agreed on: its brokers, topics, partitions and producer ids.
+//! What the cluster has agreed on: its brokers, topics, partitions, settings and producer ids.
 //!
 //! An [`Image`] is that state at one point of the metadata log. It changes only by applying a
 //! [`Record`], the same way for live traffic, log replay and snapshots. Nothing here does I/O.
 
+mod broker;
 mod image;
+mod partition;
 mod record;
 mod topic;
 
-pub use image::{Broker, Image};
+pub use broker::{Broker, Defaults, Liveness, Profile};
+pub use image::Image;
+pub use partition::{Move, NO_LEADER, NodeIds, Partition};
 pub use record::{DecodeError, FORMAT_LEVEL, Record};
-pub use topic::{NodeIds, Partition, Topic, check_topic_name};
+pub use topic::{NameFault, Overrides, PastDurability, Tombstone, Topic, check_topic_name};

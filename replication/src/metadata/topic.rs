@@ -1,4 +1,4 @@
-//! A topic and its partitions, and the rules for a topic's name.
+//! A topic, what is left of a deleted one, and the rules for a topic's name.
 //!
 //! These types are stored inside metadata records: changing a field changes the format level.
 
@@ -6,14 +6,15 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use smallvec::SmallVec;
 use uuid::Uuid;
+
+use super::{NodeIds, Partition};
 
 /// Kafka's limit, which clients check too.
 const MAX_NAME_BYTES: usize = 249;
 
-/// The brokers of one partition. The usual three need no allocation.
-pub type NodeIds = SmallVec<[i32; 4]>;
+/// Settings under Kafka's names, already validated.
+pub type Overrides = BTreeMap<String, String>;
 
 /// One incarnation of a topic. A topic created again under the same name has a new id.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -23,19 +24,40 @@ pub struct Topic {
     /// Indexed by partition number. A persistent vector would cost kilobytes for each small
     /// topic, so a changed topic is copied whole, once for each published image.
     pub partitions: Vec<Partition>,
-    /// The settings given for this topic, under Kafka's names, already validated.
-    pub overrides: BTreeMap<String, String>,
+    /// The settings given for this topic.
+    pub overrides: Overrides,
+    pub past_durability: PastDurability,
 }
 
-/// Where a partition lives and who leads it.
+/// What a topic's `durability` override used to be. Each field is the last broker epoch that had
+/// been given out when that state ended, or 0, so registrations up to it have lived through it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PastDurability {
+    pub(crate) relaxed_until: i64,
+    pub(crate) unset_until: i64,
+}
+
+/// A deleted topic whose files may remain. It is the only licence to delete them.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Partition {
-    pub leader: i32,
-    /// Rises whenever the leader changes or restarts.
-    pub leader_epoch: i32,
-    /// The preferred leader comes first.
-    pub replicas: NodeIds,
-    pub isr: NodeIds,
+pub struct Tombstone {
+    pub partitions: u32,
+    /// The brokers that have not yet said that they have none of its files.
+    pub holders: NodeIds,
+    /// How many replicas each of the `holders` had, in the same order.
+    pub(crate) replica_counts: Vec<u32>,
+}
+
+/// What is wrong with a topic's name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+pub enum NameFault {
+    #[error("it is empty")]
+    Empty,
+    #[error("'.' and '..' are reserved")]
+    Reserved,
+    #[error("it is longer than {MAX_NAME_BYTES} characters")]
+    TooLong,
+    #[error("use only ASCII letters, digits, '.', '_' and '-'")]
+    BadCharacter,
 }
 
 impl Topic {
@@ -56,37 +78,24 @@ impl Topic {
             "__consumer_offsets" | "__transaction_state" | "__share_group_state"
         )
     }
-
-    /// Roughly the memory that the overrides take.
-    pub(crate) fn override_bytes(&self) -> usize {
-        const ENTRY_OVERHEAD_BYTES: usize = 64;
-        let entries = self.overrides.iter();
-        entries
-            .map(|(name, value)| name.len() + value.len() + ENTRY_OVERHEAD_BYTES)
-            .sum()
-    }
 }
 
-impl Partition {
-    /// A new partition: every replica is in sync with an empty log, and the first one leads.
-    pub fn new(replicas: NodeIds) -> Self {
-        Self {
-            leader: replicas[0],
-            leader_epoch: 0,
-            isr: replicas.clone(),
-            replicas,
-        }
+impl Tombstone {
+    /// Each holder, with how many replicas it had.
+    pub(crate) fn held(&self) -> impl Iterator<Item = (i32, usize)> {
+        let counts = self.replica_counts.iter().map(|&count| count as usize);
+        self.holders.iter().copied().zip(counts)
     }
 }
 
 /// Checks that Kafka would accept `name` for a topic, or says what is wrong with it.
-pub fn check_topic_name(name: &str) -> Result<(), &'static str> {
+pub fn check_topic_name(name: &str) -> Result<(), NameFault> {
     let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
     match name {
-        "" => Err("it is empty"),
-        "." | ".." => Err("'.' and '..' are reserved"),
-        _ if name.len() > MAX_NAME_BYTES => Err("it is longer than 249 characters"),
-        _ if !name.bytes().all(allowed) => Err("use only ASCII letters, digits, '.', '_' and '-'"),
+        "" => Err(NameFault::Empty),
+        "." | ".." => Err(NameFault::Reserved),
+        _ if name.len() > MAX_NAME_BYTES => Err(NameFault::TooLong),
+        _ if !name.bytes().all(allowed) => Err(NameFault::BadCharacter),
         _ => Ok(()),
     }
 }

@@ -1,0 +1,256 @@
+//! How records change an image, and how an image becomes records again.
+//!
+//! Records come from another node, so one that does not fit the image never panics: it is
+//! skipped, or replaces what is there, the same way on every node.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use uuid::Uuid;
+
+use super::{Image, Load, collision_key};
+use crate::metadata::{NO_LEADER, Overrides, Partition, Record, Tombstone, Topic};
+
+impl Image {
+    /// Applies one record, and adds the topic that it creates, changes or deletes to `changed`.
+    pub fn apply(&mut self, record: &Record, changed: &mut Vec<Uuid>) {
+        match record {
+            Record::FoundCluster { cluster_id } => self.cluster_id = cluster_id.clone(),
+            Record::RaiseFormatLevel(level) => {
+                if *level > self.format_level() {
+                    self.raised_format_level = Some(*level);
+                }
+            }
+            Record::RegisterBroker(broker) => {
+                self.last_broker_epoch = self.last_broker_epoch.max(broker.epoch);
+                self.brokers.insert(broker.profile.id, broker.clone());
+            }
+            Record::SetLiveness { node, liveness } => {
+                if let Some(broker) = self.brokers.get_mut(node) {
+                    broker.liveness = *liveness;
+                }
+            }
+            Record::UnregisterBroker(node) => {
+                self.brokers.remove(node);
+            }
+            Record::SpendBrokerEpochs { last } => {
+                self.last_broker_epoch = self.last_broker_epoch.max(*last);
+            }
+            Record::SetNodeOverrides { node, overrides } => {
+                self.set_node_overrides(*node, overrides);
+            }
+            Record::CreateTopic(topic) => {
+                let namesake = self.by_name.get(&topic.name).map(|other| other.id);
+                for id in namesake.into_iter().chain([topic.id]) {
+                    self.remove_topic(id);
+                    changed.push(id);
+                }
+                self.insert_topic(topic.clone());
+            }
+            Record::SetPartitions { topic, partitions } => {
+                self.set_partitions(*topic, partitions);
+                changed.push(*topic);
+            }
+            Record::SetTopicOverrides {
+                topic,
+                overrides,
+                past_durability,
+            } => {
+                if let Some(mut topic) = self.by_id.get(topic).map(|it| Topic::clone(it)) {
+                    self.override_bytes -= Self::bytes_of(&topic.overrides);
+                    self.override_bytes += Self::bytes_of(overrides);
+                    topic.overrides = overrides.clone();
+                    topic.past_durability = *past_durability;
+                    changed.push(topic.id);
+                    self.index_topic(Arc::new(topic));
+                }
+            }
+            Record::DeleteTopic { topic, tombstone } => {
+                self.remove_topic(*topic);
+                self.set_tombstone(*topic, tombstone.clone());
+                changed.push(*topic);
+            }
+            Record::ForgetTopics { node, topics } => {
+                topics.iter().for_each(|&topic| self.forget(topic, *node));
+            }
+            Record::AllocateProducerIds { end } => {
+                self.next_producer_id = self.next_producer_id.max(*end);
+            }
+        }
+    }
+
+    /// The records that rebuild this image from the default one: a snapshot.
+    pub fn to_records(&self) -> Vec<Record> {
+        let mut records = vec![
+            Record::FoundCluster {
+                cluster_id: self.cluster_id.clone(),
+            },
+            Record::RaiseFormatLevel(self.format_level()),
+            Record::SpendBrokerEpochs {
+                last: self.last_broker_epoch,
+            },
+            Record::AllocateProducerIds {
+                end: self.next_producer_id,
+            },
+        ];
+        records.extend(self.brokers().cloned().map(Record::RegisterBroker));
+        for (&node, overrides) in &self.node_overrides {
+            let overrides = Overrides::clone(overrides);
+            records.push(Record::SetNodeOverrides { node, overrides });
+        }
+        records.extend(self.topics().cloned().map(Record::CreateTopic));
+        for (&topic, tombstone) in &self.tombstones {
+            let tombstone = Tombstone::clone(tombstone);
+            records.push(Record::DeleteTopic { topic, tombstone });
+        }
+        records
+    }
+
+    /// What these overrides add to [`Image::override_bytes`].
+    pub(crate) fn bytes_of(overrides: &Overrides) -> usize {
+        const ENTRY_OVERHEAD_BYTES: usize = 64;
+        let entries = overrides.iter();
+        entries
+            .map(|(name, value)| name.len() + value.len() + ENTRY_OVERHEAD_BYTES)
+            .sum()
+    }
+
+    fn set_node_overrides(&mut self, node: Option<i32>, overrides: &Overrides) {
+        let old = if overrides.is_empty() {
+            self.node_overrides.remove(&node)
+        } else {
+            self.node_overrides.insert(node, overrides.clone().into())
+        };
+        self.override_bytes -= old.map_or(0, |old| Self::bytes_of(&old));
+        self.override_bytes += Self::bytes_of(overrides);
+    }
+
+    fn insert_topic(&mut self, topic: Arc<Topic>) {
+        self.add_loads(Loads::of(&topic, 1));
+        if let Some(key) = collision_key(&topic.name) {
+            self.by_collision_key.insert(key, topic.name.clone());
+        }
+        self.override_bytes += Self::bytes_of(&topic.overrides);
+        self.index_topic(topic);
+    }
+
+    fn index_topic(&mut self, topic: Arc<Topic>) {
+        self.topics.insert(topic.name.clone(), topic.clone());
+        self.by_name.insert(topic.name.clone(), topic.clone());
+        self.by_id.insert(topic.id, topic);
+    }
+
+    fn remove_topic(&mut self, id: Uuid) {
+        // A snapshot's tombstones have no topic to remove.
+        let Some(topic) = self.by_id.remove(&id) else {
+            return;
+        };
+        self.topics.remove(&topic.name);
+        self.by_name.remove(&topic.name);
+        self.add_loads(Loads::of(&topic, -1));
+        if let Some(key) = collision_key(&topic.name) {
+            self.by_collision_key.remove(&key);
+        }
+        self.override_bytes -= Self::bytes_of(&topic.overrides);
+    }
+
+    fn set_partitions(&mut self, id: Uuid, partitions: &[(u32, Partition)]) {
+        let Some(mut topic) = self.by_id.get(&id).map(|it| Topic::clone(it)) else {
+            return;
+        };
+        let mut loads = Loads::default();
+        for (index, new) in partitions {
+            let index = *index as usize;
+            if let Some(old) = topic.partitions.get_mut(index) {
+                loads.count(old, -1);
+                *old = new.clone();
+            } else if index == topic.partitions.len() {
+                topic.partitions.push(new.clone());
+            } else {
+                continue;
+            }
+            loads.count(new, 1);
+        }
+        self.add_loads(loads);
+        self.index_topic(Arc::new(topic));
+    }
+
+    fn forget(&mut self, id: Uuid, node: i32) {
+        let Some(old) = self.tombstone(id) else {
+            return;
+        };
+        let others = old.held().filter(|&(holder, _)| holder != node);
+        let (holders, replica_counts) = others.map(|(holder, n)| (holder, n as u32)).unzip();
+        let partitions = old.partitions;
+        self.set_tombstone(
+            id,
+            Tombstone {
+                partitions,
+                holders,
+                replica_counts,
+            },
+        );
+    }
+
+    fn set_tombstone(&mut self, id: Uuid, new: Tombstone) {
+        let mut loads = Loads::default();
+        loads.count_deleted(&new, 1);
+        let old = if new.holders.is_empty() {
+            self.tombstones.remove(&id)
+        } else {
+            self.tombstones.insert(id, new.into())
+        };
+        if let Some(old) = old {
+            loads.count_deleted(&old, -1);
+        }
+        self.add_loads(loads);
+    }
+
+    fn add_loads(&mut self, loads: Loads) {
+        for (node, change) in loads.0 {
+            let old = self.load(node);
+            let new = Load {
+                replicas: old.replicas + change.replicas,
+                leaders: old.leaders + change.leaders,
+                preferred: old.preferred + change.preferred,
+                deleted: old.deleted + change.deleted,
+            };
+            if new == Load::default() {
+                self.loads.remove(&node);
+            } else if new != old {
+                self.loads.insert(node, new);
+            }
+        }
+    }
+}
+
+/// Differences to the nodes' loads, gathered so that the shared map changes once for each node.
+#[derive(Default)]
+struct Loads(BTreeMap<i32, Load>);
+
+impl Loads {
+    fn of(topic: &Topic, sign: isize) -> Self {
+        let mut loads = Self::default();
+        for partition in &topic.partitions {
+            loads.count(partition, sign);
+        }
+        loads
+    }
+
+    fn count(&mut self, partition: &Partition, sign: isize) {
+        for (position, &node) in partition.replicas.iter().enumerate() {
+            let load = self.0.entry(node).or_default();
+            load.replicas += sign;
+            load.preferred += if position == 0 { sign } else { 0 };
+        }
+        if partition.leader != NO_LEADER {
+            self.0.entry(partition.leader).or_default().leaders += sign;
+        }
+    }
+
+    fn count_deleted(&mut self, tombstone: &Tombstone, sign: isize) {
+        for (node, replicas) in tombstone.held() {
+            self.0.entry(node).or_default().deleted += sign * replicas as isize;
+        }
+    }
+}

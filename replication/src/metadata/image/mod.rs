@@ -1,0 +1,187 @@
+//! The cluster's metadata at one point of the log.
+//!
+//! An image is built from persistent maps. A clone shares everything, and a change copies only the
+//! topics that it touches, so shards hold an `Arc<Image>` and read it without a lock.
+
+mod apply;
+
+use std::sync::Arc;
+
+use imbl::{HashMap, OrdMap};
+use uuid::Uuid;
+
+use super::{Broker, Liveness, Overrides, Tombstone, Topic};
+
+/// The level of a new cluster, which every release reads.
+const FIRST_FORMAT_LEVEL: u32 = 1;
+
+/// The cluster's metadata. The default is the state before the first record.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Image {
+    cluster_id: Arc<str>,
+    raised_format_level: Option<u32>,
+    brokers: OrdMap<i32, Broker>,
+    last_broker_epoch: i64,
+    /// `None` has the cluster-wide ones. No entry is empty.
+    node_overrides: OrdMap<Option<i32>, Arc<Overrides>>,
+    topics: OrdMap<Arc<str>, Arc<Topic>>,
+    tombstones: OrdMap<Uuid, Arc<Tombstone>>,
+    next_producer_id: i64,
+
+    // The rest is derived from the above.
+    by_name: HashMap<Arc<str>, Arc<Topic>>,
+    by_id: HashMap<Uuid, Arc<Topic>>,
+    /// Names that hold '.' or '_', by their [`collision_key`].
+    by_collision_key: HashMap<String, Arc<str>>,
+    /// No entry is all zeros.
+    loads: OrdMap<i32, Load>,
+    override_bytes: usize,
+}
+
+/// Counts of one node's partitions. They are signed so that a difference is a `Load` too.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+struct Load {
+    replicas: isize,
+    leaders: isize,
+    preferred: isize,
+    deleted: isize,
+}
+
+impl Image {
+    pub fn cluster_id(&self) -> &str {
+        &self.cluster_id
+    }
+
+    /// The format level that nodes write. Every registered broker reads it.
+    pub fn format_level(&self) -> u32 {
+        self.raised_format_level.unwrap_or(FIRST_FORMAT_LEVEL)
+    }
+
+    /// The registered brokers, in order of id.
+    pub fn brokers(&self) -> impl Iterator<Item = &Broker> {
+        self.brokers.values()
+    }
+
+    pub fn broker(&self, id: i32) -> Option<&Broker> {
+        self.brokers.get(&id)
+    }
+
+    /// Whether this node is registered, and neither fenced nor stopping.
+    pub fn is_active(&self, id: i32) -> bool {
+        self.broker(id)
+            .is_some_and(|broker| broker.liveness == Liveness::Active)
+    }
+
+    /// The highest broker epoch that has been given out, or 0.
+    pub fn last_broker_epoch(&self) -> i64 {
+        self.last_broker_epoch
+    }
+
+    /// The live setting of one node, or else the cluster-wide one.
+    pub fn node_setting(&self, node: i32, name: &str) -> Option<&str> {
+        self.node_override(Some(node), name)
+            .or_else(|| self.node_override(None, name))
+    }
+
+    /// A live setting that was given for exactly this node, or with `None` for the whole cluster.
+    pub fn node_override(&self, node: Option<i32>, name: &str) -> Option<&str> {
+        Some(self.node_overrides.get(&node)?.get(name)?)
+    }
+
+    /// All that [`Image::node_override`] has for `node`, in order of name.
+    pub fn node_overrides(&self, node: Option<i32>) -> impl Iterator<Item = (&str, &str)> {
+        let overrides = self.node_overrides.get(&node).into_iter();
+        overrides
+            .flat_map(|overrides| overrides.iter())
+            .map(|(name, value)| (name.as_str(), value.as_str()))
+    }
+
+    /// Whether an operator has asked for this node to be emptied.
+    pub fn is_draining(&self, node: i32) -> bool {
+        self.node_override(Some(node), "broker.drain")
+            .is_some_and(|value| value.trim().eq_ignore_ascii_case("true"))
+    }
+
+    pub fn topic_by_name(&self, name: &str) -> Option<&Arc<Topic>> {
+        self.by_name.get(name)
+    }
+
+    pub fn topic_by_id(&self, id: Uuid) -> Option<&Arc<Topic>> {
+        self.by_id.get(&id)
+    }
+
+    /// The topics, in order of name.
+    pub fn topics(&self) -> impl Iterator<Item = &Arc<Topic>> {
+        self.topics.values()
+    }
+
+    /// The topics whose names are `first` or later, in order of name.
+    pub fn topics_from(&self, first: &str) -> impl Iterator<Item = &Arc<Topic>> + use<'_> {
+        self.topics
+            .range(Arc::<str>::from(first)..)
+            .map(|(_, topic)| topic)
+    }
+
+    /// Topics that were deleted and whose files may remain. A node deletes data only for these,
+    /// never because a topic is absent.
+    pub fn deleted_topics(&self) -> impl Iterator<Item = Uuid> {
+        self.tombstones.keys().copied()
+    }
+
+    /// Whether `id` is among [`Image::deleted_topics`].
+    pub fn is_deleted(&self, id: Uuid) -> bool {
+        self.tombstones.contains_key(&id)
+    }
+
+    pub fn tombstone(&self, id: Uuid) -> Option<&Tombstone> {
+        self.tombstones.get(&id).map(Arc::as_ref)
+    }
+
+    pub fn tombstone_count(&self) -> usize {
+        self.tombstones.len()
+    }
+
+    /// How many partitions have a replica on this node, counting those on the move.
+    pub fn replica_count(&self, node: i32) -> usize {
+        self.load(node).replicas as usize
+    }
+
+    /// How many partitions this node leads.
+    pub fn leader_count(&self, node: i32) -> usize {
+        self.load(node).leaders as usize
+    }
+
+    /// Of how many partitions this node is the preferred leader.
+    pub fn preferred_count(&self, node: i32) -> usize {
+        self.load(node).preferred as usize
+    }
+
+    /// How many replicas of deleted topics this node may still have.
+    pub fn deleted_replica_count(&self, node: i32) -> usize {
+        self.load(node).deleted as usize
+    }
+
+    fn load(&self, node: i32) -> Load {
+        self.loads.get(&node).copied().unwrap_or_default()
+    }
+
+    /// The topic whose name equals `name` when '.' and '_' count as the same character.
+    pub fn colliding_topic(&self, name: &str) -> Option<&Arc<str>> {
+        self.by_collision_key.get(&collision_key(name)?)
+    }
+
+    /// The lowest producer id that has not been given out.
+    pub fn next_producer_id(&self) -> i64 {
+        self.next_producer_id
+    }
+
+    /// Roughly the memory that the overrides of all topics and nodes take.
+    pub fn override_bytes(&self) -> usize {
+        self.override_bytes
+    }
+}
+
+/// Kafka refuses names that differ only in '.' and '_', as they would share metric names.
+fn collision_key(name: &str) -> Option<String> {
+    name.contains(['.', '_']).then(|| name.replace('.', "_"))
+}
