@@ -7,6 +7,7 @@ use std::fmt;
 
 /// The longest value: what the protocol's older, 16-bit string length can carry.
 const MAX_VALUE_BYTES: usize = i16::MAX as usize;
+const MAX_NAME_BYTES: usize = 255;
 
 /// A setting's type together with its allowed values. It displays as the latter.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -30,6 +31,8 @@ pub enum Kind {
     ListOf(&'static [&'static str]),
     /// `*`, or a comma-separated list of `PARTITION:BROKER`.
     Replicas,
+    /// A name on one line. Empty means unset.
+    Name,
 }
 
 impl Kind {
@@ -60,6 +63,8 @@ impl Kind {
             }
             Self::OneOf(choices) => choices.contains(&text).then(|| text.to_owned()),
             Self::ListOf(choices) => list(text, |item| choices.contains(&item)),
+            Self::Name => (text.len() <= MAX_NAME_BYTES && !text.contains(char::is_control))
+                .then(|| text.to_owned()),
             Self::Replicas if text == "*" => Some(text.to_owned()),
             Self::Replicas => list(text, |item| {
                 let is_id = |id: &str| id.parse::<u32>().is_ok();
@@ -85,7 +90,7 @@ impl Kind {
     pub fn wire_type(self) -> i8 {
         match self {
             Self::Bool | Self::AlwaysFalse => 1,
-            Self::OneOf(_) => 2,
+            Self::OneOf(_) | Self::Name => 2,
             Self::Int { .. } | Self::GzipLevel => 3,
             Self::Long { .. } => 5,
             Self::Ratio => 6,
@@ -112,6 +117,7 @@ impl fmt::Display for Kind {
             Self::OneOf(choices) => write!(f, "one of {}", choices.join(", ")),
             Self::ListOf(choices) => write!(f, "a list of any of {}", choices.join(", ")),
             Self::Replicas => f.write_str("a list of PARTITION:BROKER, or *"),
+            Self::Name => write!(f, "one line of up to {MAX_NAME_BYTES} bytes"),
         }
     }
 }
@@ -143,6 +149,9 @@ mod tests {
             (policy, "", Some("")),
             (policy, "compact,", None),
             (Kind::Replicas, "0:1, 1:2", Some("0:1,1:2")),
+            (Kind::Name, " eu west ", Some("eu west")),
+            (Kind::Name, "a\nb", None),
+            (Kind::Name, &"r".repeat(256), None),
             (Kind::Replicas, "*", Some("*")),
             (Kind::Replicas, "0:1,*", None),
             (Kind::Replicas, &["0:1"; 10_000].join(","), None),

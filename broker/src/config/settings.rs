@@ -8,10 +8,15 @@ use std::collections::BTreeMap;
 use std::str::FromStr;
 
 use bytesize::ByteSize;
+use dhara_replication::metadata::Defaults;
 
 use super::kind::Kind;
 use super::suggest::{clip, nearest};
-use super::table::{SETTINGS, Setting, topic_setting};
+use super::table::{SETTINGS, Setting, Timing, topic_setting};
+
+const DEFAULT_FACTOR: &str = "default.replication.factor";
+const MIN_ISR: &str = "min.insync.replicas";
+const UNCLEAN_ELECTION: &str = "unclean.leader.election.enable";
 
 /// A topic's own settings, by name.
 type Overrides = BTreeMap<String, String>;
@@ -31,6 +36,13 @@ pub struct Settings {
     /// Negative for no limit.
     pub connections_max_idle_ms: i64,
     pub describe_page_partitions: usize,
+    pub rack: Option<String>,
+    pub replica_lag_time_max_ms: u64,
+    pub broker_session_timeout_ms: u64,
+    /// This and the next two yield to a live setting of the same name.
+    pub auto_leader_rebalance: bool,
+    pub auto_replica_balance: bool,
+    pub move_bytes_per_second: u64,
     given: Given,
 }
 
@@ -46,7 +58,6 @@ pub struct TopicSettings {
     pub timestamp_before_max_ms: i64,
     pub timestamp_after_max_ms: i64,
     pub compacted: bool,
-    pub min_insync_replicas: i32,
 }
 
 /// Where a value comes from. The numbers are the protocol's `ConfigSource`.
@@ -92,6 +103,8 @@ pub enum SettingError {
         kind: Kind,
         value: String,
     },
+    #[error("{0} can only be set on a running cluster, as with kafka-configs --alter")]
+    OnlyLive(&'static str),
     #[error("{0} needs a value")]
     Null(&'static str),
     #[error("min.compaction.lag.ms must not be above max.compaction.lag.ms")]
@@ -104,11 +117,12 @@ pub(super) struct Given(BTreeMap<&'static str, String>);
 
 impl Given {
     pub(super) fn set(&mut self, name: &str, value: &str) -> Result<(), SettingError> {
-        let Some((name, _, kind)) = broker_names().find(|(known, ..)| *known == name) else {
-            return Err(SettingError::UnknownForBroker(clip(name).to_owned()));
-        };
+        let (name, setting, kind) = broker_setting(name)?;
+        if setting.timing == Timing::Live {
+            return Err(SettingError::OnlyLive(name));
+        }
         // An operator may write a size with a unit. A client may not, as in Kafka.
-        let has_unit = name.ends_with(".bytes") && value.ends_with(char::is_alphabetic);
+        let has_unit = name.contains(".bytes") && value.ends_with(char::is_alphabetic);
         let size = value.parse::<ByteSize>().ok().filter(|_| has_unit);
         let value = size.map_or_else(|| value.to_owned(), |size| size.as_u64().to_string());
         self.0.insert(name, normalize(name, kind, &value)?);
@@ -146,7 +160,7 @@ impl Settings {
     pub(super) fn from_given(given: Given) -> Result<Self, SettingError> {
         let settings = Self {
             num_partitions: given.typed("num.partitions"),
-            default_replication_factor: given.typed("default.replication.factor"),
+            default_replication_factor: given.typed(DEFAULT_FACTOR),
             auto_create_topics: given.typed("auto.create.topics.enable"),
             delete_topic_enable: given.typed("delete.topic.enable"),
             producer_id_expiration_ms: given.typed("producer.id.expiration.ms"),
@@ -157,10 +171,36 @@ impl Settings {
             fetch_session_slots: given.typed("max.incremental.fetch.session.cache.slots"),
             connections_max_idle_ms: given.typed("connections.max.idle.ms"),
             describe_page_partitions: given.typed("max.request.partition.size.limit"),
+            rack: Some(given.typed::<String>("broker.rack")).filter(|rack| !rack.is_empty()),
+            replica_lag_time_max_ms: given.typed("replica.lag.time.max.ms"),
+            broker_session_timeout_ms: given.typed("broker.session.timeout.ms"),
+            auto_leader_rebalance: given.typed("auto.leader.rebalance.enable"),
+            auto_replica_balance: given.typed("auto.replica.balance.enable"),
+            move_bytes_per_second: given.typed("auto.replica.balance.bytes.per.second"),
             given,
         };
         settings.check_together(&Overrides::new())?;
-        Ok(settings)
+        Ok(settings.with_voters(1))
+    }
+
+    /// Bounds the default replication factor by the number of voters, unless one was given.
+    pub fn with_voters(mut self, count: usize) -> Self {
+        if !self.given.0.contains_key(DEFAULT_FACTOR) {
+            let most: usize = self.given.typed(DEFAULT_FACTOR);
+            self.default_replication_factor = count.clamp(1, most) as i16;
+        }
+        self
+    }
+
+    /// What the controller needs to know of this node's defaults for topics.
+    pub fn defaults(&self) -> Defaults {
+        let none = &Overrides::new();
+        let min_isr = self.given.0.get(MIN_ISR);
+        Defaults {
+            min_isr: min_isr.map(|value| parsed(MIN_ISR, value)),
+            unclean_election: self.typed(UNCLEAN_ELECTION, none),
+            relaxed: self.topic(none).relaxed,
+        }
     }
 
     /// The settings in force on a topic. This parses text: keep the result.
@@ -177,7 +217,6 @@ impl Settings {
             compacted: text("cleanup.policy")
                 .split(',')
                 .any(|policy| policy == "compact"),
-            min_insync_replicas: self.typed("min.insync.replicas", overrides),
         }
     }
 
@@ -333,6 +372,11 @@ fn broker_names() -> impl Iterator<Item = (&'static str, &'static Setting, Kind)
     })
 }
 
+fn broker_setting(name: &str) -> Result<(&'static str, &'static Setting, Kind), SettingError> {
+    let found = broker_names().find(|(known, ..)| *known == name);
+    found.ok_or_else(|| SettingError::UnknownForBroker(clip(name).to_owned()))
+}
+
 fn topic_names() -> impl Iterator<Item = (&'static str, &'static Setting)> {
     SETTINGS
         .iter()
@@ -426,14 +470,23 @@ mod tests {
             timestamp_before_max_ms: i64::MAX,
             timestamp_after_max_ms: 3_600_000,
             compacted: true,
-            min_insync_replicas: 1,
         };
         assert_eq!(settings.topic(&overrides), expected);
     }
 
     #[test]
+    fn the_default_factor_follows_the_voters_unless_it_is_given() {
+        let given: Pairs = &[(DEFAULT_FACTOR, "4")];
+        for (broker, voters, factor) in [(&[][..], 0, 1), (&[], 2, 2), (&[], 5, 3), (given, 1, 4)] {
+            let settings = with(broker, &[]).unwrap().0.with_voters(voters);
+            assert_eq!(settings.default_replication_factor, factor);
+        }
+    }
+
+    #[test]
     fn refusals_name_the_setting_and_the_cure() {
-        let cases: [(Pairs, Pairs, &str); 7] = [
+        let cases: [(Pairs, Pairs, &str); 8] = [
+            (&[("broker.drain", "true")], &[], "on a running cluster"),
             (
                 &[("num.partition", "1")],
                 &[],

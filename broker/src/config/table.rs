@@ -1,11 +1,12 @@
 //! The one table of settings. It drives validation, defaults, `--set`, CreateTopics,
 //! DescribeConfigs and the tables of `docs/configuration.md`.
 //!
-//! Names, types and ranges are Kafka's. So are the defaults, but for `segment.bytes` and the socket
-//! buffers. `durability` is ours alone.
+//! Names, types and ranges are Kafka's. So are the defaults, but for `segment.bytes`, the socket
+//! buffers, the replica counts and the cluster's timeouts. `durability`, `broker.drain` and
+//! `auto.replica.balance.*` are ours alone.
 
 use super::kind::Kind::{
-    self, AlwaysFalse, Bool, GzipLevel, Int, ListOf, Long, OneOf, Ratio, Replicas,
+    self, AlwaysFalse, Bool, GzipLevel, Int, ListOf, Long, Name, OneOf, Ratio, Replicas,
 };
 
 /// One setting, under all of its names.
@@ -21,6 +22,8 @@ pub struct Setting {
     pub kind: Kind,
     pub default: &'static str,
     pub effect: Effect,
+    /// When its broker name can be set. A topic's override can be at any time.
+    pub timing: Timing,
     pub about: &'static str,
 }
 
@@ -32,6 +35,15 @@ pub enum Effect {
     NotYet,
     /// It tunes a part of Kafka that has no counterpart here.
     None,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Timing {
+    AtStart,
+    /// At the start, or through IncrementalAlterConfigs, whose value wins.
+    Either,
+    /// Only through IncrementalAlterConfigs.
+    Live,
 }
 
 impl Setting {
@@ -48,7 +60,17 @@ impl Setting {
             Effect::NotYet => " No effect yet.",
             Effect::None => " No effect.",
         };
-        format!("{}{caveat}", self.about)
+        let timing = match self.timing {
+            Timing::AtStart => "",
+            Timing::Either => " Also live.",
+            Timing::Live => " Live only.",
+        };
+        format!("{}{caveat}{timing}", self.about)
+    }
+
+    const fn set(mut self, timing: Timing) -> Self {
+        self.timing = timing;
+        self
     }
 
     const fn on_broker(mut self, name: &'static str) -> Self {
@@ -109,6 +131,7 @@ const fn broker(name: &'static str, kind: Kind, default: &'static str) -> Settin
         kind,
         default,
         effect: Effect::None,
+        timing: Timing::AtStart,
         about: "",
     }
 }
@@ -120,6 +143,9 @@ const fn int(min: i32) -> Kind {
 const fn long(min: i64) -> Kind {
     Long { min }
 }
+
+/// The live setting that asks for one node to be emptied.
+pub const DRAIN: &str = "broker.drain";
 
 const MINUTE_MS: i64 = 60_000;
 const HOUR_MS: i64 = 60 * MINUTE_MS;
@@ -154,11 +180,11 @@ pub static SETTINGS: &[Setting] = &[
     topic("flush.ms", long(0), NEVER).on_broker("log.flush.interval.ms").or_in(&[("log.flush.scheduler.interval.ms", 1)])
         .ignored("Kafka's flush by time; see durability."),
     topic("follower.replication.throttled.replicas", Replicas, "")
-        .not_yet("The replicas whose catch-up is throttled as they receive."),
+        .works("The replicas whose catch-up is throttled as they receive."),
     topic("index.interval.bytes", int(0), "4096").on_broker("log.index.interval.bytes")
         .ignored("The spacing of index entries, which is fixed here."),
     topic("leader.replication.throttled.replicas", Replicas, "")
-        .not_yet("The replicas whose catch-up is throttled as they send."),
+        .works("The replicas whose catch-up is throttled as they send."),
     topic("local.retention.bytes", long(-2), "-2").on_broker("log.local.retention.bytes")
         .ignored(TIERED),
     topic("local.retention.ms", long(-2), "-2").on_broker("log.local.retention.ms")
@@ -179,8 +205,8 @@ pub static SETTINGS: &[Setting] = &[
         .not_yet("The uncompacted share of a log at which compaction starts."),
     topic("min.compaction.lag.ms", long(0), "0").on_broker("log.cleaner.min.compaction.lag.ms")
         .not_yet("How long a new record is safe from compaction."),
-    topic("min.insync.replicas", int(1), "1").on_broker("min.insync.replicas")
-        .works("The in-sync replicas that an acks=all write needs. As in Kafka, never more than the topic has."),
+    topic("min.insync.replicas", int(1), "2").on_broker("min.insync.replicas")
+        .works("The in-sync replicas that an acks=all write needs, but never more than the partition has. The default is 1 below three replicas."),
     topic("preallocate", Bool, "false").on_broker("log.preallocate")
         .ignored("Busy segments are always allocated ahead."),
     topic("remote.copy.lag.bytes", long(-1), "-1").on_broker("log.remote.copy.lag.bytes")
@@ -207,18 +233,34 @@ pub static SETTINGS: &[Setting] = &[
     topic("segment.ms", long(1), "604800000").on_broker("log.roll.ms").or_in(&[("log.roll.hours", HOUR_MS)])
         .works("The age at which a segment is sealed by the next write."),
     topic("unclean.leader.election.enable", Bool, "false").on_broker("unclean.leader.election.enable")
-        .not_yet("Lets a replica that may lack committed records lead."),
+        .works("Lets a replica that may lack committed records lead, when no other can."),
 
     broker("auto.create.topics.enable", Bool, "true")
         .works("Creates a missing topic when a client asks for its metadata."),
+    broker("auto.leader.rebalance.enable", Bool, "true").set(Timing::Either)
+        .works("Gives a partition back to its first replica once that is in sync."),
+    broker("auto.replica.balance.bytes.per.second", long(1), "67108864").set(Timing::Either)
+        .works("The rate at which a node copies replicas for the moves that the controller starts itself."),
+    broker("auto.replica.balance.enable", Bool, "true").set(Timing::Either)
+        .works("Moves replicas until the nodes have even shares. Those placed by hand stay."),
+    broker(DRAIN, Bool, "false").set(Timing::Live)
+        .works("Moves every replica off one node; see dhara cluster drain."),
+    broker("broker.rack", Name, "")
+        .works("The node's rack or zone. A partition's replicas are spread over racks."),
+    broker("broker.session.timeout.ms", int(100), "1500")
+        .works("How long the controller waits for a silent node before it moves that node's leaderships."),
     broker("connections.max.idle.ms", long(i64::MIN), "600000")
         .works("How long a connection may stay idle before it is closed."),
-    broker("default.replication.factor", Int { min: 1, max: i16::MAX as i32 }, "1")
-        .works("The replicas of a topic that is created without a count."),
+    broker("default.replication.factor", Int { min: 1, max: i16::MAX as i32 }, "3")
+        .works("The replicas of a topic that is created without a count. With fewer than three voters, the default is their number."),
     broker("delete.topic.enable", Bool, "true")
         .works("Allows topics to be deleted."),
     broker("fetch.max.bytes", int(1024), "57671680")
         .works("The most that one fetch returns, unless its first batch is larger."),
+    broker("follower.replication.throttled.rate", long(0), NEVER).set(Timing::Live)
+        .works("The bytes a second at which a node's throttled replicas catch up."),
+    broker("leader.replication.throttled.rate", long(0), NEVER).set(Timing::Live)
+        .works("The bytes a second that a node's throttled replicas send to those catching up."),
     broker("log.cleaner.backoff.ms", long(0), "15000")
         .not_yet("The pause when there is nothing to compact."),
     broker("log.cleaner.enable", Bool, "true")
@@ -243,6 +285,12 @@ pub static SETTINGS: &[Setting] = &[
         .works("The time between searches for expired producers."),
     broker("producer.id.expiration.ms", int(1), "86400000")
         .works("How long a partition remembers an idempotent producer that has stopped writing."),
+    broker("replica.alter.log.dirs.io.max.bytes.per.second", long(0), NEVER).set(Timing::Live)
+        .ignored("Throttles moves between a node's disks."),
+    broker("replica.lag.time.max.ms", long(100), "5000")
+        .works("How long a follower may lag before it leaves the in-sync set."),
+    broker("replica.selector.class", Name, "")
+        .ignored("A consumer that names its rack is always sent to an in-sync replica there."),
     broker("socket.receive.buffer.bytes", int(-1), "-1")
         .ignored("The kernel sizes socket buffers."),
     broker("socket.request.max.bytes", int(1), "104857600")
