@@ -8,3 +8,4 @@ pub mod guard;
 pub mod reactor;
 pub mod server;
 pub mod timer;
+pub mod varint;

@@ -38,6 +38,11 @@ fn layout_of(api: ApiKey) -> Option<&'static Layout> {
         ApiKey::ApiVersions => &API_VERSIONS,
         ApiKey::CreateTopics => &CREATE_TOPICS,
         ApiKey::DeleteTopics => &DELETE_TOPICS,
+        ApiKey::DescribeCluster => &DESCRIBE_CLUSTER,
+        ApiKey::DescribeConfigs => &DESCRIBE_CONFIGS,
+        ApiKey::IncrementalAlterConfigs => &INCREMENTAL_ALTER_CONFIGS,
+        ApiKey::ListPartitionReassignments => &LIST_PARTITION_REASSIGNMENTS,
+        ApiKey::DescribeQuorum => &DESCRIBE_QUORUM,
         _ => return None,
     })
 }
@@ -177,6 +182,93 @@ const DELETE_TOPICS: Layout = Layout {
     ],
 };
 
+const DESCRIBE_CLUSTER: Layout = Layout {
+    flexible_since: 0,
+    fields: &[
+        INT32,         // throttle_time_ms
+        INT16,         // error_code
+        STRING,        // error_message
+        INT8.since(1), // endpoint_type
+        STRING,        // cluster_id
+        INT32,         // controller_id
+        // broker_id, host, port, rack, is_fenced
+        structs(&[INT32, STRING, INT32, STRING, BOOL.since(2)]),
+        INT32, // cluster_authorized_operations
+    ],
+};
+
+const DESCRIBE_CONFIGS: Layout = Layout {
+    flexible_since: 4,
+    fields: &[
+        INT32, // throttle_time_ms
+        structs(&[
+            INT16,  // error_code
+            STRING, // error_message
+            INT8,   // resource_type
+            STRING, // resource_name
+            structs(&[
+                STRING,                           // name
+                STRING,                           // value
+                BOOL,                             // read_only
+                INT8,                             // config_source
+                BOOL,                             // is_sensitive
+                structs(&[STRING, STRING, INT8]), // synonyms
+                INT8.since(3),                    // config_type
+                STRING.since(3),                  // documentation
+            ]),
+        ]),
+    ],
+};
+
+const INCREMENTAL_ALTER_CONFIGS: Layout = Layout {
+    flexible_since: 1,
+    fields: &[
+        INT32, // throttle_time_ms
+        // error_code, error_message, resource_type, resource_name
+        structs(&[INT16, STRING, INT8, STRING]),
+    ],
+};
+
+const LIST_PARTITION_REASSIGNMENTS: Layout = Layout {
+    flexible_since: 0,
+    fields: &[
+        INT32,  // throttle_time_ms
+        INT16,  // error_code
+        STRING, // error_message
+        structs(&[
+            STRING, // name
+            // partition_index, replicas, adding_replicas, removing_replicas
+            structs(&[INT32, array(&INT32), array(&INT32), array(&INT32)]),
+        ]),
+    ],
+};
+
+/// replica_id, replica_directory_id, log_end_offset, and two timestamps
+const REPLICA_STATES: Field =
+    structs(&[INT32, UUID.since(2), INT64, INT64.since(1), INT64.since(1)]);
+
+const DESCRIBE_QUORUM: Layout = Layout {
+    flexible_since: 0,
+    fields: &[
+        INT16,           // error_code
+        STRING.since(2), // error_message
+        structs(&[
+            STRING, // topic_name
+            structs(&[
+                INT32,           // partition_index
+                INT16,           // error_code
+                STRING.since(2), // error_message
+                INT32,           // leader_id
+                INT32,           // leader_epoch
+                INT64,           // high_watermark
+                REPLICA_STATES,  // current_voters
+                REPLICA_STATES,  // observers
+            ]),
+        ]),
+        structs(&[INT32, structs(&[STRING, STRING, INT16])]).since(2), // nodes
+    ],
+};
+
 #[cfg(test)]
 mod tests {
     use bytes::{BufMut, Bytes};
@@ -256,5 +348,10 @@ mod tests {
         hold_against_the_library::<ApiVersionsRequest>();
         hold_against_the_library::<CreateTopicsRequest>();
         hold_against_the_library::<DeleteTopicsRequest>();
+        hold_against_the_library::<DescribeClusterRequest>();
+        hold_against_the_library::<DescribeConfigsRequest>();
+        hold_against_the_library::<IncrementalAlterConfigsRequest>();
+        hold_against_the_library::<ListPartitionReassignmentsRequest>();
+        hold_against_the_library::<DescribeQuorumRequest>();
     }
 }

@@ -136,6 +136,62 @@ layouts! {
         structs(&[STRING, array(&INT32)]), // name, partition_indexes
     ];
 
+    AlterPartitionReassignmentsRequest, flexible since 0: [
+        INT32,         // timeout_ms
+        BOOL.since(1), // allow_replication_factor_change
+        structs(&[
+            STRING,                           // name
+            structs(&[INT32, array(&INT32)]), // partition_index, replicas
+        ]),
+    ];
+
+    ElectLeadersRequest, flexible since 2: [
+        INT8.since(1),                     // election_type
+        structs(&[STRING, array(&INT32)]), // topic, partitions
+        INT32,                             // timeout_ms
+    ];
+
+    CreatePartitionsRequest, flexible since 2: [
+        structs(&[STRING, INT32, structs(&[array(&INT32)])]), // name, count, assignments
+        INT32,                                                // timeout_ms
+        BOOL,                                                 // validate_only
+    ];
+
+    IncrementalAlterConfigsRequest, flexible since 1: [
+        structs(&[
+            INT8,                             // resource_type
+            STRING,                           // resource_name
+            structs(&[STRING, INT8, STRING]), // name, config_operation, value
+        ]),
+        BOOL, // validate_only
+    ];
+
+    DescribeLogDirsRequest, flexible since 2: [
+        structs(&[STRING, array(&INT32)]), // topic, partitions
+    ];
+
+    DescribeQuorumRequest, flexible since 0: [
+        structs(&[STRING, structs(&[INT32])]), // topic_name, partitions
+    ];
+
+    UnregisterBrokerRequest, flexible since 0: [
+        INT32, // broker_id
+    ];
+
+    AddRaftVoterRequest, flexible since 0: [
+        STRING,                            // cluster_id
+        INT32,                             // timeout_ms
+        INT32,                             // voter_id
+        UUID,                              // voter_directory_id
+        structs(&[STRING, STRING, INT16]), // listeners
+    ];
+
+    RemoveRaftVoterRequest, flexible since 0: [
+        STRING, // cluster_id
+        INT32,  // voter_id
+        UUID,   // voter_directory_id
+    ];
+
     FindCoordinatorRequest, flexible since 3: [
         STRING.until(3),         // key
         INT8.since(1),           // key_type

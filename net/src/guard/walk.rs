@@ -5,6 +5,7 @@
 
 use super::DecodeError;
 use super::layout::{Field, Layout, Shape};
+use crate::varint;
 
 /// The extent of a body whose lengths are all sound.
 #[derive(Debug)]
@@ -142,19 +143,13 @@ impl Walker<'_> {
         }
     }
 
-    /// Drops the bits beyond 32, as the library does.
     #[inline(always)]
     fn varint(&mut self) -> Result<u32, DecodeError> {
-        let mut value = 0;
-        for shift in [0, 7, 14, 21, 28] {
-            let [byte] = self.take()?;
-            value |= u32::from(byte & 0x7f) << shift;
-            if byte < 0x80 {
-                return Ok(value);
-            }
-        }
-        Err(DecodeError::LongVarint {
-            at: self.position(),
+        varint::take(&mut self.rest).map_err(|error| match error {
+            varint::Error::Truncated => self.truncated(1),
+            varint::Error::TooLong => DecodeError::LongVarint {
+                at: self.position(),
+            },
         })
     }
 

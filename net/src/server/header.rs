@@ -4,6 +4,8 @@
 use bytes::{Buf, Bytes};
 use kafka_protocol::messages::ApiKey;
 
+use crate::varint;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RequestHeader {
     pub api_key: i16,
@@ -30,25 +32,14 @@ impl RequestHeader {
     /// Takes the rest of the header of a version that is served, which leaves the body.
     pub fn skip_tags(&self, api: ApiKey, frame: &mut Bytes) -> Option<()> {
         if api.request_header_version(self.version) >= 2 {
-            for _ in 0..varint(frame)? {
-                let (_tag, len) = (varint(frame)?, varint(frame)? as usize);
+            for _ in 0..varint::take(frame).ok()? {
+                let _tag = varint::take(frame).ok()?;
+                let len = varint::take(frame).ok()? as usize;
                 (len <= frame.len()).then(|| frame.advance(len))?;
             }
         }
         Some(())
     }
-}
-
-fn varint(frame: &mut Bytes) -> Option<u32> {
-    let mut value = 0;
-    for shift in (0..35).step_by(7) {
-        let byte = frame.try_get_u8().ok()?;
-        value |= u32::from(byte & 0x7f) << shift;
-        if byte < 0x80 {
-            return Some(value);
-        }
-    }
-    None
 }
 
 #[cfg(test)]
