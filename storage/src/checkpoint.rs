@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::block::{BLOCK, Blocks};
-use crate::disk::{Disk, File, Flush, Mode};
+use crate::disk::{Disk, File, Flush, Mode, sync_folder};
 use crate::error::{During, Error};
 use crate::frame::{self, Header, Label};
 use crate::journal::Lsn;
@@ -49,11 +49,13 @@ pub(crate) enum Record<S> {
 pub(crate) struct Entry<S> {
     pub key: LogKey,
     pub generation: u32,
-    /// The segments sealed since the log's last entry in this file.
+    /// The segments sealed since the last entry of this log and generation in this file.
     pub sealed: Vec<Sealed>,
     pub open: Vec<OpenEntry>,
     /// The files held exactly this, and will until the journal says otherwise.
     pub at_rest: bool,
+    /// A truncation ends the log here, whatever follows in the files. The journal has the last block.
+    pub is_cut: bool,
     pub state: S,
 }
 
@@ -151,8 +153,7 @@ impl<D: Disk> Writer<D> {
             let Preamble { run, shard, .. } = self.preamble;
             let (draft, path) = (self.layout.draft(shard), self.layout.checkpoint(run, shard));
             (self.disk.rename(&draft, &path).await).during("rename", &draft)?;
-            let folder = self.layout.journals();
-            (self.disk.sync_folder(&folder).await).during("sync", &folder)?;
+            sync_folder(&self.disk, &self.layout.journals()).await?;
             self.target.as_mut().expect("reserved").file.path = path.into();
             self.drafting = false;
         }

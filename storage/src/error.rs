@@ -23,6 +23,9 @@ pub enum Error {
         position: u64,
         what: &'static str,
     },
+    /// A read was overtaken, and says nothing about the disk.
+    #[error("the log was truncated or deleted during a read of it")]
+    Stale,
     /// A later release wrote the file.
     #[error(
         "{path:?} has format version {found}, and this release reads up to version {supported}. \
@@ -54,6 +57,10 @@ impl Error {
             position,
             what,
         }
+    }
+
+    pub(crate) fn broken_batch(path: &Path, position: u64) -> Self {
+        Self::damaged(path, position, "a batch is broken")
     }
 
     /// Whether space or descriptors ran out, which passes.

@@ -65,16 +65,45 @@ impl<D: Disk> Files<D> {
 #[derive(Clone, Debug)]
 pub(crate) struct Home {
     pub key: LogKey,
-    /// Rises when a partition's log is thrown away, which voids the journal's records of it.
+    /// Rises when a partition's log is deleted or truncated, which voids the journal's records of it.
     pub generation: u32,
     pub folder: Arc<Path>,
 }
 
+/// What lets reads, which run apart from the store, use a log's files until it is truncated or
+/// deleted. After that, the same paths may hold other batches.
+#[derive(Default)]
+pub(crate) struct Permit {
+    is_revoked: Cell<bool>,
+    /// Cloned by each read that is writing a rebuilt index.
+    writers: Rc<()>,
+}
+
+impl Permit {
+    pub fn revoke(&self) {
+        self.is_revoked.set(true);
+    }
+
+    pub fn check(&self) -> Result<(), Error> {
+        match self.is_revoked.get() {
+            true => Err(Error::Stale),
+            false => Ok(()),
+        }
+    }
+
+    pub fn is_writing(&self) -> bool {
+        Rc::strong_count(&self.writers) > 1
+    }
+}
+
 /// The way to the files of one segment.
+#[derive(Clone)]
 pub(crate) struct SegmentFiles<D: Disk> {
     pub files: Files<D>,
     pub home: Home,
     pub base_offset: i64,
+    /// None for the store's own I/O, which truncation and deletion wait for.
+    pub permit: Option<Rc<Permit>>,
 }
 
 impl<D: Disk> SegmentFiles<D> {
@@ -83,7 +112,17 @@ impl<D: Disk> SegmentFiles<D> {
             files: files.clone(),
             home: home.clone(),
             base_offset,
+            permit: None,
         }
+    }
+
+    /// Has a truncation wait for as long as the result is held.
+    pub fn hold_for_writing(&self) -> Option<Rc<()>> {
+        (self.permit.as_ref()).map(|permit| Rc::clone(&permit.writers))
+    }
+
+    fn check_permit(&self) -> Result<(), Error> {
+        self.permit.as_deref().map_or(Ok(()), Permit::check)
     }
 
     pub async fn log(&self) -> Result<File<D>, Error> {
@@ -95,6 +134,7 @@ impl<D: Disk> SegmentFiles<D> {
     }
 
     pub async fn open(&self, part: Part, mode: Mode) -> Result<File<D>, Error> {
+        self.check_permit()?;
         let (shared, key) = (&self.files.0, self.key(part, mode.direct));
         if let Some((file, used_ms)) = shared.open.borrow_mut().get_mut(&key) {
             *used_ms = shared.now_ms.get();
@@ -102,6 +142,7 @@ impl<D: Disk> SegmentFiles<D> {
         }
         let path = part.path(&self.home.folder, self.base_offset);
         let file = File::open(&shared.disk, path, mode).await?;
+        self.check_permit()?;
         (shared.open.borrow_mut()).put(key, (file.clone(), shared.now_ms.get()));
         Ok(file)
     }

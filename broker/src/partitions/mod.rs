@@ -195,6 +195,7 @@ impl<D: Disk> Partitions<D> {
                         self.acknowledge(id);
                         self.wake_watches(id);
                     }
+                    Event::Truncated(_) => {}
                     Event::Deleted(key) => self.handle_removed(key.topic),
                     Event::Starved(error) => {
                         self.allowance.report_starved();

@@ -46,7 +46,12 @@ impl<D: Disk> Partitions<D> {
             return Err(ResponseError::OffsetOutOfRange);
         }
         let found = match max_bytes.filter(|_| offset < offsets.acknowledged) {
-            Some(max_bytes) => Found::Records(self.store.locate(id, offset, max_bytes)),
+            Some(max_bytes) => {
+                Found::Records(
+                    self.store
+                        .locate(id, offset, offsets.acknowledged, max_bytes),
+                )
+            }
             None => Found::Nothing,
         };
         Ok((offsets, found))

@@ -20,6 +20,10 @@ impl Epochs {
         }
     }
 
+    pub(super) fn truncate(&mut self, offset: i64) {
+        self.0.retain(|start| start.offset < offset);
+    }
+
     /// The epoch in which an offset was written, if the log has batches up to it.
     pub fn epoch_at(&self, offset: i64) -> Option<i32> {
         let later = self.0.partition_point(|start| start.offset <= offset);

@@ -22,4 +22,9 @@ impl LogState for ReplicaState {
         self.producers.apply(batch, now_ms);
         self.epochs.apply(batch.leader_epoch(), batch.base_offset());
     }
+
+    fn truncate(&mut self, offset: i64) {
+        self.producers = Producers::default();
+        self.epochs.truncate(offset);
+    }
 }

@@ -13,7 +13,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 pub use ring::Ring;
-pub use sim::SimDisk;
+pub use sim::{SimDisk, SimFile};
 pub use uring::UringDisk;
 
 use crate::block::Blocks;
@@ -115,6 +115,11 @@ pub trait Disk: Clone + 'static {
     async fn remove(&self, path: &Path) -> io::Result<()>;
 }
 
+/// Makes a folder's entries durable.
+pub(crate) async fn sync_folder(disk: &impl Disk, folder: &Path) -> Result<(), Error> {
+    disk.sync_folder(folder).await.during("sync", folder)
+}
+
 /// An open file whose errors carry its path.
 #[derive(Clone)]
 pub(crate) struct File<D: Disk> {
@@ -190,6 +195,14 @@ impl<D: Disk> File<D> {
     pub async fn truncate(&self, len: u64) -> Result<(), Error> {
         let truncate = self.disk.truncate(&self.handle, len);
         truncate.await.during("truncate", &self.path)
+    }
+
+    /// Takes it for damage if the file, which was found to end at `len`, lacks bytes up to `needed`.
+    pub fn check_length(&self, len: u64, needed: u64) -> Result<(), Error> {
+        match len < needed {
+            true => Err(Error::damaged(&self.path, len, "the file ends early")),
+            false => Ok(()),
+        }
     }
 
     pub async fn len(&self) -> Result<u64, Error> {

@@ -155,6 +155,13 @@ pub struct SimFile {
 }
 
 impl SimFile {
+    /// What a splice of a range would send now, which is less if the file ends before it does.
+    pub fn bytes(&self, range: Range<u64>) -> Vec<u8> {
+        let bytes = &self.inode.borrow().bytes;
+        let within = |position: u64| bytes.len().min(position as usize);
+        bytes[within(range.start)..within(range.end)].to_vec()
+    }
+
     fn check_alignment(&self, position: u64, len: usize) {
         let aligned = (position as usize).is_multiple_of(BLOCK) && len.is_multiple_of(BLOCK);
         assert!(aligned || !self.direct, "unaligned direct I/O");

@@ -2,7 +2,8 @@
 //!
 //! Entries are stored only for bytes that are already synced, and each has a checksum. So the files
 //! need no sync of their own: an entry is either right or visibly bad, and a search that meets a
-//! bad one rebuilds the files from the segment.
+//! bad one rebuilds the files from the segment. Only a truncation makes right entries wrong, and it
+//! cuts them off durably.
 
 use zerocopy::little_endian::{I64, U32};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
@@ -55,11 +56,18 @@ impl Slot {
     }
 }
 
+/// The length of a file of so many entries.
+pub(crate) fn bytes(entries: u32) -> u64 {
+    u64::from(entries + 1) * SLOT_BYTES as u64
+}
+
 /// Writes entries to both files, the first of them as entry number `first`. A failure is only
 /// logged: what it leaves out is rebuilt when a search needs it.
 pub(crate) async fn store<D: Disk>(segment: &SegmentFiles<D>, first: u32, entries: &[Entry]) {
-    if let Err(error) = try_store(segment, first, entries).await {
-        tracing::warn!("{error}");
+    let _held = segment.hold_for_writing();
+    match try_store(segment, first, entries).await {
+        Ok(()) | Err(Error::Stale) => {}
+        Err(error) => tracing::warn!("{error}"),
     }
 }
 
@@ -70,7 +78,7 @@ async fn try_store<D: Disk>(
 ) -> Result<(), Error> {
     for part in [Part::Index, Part::TimeIndex] {
         let mut bytes = Vec::with_capacity((entries.len() + 1) * SLOT_BYTES);
-        let mut position = u64::from(first + 1) * SLOT_BYTES as u64;
+        let mut position = self::bytes(first);
         if first == 0 {
             bytes.extend(HEADER);
             position = 0;
@@ -128,7 +136,7 @@ pub(crate) async fn rebuild<D: Disk>(
     let (mut position, mut offset, mut max_timestamp) = (0, segment.base_offset, i64::MIN);
     while index.len() < count {
         let Some(header) = window.batch(position, offset).await? else {
-            return Err(Error::damaged(&path, position.into(), "a batch is broken"));
+            return Err(Error::broken_batch(&path, position.into()));
         };
         position += header.total_bytes() as u32;
         offset = header.next_offset();

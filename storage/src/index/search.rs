@@ -1,8 +1,8 @@
 //! Bisection over a segment's index, in memory where that is enough and through its files where
 //! it is not. Files are read through the ring, so a cold index never stalls the shard.
 
-use super::Index;
 use super::file::{self, Point};
+use super::{Entry, Index};
 use crate::disk::Disk;
 use crate::error::Error;
 use crate::files::SegmentFiles;
@@ -23,6 +23,33 @@ pub(crate) fn in_memory(
     let point = |at: usize| Some(recent.get(at)?.point(part, base_offset));
     (split > 0 || index.first_recent == 0)
         .then(|| (split.checked_sub(1).and_then(point), point(split)))
+}
+
+/// The index without its entries past an offset. Its last entry is in memory.
+pub(crate) async fn up_to<D: Disk>(
+    segment: &SegmentFiles<D>,
+    index: &Index,
+    offset: i64,
+) -> Result<Index, Error> {
+    let base_offset = segment.base_offset;
+    let is_kept = |point: Point| point.key <= offset;
+    let mut kept = index.clone();
+    (kept.recent).retain(|entry| is_kept(entry.point(Part::Index, base_offset)));
+    if kept.recent.is_empty() && kept.first_recent > 0 {
+        let search = |part| Search::new(segment.clone(), index.clone(), part);
+        let (count, (Some(last), _)) = search(Part::Index).bisect(is_kept).await? else {
+            return Ok(Index::default());
+        };
+        let (first, times) = search(Part::TimeIndex).load(count - 1).await?;
+        kept.first_recent = count - 1;
+        kept.recent.push(Entry {
+            offset_delta: (last.key - base_offset) as u32,
+            position: last.position,
+            earlier_max_timestamp: times[(count - 1 - first) as usize].key,
+        });
+    }
+    kept.stored = kept.stored.min(kept.len());
+    Ok(kept)
 }
 
 /// Searches a copy of an index as it once stood.
@@ -49,6 +76,12 @@ impl<D: Disk> Search<D> {
         if let Some(found) = in_memory(&self.index, self.part, base_offset, &holds) {
             return Ok(found);
         }
+        Ok(self.bisect(holds).await?.1)
+    }
+
+    /// Searches the entries that are not in memory. Also says for how many the test holds.
+    async fn bisect(&mut self, holds: impl Fn(Point) -> bool) -> Result<(u32, Neighbours), Error> {
+        let base_offset = self.segment.base_offset;
         let first_recent = self.index.recent.first();
         let mut found = (None, first_recent.map(|e| e.point(self.part, base_offset)));
         let (mut low, mut high) = (0, self.index.first_recent);
@@ -64,7 +97,7 @@ impl<D: Disk> Search<D> {
                 (high, found.1) = (number, Some(points[split]));
             }
             if low >= high {
-                return Ok(found);
+                return Ok((low, found));
             }
             self.block = self.load(low.midpoint(high)).await?;
         }

@@ -15,7 +15,7 @@ pub(crate) struct Contents {
     pub max_timestamp: i64,
     /// The first batch's timestamp and the clock at its append, from which the segment ages.
     first_timestamp: i64,
-    first_append_ms: i64,
+    pub first_append_ms: i64,
     pub index: Index,
 }
 
@@ -75,6 +75,31 @@ impl Contents {
             && (self.bytes as usize + batch.total_bytes() > rolling.segment_bytes as usize
                 || batch.last_offset() - self.base_offset > i32::MAX.into()
                 || age_ms > rolling.segment_ms)
+    }
+
+    /// An earlier segment, to be cut [back](Contents::back_to) and take this one's place and age.
+    pub fn reopen(&self, sealed: &Sealed) -> Self {
+        Self {
+            base_offset: sealed.base_offset,
+            bytes: sealed.bytes,
+            max_timestamp: sealed.max_timestamp,
+            index: Index::all_stored(sealed.index_entries),
+            ..*self
+        }
+    }
+
+    /// The segment as it was before the batch that a first part of its index ends with.
+    pub fn back_to(&self, index: Index) -> Self {
+        let Some(&last) = index.recent.last() else {
+            return Self::empty(self.base_offset);
+        };
+        Self {
+            next_offset: self.base_offset + i64::from(last.offset_delta),
+            bytes: last.position,
+            max_timestamp: last.earlier_max_timestamp,
+            index,
+            ..*self
+        }
     }
 
     pub fn sealed(&self) -> Sealed {

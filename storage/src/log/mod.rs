@@ -7,9 +7,11 @@
 
 pub(crate) mod contents;
 mod cover;
+pub(crate) mod cut;
 pub(crate) mod page;
 mod segment;
 pub(crate) mod tail;
+pub(crate) mod truncation;
 pub(crate) mod write;
 
 use std::collections::VecDeque;
@@ -21,6 +23,7 @@ use serde::de::DeserializeOwned;
 use self::contents::{Contents, Rolling, Sealed};
 use self::page::Pool;
 pub(crate) use self::segment::OpenSegment;
+use self::truncation::Stage;
 use self::write::{Purpose, Write};
 use crate::batch::Header;
 use crate::block::{BLOCK, floor};
@@ -37,6 +40,9 @@ const MAX_OPEN_SEGMENTS: usize = 16;
 pub trait LogState: Default + Serialize + DeserializeOwned {
     /// Takes in the next batch of the log, appended at `now_ms`.
     fn apply(&mut self, batch: &Header, now_ms: i64);
+
+    /// Forgets the batches at and after `offset`, which is where one of them starts.
+    fn truncate(&mut self, offset: i64);
 }
 
 /// The end of a batch.
@@ -113,6 +119,7 @@ pub(crate) struct Log<S> {
     request: Option<Request>,
     /// A read or write of the segments is in flight. A log has one at a time.
     busy: bool,
+    truncation: Option<Box<Stage>>,
 }
 
 impl<S: LogState> Log<S> {
@@ -128,6 +135,7 @@ impl<S: LogState> Log<S> {
             phase: Phase::AtRest,
             request: None,
             busy: false,
+            truncation: None,
         }
     }
 
@@ -146,6 +154,18 @@ impl<S: LogState> Log<S> {
 
     pub fn end(&self) -> Mark {
         Mark::end_of(&self.open[self.open.len() - 1].contents)
+    }
+
+    pub fn base_offsets(&self) -> impl Iterator<Item = i64> {
+        let sealed = self.sealed.iter().map(|sealed| sealed.base_offset);
+        sealed.chain(self.open.iter().map(OpenSegment::base_offset))
+    }
+
+    /// The number of the segment that holds an offset.
+    pub fn segment_number(&self, offset: i64) -> usize {
+        let sealed = (self.sealed).partition_point(|sealed| sealed.base_offset <= offset);
+        let open = (self.open).partition_point(|open| open.base_offset() <= offset);
+        sealed + open - 1
     }
 
     pub fn segment(&self, base_offset: i64) -> Option<&OpenSegment> {
@@ -177,6 +197,7 @@ impl<S: LogState> Log<S> {
         now_ms: i64,
         pool: &Pool,
     ) -> Range<i64> {
+        assert!(self.truncation.is_none(), "an append during a truncation");
         if self.is_at_rest() {
             self.open[0].wake();
             self.phase = match self.open[0].tail.missing_head().is_empty() {
@@ -314,7 +335,7 @@ impl<S: LogState> Log<S> {
         let large = |s: &OpenSegment| s.unrouted().len() >= thresholds.direct_bytes as usize;
         let ripe = || self.open[0].drainable_bytes() >= thresholds.drain_bytes;
         match self.phase {
-            _ if self.busy => None,
+            _ if self.busy || self.is_cut() => None,
             Phase::Loading => Some(Urgency::Now),
             Phase::Awake if self.open.iter().any(large) => Some(Urgency::Now),
             Phase::Awake if self.open.len() > 1 || self.request.is_some() || ripe() => {
@@ -378,17 +399,19 @@ impl<S: LogState> Log<S> {
                 self.sealed.push(segment.contents.sealed());
                 self.open.pop_front();
             }
-            Purpose::Rest if alone && segment.end() == write.range.end => {
-                *segment = OpenSegment::at_rest(segment.contents.clone());
-                self.open.shrink_to_fit();
-                (self.phase, self.request) = (Phase::AtRest, None);
-            }
+            Purpose::Rest if alone && segment.end() == write.range.end => self.come_to_rest(),
             // If a rest was overtaken by an append, its last block will be written again.
             _ => {
                 segment.handle_synced(floor(write.range.end));
                 segment.settle();
             }
         }
+    }
+
+    fn come_to_rest(&mut self) {
+        self.open[0] = OpenSegment::at_rest(self.open[0].contents.clone());
+        self.open.shrink_to_fit();
+        (self.phase, self.request) = (Phase::AtRest, None);
     }
 
     /// The log as a checkpoint stores it, leaving out the sealed segments that one already has.
@@ -403,6 +426,7 @@ impl<S: LogState> Log<S> {
             sealed: self.sealed[known_sealed..].to_vec(),
             open: self.open.iter().map(open).collect(),
             at_rest: self.is_at_rest(),
+            is_cut: self.is_cut(),
             state: &self.state,
         }
     }

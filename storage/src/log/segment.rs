@@ -10,6 +10,7 @@ use std::ops::Range;
 
 use super::contents::Contents;
 use super::cover::Cover;
+use super::page::Pool;
 use super::tail::Tail;
 use crate::block::floor;
 use crate::journal::Lsn;
@@ -56,6 +57,17 @@ impl OpenSegment {
             pin: None,
             anchor: None,
         }
+    }
+
+    /// A segment that is about to be cut to its contents. The cut rewrites the part-filled block,
+    /// whose bytes are `head`, so they count as durable only once the journal has them.
+    pub fn cut_back(contents: Contents, head: &[u8], pool: &Pool) -> Self {
+        let mut segment = Self::at_rest(contents);
+        segment.wake();
+        segment.durable = Cover::up_to(segment.synced);
+        segment.tail = Tail::at(segment.synced);
+        segment.tail.append(head, pool);
+        segment
     }
 
     pub fn base_offset(&self) -> i64 {

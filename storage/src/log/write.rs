@@ -6,7 +6,7 @@ use std::rc::Rc;
 use super::page::{Page, Pool};
 use super::{OpenSegment, Thresholds};
 use crate::block::{BLOCK, Blocks, ceil};
-use crate::disk::{Disk, File, Flush, MAX_SLICES, Mode};
+use crate::disk::{Disk, File, Flush, MAX_SLICES, Mode, sync_folder};
 use crate::error::{During, Error};
 use crate::files::SegmentFiles;
 use crate::index;
@@ -83,9 +83,7 @@ impl Write {
         if self.purpose == Purpose::Load {
             let (block, filled) = file.read(self.range.start.into(), BLOCK).await?;
             let end = u64::from(self.range.start) + filled as u64;
-            if end < self.allocated {
-                return Err(Error::damaged(&file.path, end, "the file ends early"));
-            }
+            file.check_length(end, self.allocated)?;
             return Ok(Progress::Loaded(block));
         }
         self.write(&file).await?;
@@ -152,8 +150,7 @@ pub(crate) async fn create<D: Disk>(segment: &SegmentFiles<D>) -> Result<File<D>
 /// Makes a new segment's entry in its folder durable, and the folder's own entry.
 async fn sync_entries<D: Disk>(segment: &SegmentFiles<D>) -> Result<(), Error> {
     for folder in segment.home.folder.ancestors().take(2) {
-        let synced = segment.files.disk().sync_folder(folder).await;
-        synced.during("sync", folder)?;
+        sync_folder(segment.files.disk(), folder).await?;
     }
     Ok(())
 }

@@ -12,6 +12,7 @@
 //! | Partitions, but no complete run | damage | the start is refused |
 //! | A segment shorter than its checkpointed end | damage | the start is refused |
 //! | A broken batch or a gap past the checkpointed end | never acknowledged | the log is cut there |
+//! | A log that its checkpoint calls cut | an interrupted truncation | it is finished |
 //! | The folder of a deleted log | an interrupted deletion | it is removed |
 
 mod overlay;
@@ -27,7 +28,7 @@ use uuid::Uuid;
 
 use self::overlay::Overlay;
 use crate::checkpoint::{self, Entry, OpenEntry, Preamble, Record};
-use crate::disk::{Disk, File, Mode};
+use crate::disk::{Disk, File, Mode, sync_folder};
 use crate::error::{During, Error};
 use crate::files::{Files, Home};
 use crate::journal::replay::Replay;
@@ -110,6 +111,7 @@ impl<S: LogState> Found<S> {
             sealed: Vec::new(),
             open: vec![first],
             at_rest: false,
+            is_cut: false,
             state: S::default(),
         })
     }
@@ -266,7 +268,7 @@ pub async fn recover<D: Disk, S: LogState>(
     for folder in [&layout.journals(), &partitions] {
         disk.create_folder(folder).await.during("create", folder)?;
     }
-    (disk.sync_folder(&layout.root).await).during("sync", &layout.root)?;
+    sync_folder(disk, &layout.root).await?;
     let names = disk.list(&partitions).await.during("list", &partitions)?;
     let keyed = |name: String| Some((Layout::parse_folder(&name)?, name));
     let mut survey = Survey {
@@ -320,6 +322,6 @@ pub async fn recover<D: Disk, S: LogState>(
         report.cut_logs += usize::from(was_cut);
         shards[(plan.owner)(log.home.key)].push(log);
     }
-    (disk.sync_folder(&partitions).await).during("sync", &partitions)?;
+    sync_folder(disk, &partitions).await?;
     Ok((runs::start(disk, &layout, plan, run, shards).await?, report))
 }

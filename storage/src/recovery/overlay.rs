@@ -90,10 +90,7 @@ impl Overlay {
                 async move {
                     let file = write::create(&segment).await?;
                     // Writing past a file that has lost its end would hide the loss behind zeroes.
-                    let len = file.len().await?;
-                    if len < floor(layer.synced).into() {
-                        return Err(Error::damaged(&file.path, len, "the file ends early"));
-                    }
+                    file.check_length(file.len().await?, floor(layer.synced).into())?;
                     for stretch in layer.stretches {
                         stretch.lay_over(&file).await?;
                     }

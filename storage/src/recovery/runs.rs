@@ -7,7 +7,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::{Handover, Plan, Rested};
 use crate::checkpoint::{self, Entry, OpenEntry, Preamble, Record, Writer};
-use crate::disk::{Disk, File, Mode};
+use crate::disk::{Disk, File, Mode, sync_folder};
 use crate::error::{During, Error};
 use crate::journal::Lsn;
 use crate::layout::Layout;
@@ -27,7 +27,7 @@ pub(super) async fn open_checkpoint<D: Disk>(
 pub(super) async fn last<D: Disk>(disk: &D, layout: &Layout) -> Result<Vec<Preamble>, Error> {
     let folder = layout.journals();
     // What is seen now must be what a power cut would leave.
-    disk.sync_folder(&folder).await.during("sync", &folder)?;
+    sync_folder(disk, &folder).await?;
     let mut preambles = Vec::new();
     for name in disk.list(&folder).await.during("list", &folder)? {
         if let Some((run, shard)) = Layout::parse_checkpoint(&name) {
@@ -56,7 +56,7 @@ async fn tidy(disk: &impl Disk, layout: &Layout, run: u64, shards: u32) -> Resul
             disk.remove(&path).await.during("remove", &path)?;
         }
     }
-    disk.sync_folder(&folder).await.during("sync", &folder)
+    sync_folder(disk, &folder).await
 }
 
 pub(super) async fn start<D: Disk, S: LogState>(
@@ -109,8 +109,7 @@ async fn prepare_shard<D: Disk, S: LogState>(
         journal.truncate(wanted).await?;
     }
     journal.sync().await?;
-    let folder = layout.journals();
-    disk.sync_folder(&folder).await.during("sync", &folder)?;
+    sync_folder(disk, &layout.journals()).await?;
 
     let mut writer = Writer::new(disk.clone(), layout.clone(), preamble);
     let mut rest = logs.iter().peekable();
@@ -129,6 +128,7 @@ async fn prepare_shard<D: Disk, S: LogState>(
                 sealed: log.sealed.clone(),
                 open: vec![active],
                 at_rest: true,
+                is_cut: false,
                 state: &log.state,
             };
             checkpoint::encode(&Record::Log(entry), &mut payload);

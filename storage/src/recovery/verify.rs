@@ -9,13 +9,14 @@ use super::{Found, Rested};
 use crate::batch::{HEADER_BYTES, Header};
 use crate::block::{ceil, floor};
 use crate::checkpoint::OpenEntry;
-use crate::disk::Disk;
+use crate::disk::{Disk, sync_folder};
 use crate::error::{During, Error};
 use crate::files::{Files, Home, SegmentFiles};
 use crate::index;
 use crate::layout::Part;
 use crate::log::LogState;
 use crate::log::contents::Contents;
+use crate::log::cut::Cut;
 use crate::window::Window;
 
 /// An active segment's index is left in the checkpoint up to this many entries.
@@ -53,6 +54,15 @@ pub(super) async fn bring_to_rest<D: Disk, S: LogState>(
         .during("create", &folder)?;
     let names = disk.list(&folder).await.during("list", &folder)?;
     let parts: Vec<(i64, Part)> = names.iter().filter_map(|name| Part::parse(name)).collect();
+    if entry.is_cut {
+        let segment = SegmentFiles::new(files, &log.home, log.active.base_offset);
+        open_whole(&segment, &log.active).await?;
+        let later = (parts.iter().map(|part| part.0)).filter(|base| *base > segment.base_offset);
+        let dropped = Vec::from_iter(later.collect::<BTreeSet<_>>());
+        let cut = Cut::prepare(segment, &log.active, &dropped).await?;
+        cut.finish(true).await?;
+        return Ok((log, false));
+    }
     let segments: BTreeSet<i64> = (parts.iter())
         .filter_map(|&(base_offset, part)| (part == Part::Log).then_some(base_offset))
         .collect();
@@ -106,7 +116,7 @@ pub(super) async fn bring_to_rest<D: Disk, S: LogState>(
             was_cut = true;
         }
     }
-    disk.sync_folder(&folder).await.during("sync", &folder)?;
+    sync_folder(disk, &folder).await?;
     if was_cut {
         let offset = log.active.next_offset;
         tracing::info!("{folder:?} had an unfinished write at offset {offset}, which was cut");
@@ -126,14 +136,8 @@ async fn open_whole<D: Disk>(
         }
         opened => Window::over(opened?).await?,
     };
-    match window.file_bytes < contents.bytes.into() {
-        true => Err(Error::damaged(
-            &path(),
-            window.file_bytes,
-            "the file ends early",
-        )),
-        false => Ok(window),
-    }
+    (window.file).check_length(window.file_bytes, contents.bytes.into())?;
+    Ok(window)
 }
 
 /// Ends a segment's file after its contents, and syncs it. Says whether that cut more than reserved

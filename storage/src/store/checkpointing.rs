@@ -38,6 +38,19 @@ impl Place {
             changed: false,
         }
     }
+
+    /// Follows a truncation. A generation's first entry lists all of its sealed segments.
+    pub fn start_generation(&mut self, sealed: usize) {
+        (self.durable_sealed, self.listed_sealed) = (self.durable_sealed.min(sealed), 0);
+    }
+}
+
+/// What the store is to learn once a log's entry is durable.
+struct Receipt {
+    log: LogId,
+    generation: u32,
+    sealed: usize,
+    is_cut: bool,
 }
 
 /// The next frame of the checkpoint file.
@@ -46,10 +59,10 @@ pub(super) struct Draft {
     payload: Vec<u8>,
     /// None while a fresh file does not have every log yet.
     replay_from: Option<Lsn>,
-    /// The ends that must be durable first.
-    awaited: Vec<(LogId, Mark)>,
-    /// How many sealed segments the frame gives each log that has new ones.
-    sealed: Vec<(LogId, usize)>,
+    /// The ends that must be durable first, each of a log and its generation.
+    awaited: Vec<(LogId, u32, Mark)>,
+    /// For the logs that have new sealed segments or are being truncated.
+    receipts: Vec<Receipt>,
     deleted: Vec<(LogKey, u32)>,
 }
 
@@ -60,14 +73,16 @@ pub(super) struct Checkpoints<D: Disk> {
     waiting: Option<Draft>,
     /// A frame that found no space.
     starved: Option<Draft>,
-    /// Sealed counts that become durable with the next complete frame.
-    sealed: Vec<(LogId, usize)>,
+    /// Of entries that become durable with the next complete frame.
+    receipts: Vec<Receipt>,
     /// While the file is written afresh, how many of `changed` it still lacks.
     missing: Option<usize>,
     fresh_file_bytes: u64,
     unchecked_bytes: u64,
     last_frame_bytes: u64,
     has_new_seal: bool,
+    /// A truncation waits for one of `changed`.
+    is_awaited: bool,
     last_ms: u64,
     retry_ms: u64,
 }
@@ -81,10 +96,11 @@ impl<D: Disk> Checkpoints<D> {
             waiting: None,
             starved: None,
             last_frame_bytes: 0,
-            sealed: Vec::new(),
+            receipts: Vec::new(),
             missing: None,
             unchecked_bytes: 0,
             has_new_seal: false,
+            is_awaited: false,
             last_ms: 0,
             retry_ms: 0,
         }
@@ -113,6 +129,12 @@ impl<D: Disk, S: LogState> Store<D, S> {
         if !std::mem::replace(&mut self.logs[id].checkpoint.changed, true) {
             self.checkpoints.changed.push_back(id);
         }
+    }
+
+    /// The same, with no wait but for the frame in flight.
+    pub(super) fn note_awaited(&mut self, id: LogId) {
+        self.note_changed(id);
+        self.checkpoints.is_awaited = true;
     }
 
     pub(super) fn start_checkpoint(&mut self) {
@@ -152,8 +174,10 @@ impl<D: Disk, S: LogState> Store<D, S> {
         }
         let state = &mut self.checkpoints;
         let awaited = &mut state.waiting.as_mut()?.awaited;
-        let is_durable = |(id, end): &mut (LogId, Mark)| {
-            (self.logs.get(*id)).is_none_or(|slot| slot.log.covers(end, false))
+        // A generation ends at rest, and its files stay as they are until a later frame.
+        let is_durable = |(id, generation, end): &mut (LogId, u32, Mark)| {
+            let log = self.logs.get(*id).map(|slot| &slot.log);
+            log.is_none_or(|log| log.home.generation != *generation || log.covers(end, false))
         };
         while awaited.pop_if(is_durable).is_some() {}
         if awaited.is_empty() {
@@ -179,6 +203,7 @@ impl<D: Disk, S: LogState> Store<D, S> {
         let unchecked_limit = self.limits.unchecked_bytes * (1 + oversize);
         let interval_ms = interval_ms + 100 * oversize;
         state.missing.is_some()
+            || state.is_awaited
             || self.deletions.has_unrecorded()
             || (!state.changed.is_empty()
                 && (state.unchecked_bytes >= unchecked_limit
@@ -197,7 +222,7 @@ impl<D: Disk, S: LogState> Store<D, S> {
     fn draft_checkpoint(&mut self) -> Draft {
         self.start_afresh_if_grown();
         let state = &mut self.checkpoints;
-        let (mut payload, mut awaited, mut sealed) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut payload, mut awaited, mut receipts) = (Vec::new(), Vec::new(), Vec::new());
         while payload.len() < checkpoint::FRAME_BYTES
             && let Some(id) = state.changed.pop_front()
         {
@@ -209,13 +234,20 @@ impl<D: Disk, S: LogState> Store<D, S> {
             checkpoint::encode(&Record::Log(log.entry(place.listed_sealed)), &mut payload);
             (place.changed, place.held) = (false, log.pin());
             place.listed_sealed = log.sealed.len();
-            if place.durable_sealed < place.listed_sealed {
-                sealed.push((id, place.listed_sealed));
+            let generation = log.home.generation;
+            if place.durable_sealed < place.listed_sealed || log.stage().is_some() {
+                receipts.push(Receipt {
+                    log: id,
+                    generation,
+                    sealed: place.listed_sealed,
+                    is_cut: log.is_cut(),
+                });
             }
-            awaited.push((id, log.end()));
+            awaited.push((id, generation, log.end()));
         }
         if state.changed.is_empty() {
             (state.last_ms, state.unchecked_bytes, state.has_new_seal) = (self.now_ms, 0, false);
+            state.is_awaited = false;
         }
         let is_complete = state.missing.is_none_or(|count| count == 0);
         state.last_frame_bytes = payload.len() as u64;
@@ -228,7 +260,7 @@ impl<D: Disk, S: LogState> Store<D, S> {
             payload,
             replay_from: is_complete.then_some(replay_from),
             awaited,
-            sealed,
+            receipts,
             deleted: Vec::new(),
         }
     }
@@ -243,7 +275,8 @@ impl<D: Disk, S: LogState> Store<D, S> {
         writer.start_afresh();
         for (id, slot) in &mut self.logs {
             slot.checkpoint.listed_sealed = 0;
-            let is_used = slot.log.end().next_offset > 0;
+            // The entry of a log that a truncation emptied voids the journal's records of it.
+            let is_used = slot.log.end().next_offset > 0 || slot.log.home.generation > 0;
             if is_used && !std::mem::replace(&mut slot.checkpoint.changed, true) {
                 state.changed.push_back(id);
             }
@@ -265,16 +298,19 @@ impl<D: Disk, S: LogState> Store<D, S> {
             return self.events.push(Event::Starved(error));
         }
         self.deletions.handle_written(draft.deleted);
-        state.sealed.extend(draft.sealed);
+        state.receipts.extend(draft.receipts);
         let Some(replay_from) = draft.replay_from else {
             return;
         };
         if state.missing.take().is_some() {
             state.fresh_file_bytes = file_bytes;
         }
-        for (id, count) in state.sealed.drain(..) {
-            if let Some(slot) = self.logs.get_mut(id) {
-                slot.checkpoint.durable_sealed = count;
+        for receipt in std::mem::take(&mut state.receipts) {
+            if let Some(slot) = self.logs.get_mut(receipt.log)
+                && slot.log.home.generation == receipt.generation
+            {
+                slot.checkpoint.durable_sealed = receipt.sealed;
+                self.handle_entry_durable(receipt.log, receipt.is_cut);
             }
         }
         self.journal.release(replay_from);

@@ -17,6 +17,7 @@ const MAX_UNSYNCED_RECORDS: usize = 16_384;
 /// A record in a frame that is not durable yet.
 struct Piece {
     log: LogId,
+    generation: u32,
     segment: i64,
     range: Range<u32>,
     lsn: Lsn,
@@ -87,10 +88,12 @@ impl<D: Disk, S: LogState> Store<D, S> {
         while let Some(&id) = self.commit.queue.front() {
             if let Some(slot) = self.logs.get_mut(id) {
                 if slot.log.needs_journal(&thresholds) {
+                    let generation = slot.log.home.generation;
                     slot.log.fill(&mut draft, &thresholds, |segment, range| {
                         slot.checkpoint.held.get_or_insert(lsn);
                         self.commit.pieces.push(Piece {
                             log: id,
+                            generation,
                             segment,
                             range,
                             lsn,
@@ -121,7 +124,9 @@ impl<D: Disk, S: LogState> Store<D, S> {
         let mut pieces = std::mem::take(&mut self.commit.pieces);
         let first = if synced { 0 } else { self.commit.written };
         for (number, piece) in pieces.iter().enumerate().skip(first) {
-            let Some(slot) = self.logs.get_mut(piece.log) else {
+            let slot = self.logs.get_mut(piece.log);
+            let Some(slot) = slot.filter(|slot| slot.log.home.generation == piece.generation)
+            else {
                 continue;
             };
             let (log, range) = (&mut slot.log, &piece.range);

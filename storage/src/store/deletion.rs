@@ -4,9 +4,9 @@
 use std::collections::BTreeMap;
 
 use super::{Done, Event, LogId, Store};
-use crate::disk::Disk;
+use crate::disk::{Disk, sync_folder};
 use crate::error::During;
-use crate::files::{Home, SegmentFiles};
+use crate::files::Home;
 use crate::journal::Lsn;
 use crate::layout::LogKey;
 use crate::log::LogState;
@@ -90,11 +90,10 @@ impl<D: Disk, S: LogState> Store<D, S> {
         let mut slot = self.logs.remove(id).expect("a live log");
         self.journal_debt -= slot.journal_debt;
         self.writes.release(&mut slot.write);
+        slot.permit.get().inspect(|permit| permit.revoke());
+        slot.close_files(&self.files);
         let log = slot.log;
-        let open = log.open.iter().map(|open| open.base_offset());
-        for base_offset in (log.sealed.iter().map(|sealed| sealed.base_offset)).chain(open) {
-            SegmentFiles::new(&self.files, &log.home, base_offset).close();
-        }
+        self.truncations.count -= usize::from(log.stage().is_some());
         let key = log.home.key;
         let next_generation = &mut self.deletions.next_generation;
         *next_generation = (*next_generation).max(log.home.generation + 1);
@@ -133,7 +132,7 @@ impl<D: Disk, S: LogState> Store<D, S> {
                     Err(error) => tracing::warn!("{error}"),
                 }
             }
-            (disk.sync_folder(&partitions).await).during("sync", &partitions)?;
+            sync_folder(&disk, &partitions).await?;
             Ok(Done::Removed(removed))
         }));
     }

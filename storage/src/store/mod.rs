@@ -13,9 +13,12 @@ mod commit;
 mod deletion;
 mod read;
 mod reclaim;
+mod truncation;
 mod writes;
 
+use std::cell::OnceCell;
 use std::ops::Range;
+use std::rc::Rc;
 use std::task::{Context, Poll};
 
 use futures_util::StreamExt;
@@ -29,7 +32,7 @@ use crate::block::{BLOCK, Blocks};
 use crate::checkpoint;
 use crate::disk::{Disk, File, Mode};
 use crate::error::Error;
-use crate::files::{Files, Home};
+use crate::files::{Files, Home, Permit, SegmentFiles};
 use crate::journal::{self, Journal, Lsn};
 use crate::layout::{Layout, LogKey};
 use crate::log::contents::{Contents, Rolling, Sealed};
@@ -90,6 +93,8 @@ impl Limits {
 pub enum Event {
     /// [`Offsets::acknowledged`] has moved.
     Advanced(LogId),
+    /// A [truncation](Store::truncate) is durable, and the log may be used again.
+    Truncated(LogId),
     /// A deleted log's files are gone for good.
     Deleted(LogKey),
     /// Disk space or descriptors have run out. Nothing is lost, and the store keeps trying.
@@ -100,7 +105,7 @@ pub enum Event {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Offsets {
     pub start: i64,
-    /// Records before this are durable, or written if the log is relaxed. Reads stop here.
+    /// Records before this are durable, or written if the log is relaxed.
     pub acknowledged: i64,
     /// The offset of the next append.
     pub end: i64,
@@ -128,6 +133,16 @@ struct Slot<S> {
     write: writes::Place,
     reclaim: reclaim::Place,
     checkpoint: checkpointing::Place,
+    /// Made by the first read that needs the disk.
+    permit: OnceCell<Rc<Permit>>,
+}
+
+impl<S: LogState> Slot<S> {
+    fn close_files<D: Disk>(&self, files: &Files<D>) {
+        for base_offset in self.log.base_offsets() {
+            SegmentFiles::new(files, &self.log.home, base_offset).close();
+        }
+    }
 }
 
 enum Done<D: Disk> {
@@ -138,6 +153,7 @@ enum Done<D: Disk> {
         checkpointing::Draft,
         Option<Error>,
     ),
+    Truncation(LogId, truncation::Outcome),
     Removed(Vec<LogKey>),
 }
 
@@ -158,6 +174,7 @@ pub struct Store<D: Disk, S> {
     writes: writes::Writes,
     reclaim: reclaim::Reclaim,
     checkpoints: checkpointing::Checkpoints<D>,
+    truncations: truncation::Truncations,
     deletions: deletion::Deletions,
     events: Vec<Event>,
     counters: Counters,
@@ -186,6 +203,7 @@ impl<D: Disk, S: LogState> Store<D, S> {
             writes: writes::Writes::default(),
             reclaim: reclaim::Reclaim::default(),
             checkpoints: checkpointing::Checkpoints::new(writer),
+            truncations: truncation::Truncations::default(),
             deletions: deletion::Deletions::default(),
             events: Vec::new(),
             counters: Counters::default(),
@@ -205,6 +223,7 @@ impl<D: Disk, S: LogState> Store<D, S> {
             in_commit_queue: false,
             write: writes::Place::default(),
             reclaim: reclaim::Place::default(),
+            permit: OnceCell::new(),
         })
     }
 
@@ -237,6 +256,14 @@ impl<D: Disk, S: LogState> Store<D, S> {
         }
     }
 
+    /// The size of all of a log's batches.
+    pub fn log_bytes(&self, id: LogId) -> u64 {
+        let log = &self.logs[id].log;
+        let sealed = log.sealed.iter().map(|sealed| sealed.bytes);
+        let open = log.open.iter().map(|open| open.end());
+        sealed.chain(open).map(u64::from).sum()
+    }
+
     pub fn state(&self, id: LogId) -> &S {
         &self.logs[id].log.state
     }
@@ -244,6 +271,14 @@ impl<D: Disk, S: LogState> Store<D, S> {
     /// A change made here is not stored until the log is next checkpointed for its own reasons.
     pub fn state_mut(&mut self, id: LogId) -> &mut S {
         &mut self.logs[id].log.state
+    }
+
+    /// Has a change made through [`Store::state_mut`] checkpointed within about a second if the log
+    /// is at rest. One that is awake is checkpointed when it writes to its segment or goes to rest.
+    pub fn keep_state(&mut self, id: LogId) {
+        if self.is_at_rest(id) {
+            self.note_changed(id);
+        }
     }
 
     /// A relaxed log acknowledges what is written, and has it flushed within
@@ -306,6 +341,7 @@ impl<D: Disk, S: LogState> Store<D, S> {
 
     /// Puts a log in the queues that its state calls for. Follows every change to a log.
     fn review(&mut self, id: LogId) {
+        self.review_truncation(id);
         let (slot, thresholds) = (&mut self.logs[id], &self.limits.thresholds);
         let debt = slot.log.journal_debt(thresholds);
         self.journal_debt = self.journal_debt + debt - slot.journal_debt;
@@ -344,12 +380,14 @@ impl<D: Disk, S: LogState> Store<D, S> {
                     Done::Checkpoint(writer, draft, shortage) => {
                         self.finish_checkpoint(writer, draft, shortage);
                     }
+                    Done::Truncation(id, outcome) => self.finish_truncation_job(id, outcome),
                     Done::Removed(keys) => self.finish_removal(keys),
                 }
             }
             let running = self.jobs.len();
             self.plan_reclamation();
             self.start_writes();
+            self.start_truncations();
             self.start_commit();
             self.start_checkpoint();
             self.start_removal();
@@ -375,6 +413,8 @@ impl<D: Disk, S: LogState> Store<D, S> {
         self.commit.has_unsynced()
             || self.writes.has_starved()
             || self.checkpoints.has_work()
+            || self.truncations.count > 0
+            || !self.events.is_empty()
             || self.deletions.has_work()
     }
 

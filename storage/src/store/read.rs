@@ -1,11 +1,13 @@
 //! Reads, in two steps: the index gives a [`Span`] of a segment, and then the span's bytes come from
 //! the tail, from a direct read, or as a range of a sealed file to splice.
 //!
-//! A span starts and ends between batches and never passes the acknowledged end. A step that needs
-//! the disk gives a future that borrows nothing, so the store goes on meanwhile.
+//! A span starts and ends between batches. A step that needs the disk gives a future that borrows
+//! nothing, so the store goes on meanwhile. A truncation or deletion makes the log's spans and
+//! futures end in [`Error::Stale`].
 
 use std::borrow::Cow;
 use std::ops::Range;
+use std::rc::Rc;
 
 use bytes::Bytes;
 use futures_util::future::LocalBoxFuture;
@@ -20,7 +22,7 @@ use crate::index::file::Point;
 use crate::index::search::{self, Neighbours, Search};
 use crate::index::{INTERVAL, Index};
 use crate::layout::Part;
-use crate::log::{Log, LogState};
+use crate::log::{Log, LogState, Mark};
 
 /// A result, or the I/O that will give it.
 pub enum Step<T> {
@@ -28,17 +30,26 @@ pub enum Step<T> {
     Later(LocalBoxFuture<'static, Result<T, Error>>),
 }
 
+impl<T: 'static> Step<T> {
+    fn stale() -> Self {
+        Self::Later(Box::pin(async { Err(Error::Stale) }))
+    }
+}
+
 /// Whole batches of one segment. The one that was asked for starts within 4 KiB of their start.
 #[derive(Clone, Debug)]
 pub struct Span {
+    generation: u32,
     segment: i64,
     range: Range<u32>,
     /// Whether the first batch is the one that was asked for.
     is_exact: bool,
-    /// Whether acknowledged batches follow the span.
+    /// Set if the range runs past the reader's bound, to that bound.
+    until: Option<i64>,
+    /// Whether batches within the reader's bound follow the span.
     pub has_more: bool,
-    /// Whether the segment is sealed and checkpointed. Only then may it be read through the page
-    /// cache, since no direct write can follow.
+    /// Whether the segment is sealed and checkpointed, and the span within the reader's bound. Only
+    /// then may it be read through the page cache, since no direct write can follow.
     pub is_sealed: bool,
 }
 
@@ -52,7 +63,8 @@ impl Span {
         self.bytes() + 3 * crate::BLOCK
     }
 
-    /// The least that is left once the batches before the wanted one are dropped.
+    /// The least that is left once the batches before the wanted one are dropped. It may count a few
+    /// past the reader's bound.
     pub fn wanted_bytes(&self) -> usize {
         match self.is_exact {
             true => self.bytes(),
@@ -67,73 +79,104 @@ pub struct FileRange<H> {
     pub range: Range<u64>,
 }
 
-/// The acknowledged part of a segment.
+/// The part of a segment that a search looks at.
 #[derive(Clone, Copy)]
 struct Extent {
+    generation: u32,
     base_offset: i64,
-    bytes: u32,
+    end: Point,
     max_timestamp: i64,
-    is_last: bool,
+    /// The reader's bound.
+    until: i64,
     is_sealed: bool,
 }
 
 impl Extent {
-    /// The span from one index entry to the next, which the search has narrowed its batch to.
-    fn between(self, (before, after): Neighbours, is_exact: bool) -> Span {
-        let end = after.map_or(self.bytes, |after| after.position.min(self.bytes));
+    /// An index entry, or the end if that comes first.
+    fn clamp(self, entry: Option<Point>) -> Point {
+        let within = entry.filter(|entry| entry.position < self.end.position);
+        within.unwrap_or(self.end)
+    }
+
+    /// The furthest position that a span from an entry may reach.
+    fn reach(first: Option<Point>, max_bytes: usize) -> usize {
+        max_bytes.saturating_add(first.map_or(0, |first| first.position as usize))
+    }
+
+    /// Whether a span may go on past an index entry.
+    fn may_pass(self, reach: usize) -> impl Fn(Point) -> bool {
+        move |entry| entry.position as usize <= reach && entry.key < self.until
+    }
+
+    /// The span for an offset, from the entries `around` it and those where it must `stop`.
+    fn span(self, offset: i64, around: Neighbours, stop: Neighbours, reach: usize) -> Span {
+        let (least, furthest) = (self.clamp(around.1), self.clamp(stop.1));
+        let end = match stop.0 {
+            _ if furthest.position as usize <= reach => furthest,
+            Some(last) if last.position > least.position => last,
+            _ => least,
+        };
         Span {
+            generation: self.generation,
             segment: self.base_offset,
-            range: before.map_or(0, |before| before.position)..end,
-            is_exact,
-            has_more: end < self.bytes || !self.is_last,
-            is_sealed: self.is_sealed,
+            range: around.0.map_or(0, |first| first.position)..end.position,
+            is_exact: around.0.map_or(self.base_offset, |first| first.key) == offset,
+            until: (end.key > self.until).then_some(self.until),
+            has_more: end.key < self.until,
+            is_sealed: self.is_sealed && end.key <= self.until,
         }
     }
 
-    fn around(self, offset: i64, found: Neighbours) -> Span {
-        let first_offset = found.0.map_or(self.base_offset, |before| before.key);
-        self.between(found, first_offset == offset)
-    }
-
-    /// The furthest that a span may reach, unless that is the end, which needs no search.
-    fn reach(self, span: &Span, max_bytes: usize) -> Option<u32> {
-        let reach = span.range.start as usize + max_bytes;
-        (reach < self.bytes as usize).then_some(reach as u32)
-    }
-
-    /// Lengthens a span to an index entry, or else to the end.
-    fn extend(self, mut span: Span, last_in_reach: Option<Neighbours>) -> Span {
-        let end = last_in_reach.map_or(self.bytes, |(last, _)| last.map_or(0, |p| p.position));
-        span.range.end = span.range.end.max(end);
-        span.has_more = span.range.end < self.bytes || !self.is_last;
-        span
+    /// The span from one entry of the time index to the next.
+    fn between(self, (before, after): Neighbours) -> Span {
+        let end = self.clamp(after).position;
+        Span {
+            generation: self.generation,
+            segment: self.base_offset,
+            range: before.map_or(0, |before| before.position)..end,
+            is_exact: false,
+            until: None,
+            has_more: end < self.end.position || self.end.key < self.until,
+            is_sealed: false,
+        }
     }
 }
 
 impl<S: LogState> Log<S> {
-    /// How many segments have acknowledged batches.
-    fn segment_count(&self) -> usize {
-        self.segment_number(self.acknowledged.segment) + 1
-    }
-
-    fn extent(&self, number: usize) -> Extent {
-        let segment = match self.sealed.get(number) {
+    /// A segment, as far as it lies before a mark.
+    fn extent(&self, number: usize, mark: Mark) -> Extent {
+        let segment = |number: usize| match self.sealed.get(number) {
             Some(sealed) => *sealed,
             None => self.open[number - self.sealed.len()].contents.sealed(),
         };
-        let (end, base_offset) = (self.acknowledged, segment.base_offset);
-        let is_last = base_offset == end.segment;
-        let (bytes, max_timestamp) = match is_last {
-            true => (end.position, end.max_timestamp),
-            false => (segment.bytes, segment.max_timestamp),
+        let whole = segment(number);
+        let (key, position, max_timestamp) = match whole.base_offset == mark.segment {
+            true => (mark.next_offset, mark.position, mark.max_timestamp),
+            false => (
+                segment(number + 1).base_offset,
+                whole.bytes,
+                whole.max_timestamp,
+            ),
         };
         Extent {
-            base_offset,
-            bytes,
+            generation: self.home.generation,
+            base_offset: whole.base_offset,
+            end: Point { key, position },
             max_timestamp,
-            is_last,
+            until: mark.next_offset,
             is_sealed: false,
         }
+    }
+
+    /// The parts of the segments that have acknowledged batches.
+    fn acknowledged_extents(&self) -> impl Iterator<Item = Extent> {
+        let numbers = 0..=self.segment_number(self.acknowledged.segment);
+        let extents = numbers.map(|number| self.extent(number, self.acknowledged));
+        extents.take_while(|extent| extent.end.position > 0)
+    }
+
+    fn is_current(&self, span: &Span) -> bool {
+        span.generation == self.home.generation && self.stage().is_none()
     }
 
     fn index(&self, number: usize) -> Cow<'_, Index> {
@@ -142,82 +185,78 @@ impl<S: LogState> Log<S> {
             None => Cow::Borrowed(&self.open[number - self.sealed.len()].contents.index),
         }
     }
-
-    /// The number of the segment that holds an offset.
-    fn segment_number(&self, offset: i64) -> usize {
-        let sealed = (self.sealed).partition_point(|sealed| sealed.base_offset <= offset);
-        sealed
-            + self
-                .open
-                .partition_point(|open| open.base_offset() <= offset)
-            - 1
-    }
 }
 
 impl<D: Disk, S: LogState> Store<D, S> {
-    /// Finds the batch that holds an acknowledged offset, and those after it in its segment, up to
-    /// about `max_bytes`.
-    pub fn locate(&self, id: LogId, offset: i64, max_bytes: usize) -> Step<Span> {
+    /// Finds the batch that holds an offset, and those after it in its segment, up to about
+    /// `max_bytes` and up to `until`. That is the end of a later batch, acknowledged or not.
+    ///
+    /// The span may run past `until` to the next index entry. [`Store::read`] drops that part.
+    pub fn locate(&self, id: LogId, offset: i64, until: i64, max_bytes: usize) -> Step<Span> {
         let log = &self.logs[id].log;
-        assert!((log.start_offset()..log.acknowledged.next_offset).contains(&offset));
+        assert!((log.start_offset()..until).contains(&offset) && until <= log.end().next_offset);
+        let mark = match until <= log.acknowledged.next_offset {
+            true => log.acknowledged,
+            false => log.end(),
+        };
         let number = log.segment_number(offset);
-        let (mut extent, index) = (log.extent(number), log.index(number));
-        extent.is_sealed = number < self.logs[id].checkpoint.durable_sealed;
+        let extent = Extent {
+            until,
+            is_sealed: number < self.logs[id].checkpoint.durable_sealed,
+            ..log.extent(number, mark)
+        };
+        let (index, base_offset) = (log.index(number), extent.base_offset);
         let at_or_before = move |point: Point| point.key <= offset;
-        let within = |reach: u32| move |point: Point| point.position <= reach;
 
-        if let Some(found) =
-            search::in_memory(&index, Part::Index, extent.base_offset, at_or_before)
-        {
-            let span = extent.around(offset, found);
-            let last = (extent.reach(&span, max_bytes)).map(|reach| {
-                search::in_memory(&index, Part::Index, extent.base_offset, within(reach))
-                    .expect("the end is after the start")
-            });
-            return Step::Ready(extent.extend(span, last));
+        if let Some(around) = search::in_memory(&index, Part::Index, base_offset, at_or_before) {
+            let reach = Extent::reach(around.0, max_bytes);
+            let stop = search::in_memory(&index, Part::Index, base_offset, extent.may_pass(reach));
+            let stop = stop.expect("the end is after the start");
+            return Step::Ready(extent.span(offset, around, stop, reach));
         }
-        let segment = SegmentFiles::new(&self.files, &log.home, extent.base_offset);
-        let mut search = Search::new(segment, index.into_owned(), Part::Index);
-        Step::Later(Box::pin(async move {
-            let span = extent.around(offset, search.neighbours(at_or_before).await?);
-            let last = match extent.reach(&span, max_bytes) {
-                Some(reach) => Some(search.neighbours(within(reach)).await?),
-                None => None,
+        let index = index.into_owned();
+        self.later(id, base_offset, async move |segment| {
+            let mut search = Search::new(segment, index, Part::Index);
+            let around = search.neighbours(at_or_before).await?;
+            let reach = Extent::reach(around.0, max_bytes);
+            let stop = match extent.end.position as usize <= reach && extent.end.key <= until {
+                true => (None, None),
+                false => search.neighbours(extent.may_pass(reach)).await?,
             };
-            Ok(extent.extend(span, last))
-        }))
+            Ok(extent.span(offset, around, stop, reach))
+        })
     }
 
     /// Finds a few batches, among them the first acknowledged one with a timestamp at or after the
     /// given one, if there is such a batch.
     pub fn locate_time(&self, id: LogId, timestamp_ms: i64) -> Option<Step<Span>> {
         let log = &self.logs[id].log;
-        let number = (0..log.segment_count())
-            .find(|number| log.extent(*number).max_timestamp >= timestamp_ms)?;
-        let (extent, index) = (log.extent(number), log.index(number));
+        let (number, extent) = (log.acknowledged_extents().enumerate())
+            .find(|(_, extent)| extent.max_timestamp >= timestamp_ms)?;
+        let (index, base_offset) = (log.index(number), extent.base_offset);
         let earlier = move |point: Point| point.key < timestamp_ms;
-        if let Some(found) = search::in_memory(&index, Part::TimeIndex, extent.base_offset, earlier)
-        {
-            return Some(Step::Ready(extent.between(found, false)));
+        if let Some(found) = search::in_memory(&index, Part::TimeIndex, base_offset, earlier) {
+            return Some(Step::Ready(extent.between(found)));
         }
-        let segment = SegmentFiles::new(&self.files, &log.home, extent.base_offset);
-        let mut search = Search::new(segment, index.into_owned(), Part::TimeIndex);
-        Some(Step::Later(Box::pin(async move {
-            Ok(extent.between(search.neighbours(earlier).await?, false))
-        })))
+        let index = index.into_owned();
+        Some(self.later(id, base_offset, async move |segment| {
+            let mut search = Search::new(segment, index, Part::TimeIndex);
+            Ok(extent.between(search.neighbours(earlier).await?))
+        }))
     }
 
     /// The greatest timestamp of an acknowledged record.
     pub fn max_timestamp(&self, id: LogId) -> Option<i64> {
-        let log = &self.logs[id].log;
-        let extents = (0..log.segment_count()).map(|number| log.extent(number));
-        let filled = extents.filter(|extent| extent.bytes > 0);
-        filled.map(|extent| extent.max_timestamp).max()
+        let extents = self.logs[id].log.acknowledged_extents();
+        extents.map(|extent| extent.max_timestamp).max()
     }
 
     /// A copy of a span's bytes: from the tail as far as it has them, the rest by a direct read.
     pub fn read(&mut self, id: LogId, span: &Span) -> Step<Bytes> {
         let (log, Range { start, end }) = (&self.logs[id].log, span.range.clone());
+        if !log.is_current(span) {
+            return Step::stale();
+        }
         let tail = log.segment(span.segment).map(|segment| &segment.tail);
         let cached = tail.map_or(end, |tail| tail.start().clamp(start, end))..end;
         let mut from_tail = Vec::with_capacity(cached.len());
@@ -225,50 +264,75 @@ impl<D: Disk, S: LogState> Store<D, S> {
             (tail.slices(cached.clone())).for_each(|slice| from_tail.extend_from_slice(slice));
         }
         self.counters.cached_read_bytes += cached.len() as u64;
+        let until = span.until;
         if cached.start == start {
-            return Step::Ready(from_tail.into());
+            return Step::Ready(batches_before(from_tail.into(), until));
         }
         if tail.is_some() && !log.is_at_rest() {
             self.reclaim.note_miss((cached.start - start) as usize);
         }
         self.counters.disk_read_bytes += u64::from(cached.start - start);
-        let segment = SegmentFiles::new(&self.files, &log.home, span.segment);
-        Step::Later(Box::pin(async move {
+        self.later(id, span.segment, async move |segment| {
             let mut blocks = read_blocks(&segment, start..cached.start, end).await?;
             let within = |position: u32| (position - floor(start)) as usize;
             blocks[within(cached.start)..within(end)].copy_from_slice(&from_tail);
-            Ok(Bytes::from_owner(blocks).slice(within(start)..within(end)))
-        }))
+            let bytes = Bytes::from_owner(blocks).slice(within(start)..within(end));
+            Ok(batches_before(bytes, until))
+        })
     }
 
     /// A [sealed](Span::is_sealed) span from the batch that holds `offset` on, as a range to splice.
     /// The kernel reads ahead in it, into larger pages than it would on our advice.
     pub fn open_sealed(&self, id: LogId, span: &Span, offset: i64) -> Step<FileRange<D::Handle>> {
-        let slot = &self.logs[id];
+        let log = &self.logs[id].log;
         assert!(span.is_sealed);
-        let sealed = &slot.log.sealed[slot.log.segment_number(span.segment)];
-        let segment = SegmentFiles::new(&self.files, &slot.log.home, span.segment);
-        let (mut range, is_exact, segment_bytes) =
-            (span.range.clone(), span.is_exact, sealed.bytes);
-        Step::Later(Box::pin(async move {
+        if !log.is_current(span) {
+            return Step::stale();
+        }
+        let segment_bytes = log.sealed[log.segment_number(span.segment)].bytes;
+        let (mut range, is_exact) = (span.range.clone(), span.is_exact);
+        self.later(id, span.segment, async move |segment| {
             if !is_exact {
                 range.start += distance_to(&segment, &range, offset).await?;
             }
             let file = segment.open(Part::Log, Mode::BUFFERED).await?;
-            let file_bytes = file.len().await?;
-            if file_bytes < segment_bytes.into() {
-                return Err(Error::damaged(
-                    &file.path,
-                    file_bytes,
-                    "the file ends early",
-                ));
-            }
+            file.check_length(file.len().await?, segment_bytes.into())?;
             Ok(FileRange {
                 file: file.handle,
                 range: range.start.into()..range.end.into(),
             })
+        })
+    }
+
+    /// I/O on a segment's files, whose outcome counts only if they were the log's throughout.
+    fn later<T: 'static>(
+        &self,
+        id: LogId,
+        base_offset: i64,
+        io: impl AsyncFnOnce(SegmentFiles<D>) -> Result<T, Error> + 'static,
+    ) -> Step<T> {
+        let slot = &self.logs[id];
+        if slot.log.stage().is_some() {
+            return Step::stale();
+        }
+        let permit = Rc::clone(slot.permit.get_or_init(Rc::default));
+        let mut segment = SegmentFiles::new(&self.files, &slot.log.home, base_offset);
+        segment.permit = Some(Rc::clone(&permit));
+        Step::Later(Box::pin(async move {
+            let outcome = io(segment).await;
+            permit.check().and(outcome)
         }))
     }
+}
+
+/// Drops the batches from `until` on.
+fn batches_before(mut bytes: Bytes, until: Option<i64>) -> Bytes {
+    if let Some(until) = until {
+        let kept = batch::batches(&bytes).take_while(|(header, _)| header.base_offset() < until);
+        let len = kept.map(|(_, batch)| batch.len()).sum();
+        bytes.truncate(len);
+    }
+    bytes
 }
 
 /// Reads the blocks that hold a range, into a buffer that has room up to `buffer_end`.
@@ -281,10 +345,7 @@ async fn read_blocks<D: Disk>(
     let buffer = Blocks::holding((buffer_end - first) as usize);
     let target = 0..(ceil(range.end) - first) as usize;
     let (blocks, filled) = file.read_into(first.into(), buffer, target).await?;
-    let end = u64::from(first) + filled as u64;
-    if end < range.end.into() {
-        return Err(Error::damaged(&file.path, end, "the file ends early"));
-    }
+    file.check_length(u64::from(first) + filled as u64, range.end.into())?;
     Ok(blocks)
 }
 
@@ -305,9 +366,5 @@ async fn distance_to<D: Disk>(
         distance += header.total_bytes();
     }
     let path = Part::Log.path(&segment.home.folder, segment.base_offset);
-    Err(Error::damaged(
-        &path,
-        span.start.into(),
-        "a batch is broken",
-    ))
+    Err(Error::broken_batch(&path, span.start.into()))
 }

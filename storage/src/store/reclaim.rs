@@ -44,6 +44,8 @@ pub(super) struct Reclaim {
     bytes_since_survey: usize,
     /// The size of the append that is waiting for room.
     refused_bytes: Option<usize>,
+    /// Whether a truncation is waiting for room too.
+    pub truncation_waits: bool,
     memory_is_short: bool,
     closing: bool,
 }
@@ -64,7 +66,7 @@ impl Reclaim {
 
     /// Whether somebody is waiting for reclamation.
     pub fn is_pressed(&self) -> bool {
-        self.closing || self.refused_bytes.is_some()
+        self.closing || self.refused_bytes.is_some() || self.truncation_waits
     }
 }
 
@@ -119,7 +121,8 @@ impl<D: Disk, S: LogState> Store<D, S> {
         self.reclaim.cache_bytes -= cached.bytes;
         let slot = self.logs.get_mut(cached.log);
         if let Some(segment) = slot.and_then(|slot| slot.log.segment_mut(cached.segment)) {
-            segment.tail.evict_before(cached.end);
+            // After a truncation, other bytes stand where the write's did.
+            segment.tail.evict_before(cached.end.min(segment.synced));
         }
         true
     }

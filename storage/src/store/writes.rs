@@ -77,8 +77,10 @@ impl<D: Disk, S: LogState> Store<D, S> {
         // A write holds a file and perhaps a folder, beside the files in the cache.
         let most = (self.limits.open_files / 8).clamp(1, MAX_WRITES);
         self.start_lane(Urgency::Now, most);
-        let hurried =
-            self.reclaim.is_pressed() || self.is_short_of_room() || self.writes.has_starved();
+        let hurried = self.reclaim.is_pressed()
+            || self.is_short_of_room()
+            || self.writes.has_starved()
+            || self.truncations.count > 0;
         let allowed = if hurried { most } else { UNHURRIED_WRITES };
         self.start_lane(Urgency::Background, allowed.min(most));
     }

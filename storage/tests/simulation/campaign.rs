@@ -195,7 +195,7 @@ impl History {
                         }
                     }
                 }
-                Event::Starved(_) => {}
+                Event::Truncated(_) | Event::Starved(_) => {}
             }
         }
     }

@@ -32,14 +32,18 @@ pub const LIMITS: Limits = Limits {
     idle_ms: 1_500,
 };
 
-/// Changes with every batch and with their order, so it is right only if each was applied once.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Digest(u64);
+/// Each batch's offset and size, so it is right only if each was applied once and in order.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Digest(Vec<(i64, usize)>);
 
 impl LogState for Digest {
     fn apply(&mut self, batch: &Header, _now_ms: i64) {
-        let seen = batch.base_offset() as u64 ^ (batch.total_bytes() as u64) << 32;
-        self.0 = self.0.wrapping_mul(31).wrapping_add(seen + 1);
+        self.0.push((batch.base_offset(), batch.total_bytes()));
+    }
+
+    fn truncate(&mut self, offset: i64) {
+        let kept = self.0.iter().position(|batch| batch.0 == offset);
+        self.0.truncate(kept.expect("where a batch starts"));
     }
 }
 
@@ -192,7 +196,8 @@ impl Node {
         max_bytes: usize,
     ) -> Result<Vec<Vec<u8>>, Error> {
         let id = self.logs[&key];
-        let step = self.store(key).locate(id, offset, max_bytes);
+        let until = self.store(key).offsets(id).acknowledged;
+        let step = self.store(key).locate(id, offset, until, max_bytes);
         let span = self.finish(step)?;
         let step = self.store(key).read(id, &span);
         let bytes = self.finish(step)?;
