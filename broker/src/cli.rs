@@ -43,7 +43,7 @@ struct Serve {
     /// Where the data is kept; created if missing [default: ./dhara-data]
     #[arg(long, value_name = "DIR")]
     data_dir: Option<String>,
-    /// Where to accept Kafka clients [default: 127.0.0.1:9092]
+    /// Where to accept Kafka clients [default: port 9092 of 127.0.0.1, or of --peer-listen]
     #[arg(long, value_name = "HOST:PORT")]
     listen: Option<String>,
     /// The address that clients are told to use [default: from --listen]
@@ -52,9 +52,11 @@ struct Serve {
     /// This broker's id [default: 1]
     #[arg(long, value_name = "N")]
     node_id: Option<String>,
-    #[arg(long, hide = true)]
+    /// The controller's voters and their peer addresses, the same on every node [default: alone]
+    #[arg(long, value_name = "ID@HOST:PORT,...")]
     voters: Option<String>,
-    #[arg(long, hide = true)]
+    /// Where other nodes connect [default: this node's entry in --voters]
+    #[arg(long, value_name = "HOST:PORT")]
     peer_listen: Option<String>,
     /// Threads that serve partitions, 1 to 256 [default: one for each allowed CPU]
     #[arg(long, value_name = "N")]
@@ -138,6 +140,7 @@ mod tests {
             listen: "127.0.0.1:9092".into(),
             advertise: None,
             node_id: 1,
+            peering: None,
             shards: None,
             memory_bytes: None,
             profile: "throughput".into(),
@@ -155,6 +158,7 @@ mod tests {
             listen: "[::]:0".into(),
             advertise: Some(("::1".into(), 9)),
             node_id: 0,
+            peering: None,
             shards: Some(256),
             memory_bytes: Some(256 << 20),
             profile: "p".into(),
@@ -240,13 +244,8 @@ mod tests {
             ("--advertise [::]:9092", "", "", "wildcard"),
             ("--advertise h:0", "", "", "port 0"),
             ("--http 127.0.0.1:9180", "", "", "no HTTP server"),
-            (
-                "--voters 1@h:1",
-                "",
-                "",
-                "--voters: this version runs as one node",
-            ),
-            ("--peer-listen h:1", "", "", "runs as one node"),
+            ("--voters h:1", "", "", "--voters: expected ID@HOST:PORT"),
+            ("--peer-listen h:1", "", "", "needs --voters"),
             ("--set num.partitions", "", "", "NAME=VALUE"),
             (
                 "--set num.partitons=2",

@@ -1,5 +1,6 @@
 //! Replica state and the Raft controller.
 
 pub mod controller;
+pub mod link;
 pub mod metadata;
 pub mod replica;

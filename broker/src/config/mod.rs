@@ -6,6 +6,7 @@
 mod file;
 mod kind;
 mod options;
+mod peering;
 mod settings;
 mod sources;
 mod suggest;
@@ -17,6 +18,8 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 
 pub use kind::Kind;
+pub use options::address;
+pub use peering::Peering;
 pub use settings::{Described, SettingError, Settings, Source, Synonym, TopicSettings};
 pub use sources::Flags;
 pub use table::{Effect, Setting};
@@ -36,6 +39,8 @@ pub struct Config {
     /// Never a wildcard. An IPv6 address has no brackets, as in Metadata.
     pub advertise: Option<(String, u16)>,
     pub node_id: i32,
+    /// `None` for a lone node.
+    pub peering: Option<Peering>,
     /// From 1 to [`MAX_SHARDS`]. `None` leaves it to the host.
     pub shards: Option<usize>,
     /// `None` leaves it to the host.
@@ -53,17 +58,24 @@ impl Config {
     ) -> Result<Self> {
         let entries = &mut sources::merge(flags, environment)?;
         take(entries, "http", options::http)?;
-        take(entries, "voters", options::peers)?;
-        take(entries, "peer-listen", options::peers)?;
         let node_id = |text: &str| options::integer(text, 0..=i32::MAX.into());
+        let node_id = take(entries, "node-id", node_id)?.unwrap_or(1);
+        let peering = Peering::resolve(
+            node_id,
+            take(entries, "voters", peering::voters)?,
+            take(entries, "peer-listen", options::listen)?,
+        )?;
+        // Clients need every node, so they are served where the peers are.
+        let host = peering.as_ref().map_or("127.0.0.1", Peering::listen_host);
         let shards = |text: &str| options::integer(text, 1..=MAX_SHARDS as i64);
         Ok(Self {
             data_dir: take(entries, "data-dir", options::not_empty)?
                 .unwrap_or("dhara-data".into())
                 .into(),
-            listen: take(entries, "listen", options::listen)?.unwrap_or("127.0.0.1:9092".into()),
+            listen: take(entries, "listen", options::listen)?.unwrap_or(format!("{host}:9092")),
             advertise: take(entries, "advertise", options::advertise)?,
-            node_id: take(entries, "node-id", node_id)?.unwrap_or(1),
+            node_id,
+            peering,
             shards: take(entries, "shards", shards)?,
             memory_bytes: take(entries, "memory", options::memory)?,
             profile: take(entries, "profile", options::not_empty)?.unwrap_or("throughput".into()),

@@ -17,7 +17,7 @@ pub(super) fn listen(text: &str) -> Result<String> {
     Ok(text.to_owned())
 }
 
-/// A `HOST:PORT` that a client could connect to.
+/// A `HOST:PORT` that another host could connect to.
 pub(super) fn advertise(text: &str) -> Result<(String, u16)> {
     let (host, port) = host_and_port(text)?;
     let unspecified = host
@@ -27,10 +27,18 @@ pub(super) fn advertise(text: &str) -> Result<(String, u16)> {
     let zeroes = host.chars().all(|c| c == '0' || c == '.');
     ensure!(
         !unspecified && !zeroes,
-        "{host} is a wildcard, which no client can connect to; give this host's name or address"
+        "{host} is a wildcard, which nobody can connect to; give this host's name or address"
     );
-    ensure!(port != 0, "no client can connect to port 0");
+    ensure!(port != 0, "nobody can connect to port 0");
     Ok((host.to_owned(), port))
+}
+
+/// `HOST:PORT`, with an IPv6 address in brackets.
+pub fn address(host: &str, port: u16) -> String {
+    match host.contains(':') {
+        true => format!("[{host}]:{port}"),
+        false => format!("{host}:{port}"),
+    }
 }
 
 fn host_and_port(text: &str) -> Result<(&str, u16)> {
@@ -90,8 +98,4 @@ pub(super) fn http(text: &str) -> Result<()> {
         "this version has no HTTP server; the only value is \"off\""
     );
     Ok(())
-}
-
-pub(super) fn peers(_: &str) -> Result<()> {
-    bail!("this version runs as one node; leave it out")
 }

@@ -26,6 +26,7 @@ enum Asker {
     Shard(Responder<Outcome>),
     /// This thread, to have a topic's tombstone dropped.
     Forgetting(Uuid),
+    Nobody,
 }
 
 pub struct Consensus {
@@ -130,6 +131,11 @@ impl Consensus {
             ToConsensus::Command(command, responder) => {
                 self.submit(command, Asker::Shard(responder))
             }
+            ToConsensus::Tell(command) => self.submit(command, Asker::Nobody),
+            ToConsensus::Dial { responder, .. } => {
+                let (to, message) = responder.answer(None);
+                self.bus.send(to, message);
+            }
             ToConsensus::Stepped => self.stepping -= 1,
             ToConsensus::Removed(id) => {
                 let count = self.removals.entry(id).or_default();
@@ -211,6 +217,7 @@ impl Consensus {
                 let (to, message) = responder.answer(outcome);
                 self.bus.send(to, message);
             }
+            Asker::Nobody => {}
             Asker::Forgetting(id) if outcome != Outcome::Done => self.removed.push(id),
             Asker::Forgetting(id) => self.lingering.1 -= self.lingering.0.remove(&id).unwrap_or(0),
         }

@@ -39,6 +39,9 @@ pub struct Sizing {
     pub fetched_bytes: usize,
     pub producer_bytes: usize,
     pub session_bytes: usize,
+    /// For what leaders have pushed, until it is appended.
+    #[allow(dead_code, reason = "shards do not replicate yet")]
+    pub link_bytes: usize,
     /// For work that never waits: one inflated batch, or one large reply while it is built.
     pub scratch_bytes: usize,
     pub open_files: usize,
@@ -92,6 +95,7 @@ impl Sizing {
             fetched_bytes: percent(7),
             producer_bytes: percent(18),
             session_bytes: percent(2),
+            link_bytes: percent(4),
             scratch_bytes: percent(12).min(MAX_SCRATCH_BYTES),
             open_files,
             reads,

@@ -2,9 +2,11 @@
 //! main thread.
 
 use std::any::Any;
+use std::os::fd::OwnedFd;
 use std::rc::Rc;
 
 use dhara_replication::controller::{Command, Outcome};
+use dhara_replication::link::Route;
 use uuid::Uuid;
 
 use super::Shard;
@@ -23,8 +25,18 @@ pub enum Message {
     Main(Box<ToMain>),
 }
 
+#[allow(dead_code, reason = "shards do not replicate yet")]
 pub enum ToConsensus {
     Command(Command, Responder<Outcome>),
+    /// A command whose answer nobody wants.
+    Tell(Command),
+    /// Asks for a non-blocking socket that is connected and greeted. Within two seconds the answer
+    /// is one, or `None`.
+    Dial {
+        address: String,
+        route: Route,
+        responder: Responder<Option<OwnedFd>>,
+    },
     /// A shard has done the step that it was last sent.
     Stepped,
     /// A shard has removed its files of a deleted topic.
