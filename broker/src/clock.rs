@@ -3,20 +3,12 @@
 use std::sync::LazyLock;
 use std::time::{Instant, SystemTime};
 
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Now {
-    /// Never goes back. For deadlines.
-    pub steady_ms: u64,
-    /// Since the Unix epoch. For what is stored or sent.
-    pub wall_ms: i64,
-}
+use dhara_replication::partitions::Now;
 
-impl Now {
-    pub fn read() -> Self {
-        Self {
-            steady_ms: steady_ms(),
-            wall_ms: wall_ms(),
-        }
+pub fn now() -> Now {
+    Now {
+        steady_ms: steady_ms(),
+        wall_ms: wall_ms(),
     }
 }
 

@@ -7,6 +7,5 @@ pub mod cli;
 mod clock;
 pub mod config;
 mod executor;
-mod partitions;
 pub mod serve;
 mod shard;

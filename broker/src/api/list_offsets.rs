@@ -3,8 +3,10 @@
 //! There are no transactions and no tiers yet, so both isolation levels end at the high watermark,
 //! the earliest local offset is the earliest, and there is no latest tiered offset.
 
+use std::collections::HashMap;
 use std::rc::Rc;
 
+use dhara_replication::partitions::{Position, Target};
 use dhara_storage::batch;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::list_offsets_response::{
@@ -12,17 +14,16 @@ use kafka_protocol::messages::list_offsets_response::{
 };
 use kafka_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse};
 use kafka_protocol::protocol::VersionRange;
-use std::collections::HashMap;
 
 use super::scatter::Scatter;
 use crate::executor;
-use crate::partitions::{Position, Target};
 use crate::serve::MAX_SCRATCH_BYTES;
 use crate::shard::{Shard, TopicId};
 
 pub const VERSIONS: VersionRange = VersionRange { min: 1, max: 10 };
 
 const FIRST_WITH_EPOCHS: i16 = 4;
+const FIRST_WITH_OFFSET_NOT_AVAILABLE: i16 = 5;
 
 #[derive(Clone, Copy)]
 enum Sought {
@@ -107,6 +108,9 @@ pub async fn handle(
 fn describe(index: i32, found: Found, version: i16) -> ListOffsetsPartitionResponse {
     let response = ListOffsetsPartitionResponse::default().with_partition_index(index);
     match found {
+        Err(ResponseError::OffsetNotAvailable) if version < FIRST_WITH_OFFSET_NOT_AVAILABLE => {
+            response.with_error_code(ResponseError::LeaderNotAvailable.code())
+        }
         Err(error) => response.with_error_code(error.code()),
         Ok(None) => response,
         Ok(Some((position, timestamp))) => response
@@ -126,7 +130,13 @@ async fn look_up(shard: &Shard, target: Target, sought: Sought) -> Found {
         Sought::Start => Ok(Some((shard.partitions().start(target)?, -1))),
         Sought::End => Ok(Some((shard.partitions().high_watermark(target)?, -1))),
         Sought::Nothing => shard.partitions().start(target).map(|_| None),
-        Sought::Time(timestamp_ms) => search(shard, target, timestamp_ms).await,
+        Sought::Time(timestamp_ms) => match search(shard, target, timestamp_ms).await? {
+            Some(found) if shard.partitions().is_committed(target, found.0.offset)? => {
+                Ok(Some(found))
+            }
+            // A new leader cannot say that there is none until it knows what is committed.
+            _ => shard.partitions().high_watermark(target).map(|_| None),
+        },
     }
 }
 

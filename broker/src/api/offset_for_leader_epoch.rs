@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use dhara_replication::partitions::Target;
 use kafka_protocol::messages::offset_for_leader_epoch_response::{
     EpochEndOffset, OffsetForLeaderTopicResult,
 };
@@ -9,7 +10,6 @@ use kafka_protocol::messages::{OffsetForLeaderEpochRequest, OffsetForLeaderEpoch
 use kafka_protocol::protocol::VersionRange;
 
 use super::scatter::Scatter;
-use crate::partitions::Target;
 use crate::shard::{Shard, TopicId};
 
 pub const VERSIONS: VersionRange = VersionRange { min: 2, max: 4 };

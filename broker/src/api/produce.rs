@@ -1,7 +1,7 @@
 //! Produce, v3-13.
 //!
 //! Batches are validated here, on the connection's shard, and each owner gets one message with its
-//! batches. On one node acks=1 and acks=all mean the same: the answer waits for the disk.
+//! batches. A client that has the wrong node is told the leader (KIP-951), and need not ask for it.
 
 use std::rc::Rc;
 use std::task::{Context, Poll};
@@ -9,26 +9,28 @@ use std::task::{Context, Poll};
 use bytes::Bytes;
 use dhara_net::budget::Permit;
 use dhara_net::server::Reply;
+use dhara_replication::partitions::{Acks, Append, AppendResult};
 use dhara_storage::batch::{self, Batch, Codec, Header, Refusal, RefusalKind, Rules};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::produce_response::{
-    BatchIndexAndErrorMessage, PartitionProduceResponse, TopicProduceResponse,
+    BatchIndexAndErrorMessage, NodeEndpoint, PartitionProduceResponse, TopicProduceResponse,
 };
 use kafka_protocol::messages::{ProduceRequest, ProduceResponse, TopicName};
 use kafka_protocol::protocol::{StrBytes, VersionRange};
+use uuid::Uuid;
 
+use super::cluster::Cluster;
 use super::request::{ELEMENT_BYTES, Envelope};
 use super::scatter::{Gather, Scatter};
 use super::{Fault, Request};
-use crate::clock::{self, Now};
-use crate::executor;
-use crate::partitions::{Append, AppendResult};
 use crate::shard::{Served, Shard, TopicId};
+use crate::{clock, executor};
 
 pub const VERSIONS: VersionRange = VersionRange { min: 3, max: 13 };
 
 const FIRST_WITH_STORAGE_ERROR: i16 = 4;
 const FIRST_WITH_ZSTD: i16 = 7;
+const FIRST_WITH_LEADER_HINTS: i16 = 10;
 const FIRST_WITH_TOPIC_IDS: i16 = 13;
 /// The refusals in one response that say more than their code.
 const MAX_EXPLAINED: usize = 100;
@@ -69,10 +71,8 @@ pub async fn begin(shard: &Rc<Shard>, request: Request) -> Result<Pending, Fault
     let (mut topics, mut partitions, mut explained) = (Vec::new(), Vec::with_capacity(count), 0);
     let admitted = check_request(&body);
     for topic in std::mem::take(&mut body.topic_data) {
-        let served = admitted.and_then(|()| match version {
-            FIRST_WITH_TOPIC_IDS.. => shard.topic(TopicId::Id(topic.topic_id)),
-            _ => shard.topic(TopicId::Name(&topic.name)),
-        });
+        let served =
+            admitted.and_then(|()| shard.topic(topic_id(&topic.name, topic.topic_id, version)));
         // A copy, so that the frame's memory is free as soon as its batches are appended.
         let name = TopicName(StrBytes::from_string(topic.name.to_string()));
         permit.overdraw(name.len());
@@ -116,9 +116,14 @@ pub async fn begin(shard: &Rc<Shard>, request: Request) -> Result<Pending, Fault
         }
     }
     let timeout_ms = body.timeout_ms.max(0) as u64;
+    let acks = if body.acks == -1 {
+        Acks::All
+    } else {
+        Acks::Leader
+    };
     let answers = appends.send(|owner, appends| {
         let answer = shard.ask(owner, move |owner, responder| {
-            (owner.partitions()).produce(appends, timeout_ms, responder, Now::read());
+            (owner.partitions()).produce(appends, acks, timeout_ms, responder.call(), clock::now());
         });
         answer.lending(&request.frame_permit)
     });
@@ -130,6 +135,13 @@ pub async fn begin(shard: &Rc<Shard>, request: Request) -> Result<Pending, Fault
         wants_reply: body.acks != 0,
         permit,
     })
+}
+
+fn topic_id(name: &str, id: Uuid, version: i16) -> TopicId<'_> {
+    match version {
+        FIRST_WITH_TOPIC_IDS.. => TopicId::Id(id),
+        _ => TopicId::Name(name),
+    }
 }
 
 /// The faults for which every partition of a request is refused.
@@ -219,7 +231,7 @@ impl Pending {
 
     /// Adds the response to `reply`, and gives the permit for its memory. With acks=0 there is no
     /// response, and closing the connection is the only way to report a failure.
-    pub fn finish(mut self, reply: &mut Reply) -> (Permit, Result<(), Fault>) {
+    pub fn finish(mut self, shard: &Rc<Shard>, reply: &mut Reply) -> (Permit, Result<(), Fault>) {
         if !self.wants_reply {
             let error =
                 (self.partitions.iter()).find_map(|p| ResponseError::try_from_code(p.error_code));
@@ -238,6 +250,47 @@ impl Pending {
             response.responses.push(topic.with_partition_responses(own));
         }
         response.responses.reverse();
+        if self.envelope.version >= FIRST_WITH_LEADER_HINTS {
+            name_leaders(shard, &mut response, self.envelope.version);
+        }
         (self.permit, self.envelope.encode(&response, reply))
+    }
+}
+
+fn name_leaders(shard: &Rc<Shard>, response: &mut ProduceResponse, version: i16) {
+    let is_misdirected = |partition: &&mut PartitionProduceResponse| {
+        partition.error_code == ResponseError::NotLeaderOrFollower.code()
+    };
+    for topic in &mut response.responses {
+        for partition in topic.partition_responses.iter_mut().filter(is_misdirected) {
+            let (served, image) = (
+                shard.topic(topic_id(&topic.name, topic.topic_id, version)),
+                shard.image(),
+            );
+            let described = served
+                .as_ref()
+                .ok()
+                .and_then(|served| served.partition(partition.index));
+            let Some(described) = described.filter(|it| it.leader != shard.node.id) else {
+                continue;
+            };
+            let Some(leader) = image.broker(described.leader).map(|broker| &broker.profile) else {
+                continue;
+            };
+            partition.current_leader.leader_id = leader.id.into();
+            partition.current_leader.leader_epoch = described.leader_epoch;
+            if !response
+                .node_endpoints
+                .iter()
+                .any(|known| known.node_id == leader.id)
+            {
+                let endpoint = NodeEndpoint::default()
+                    .with_node_id(leader.id.into())
+                    .with_host(leader.host.clone().into())
+                    .with_port(leader.port.into())
+                    .with_rack(leader.rack.clone().map(StrBytes::from));
+                response.node_endpoints.push(endpoint);
+            }
+        }
     }
 }

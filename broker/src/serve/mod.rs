@@ -15,6 +15,7 @@ use anyhow::{Context, Result};
 use bytesize::ByteSize;
 use dhara_replication::controller::{Bootstrap, Controller};
 use dhara_replication::metadata::Image;
+use dhara_replication::partitions;
 use dhara_replication::replica::ReplicaState;
 use dhara_storage::disk::{Ring, UringDisk};
 use dhara_storage::{DataFolder, Handover, SpaceKeeper, Topic};
@@ -26,7 +27,7 @@ pub(crate) use self::sizing::{MAX_SCRATCH_BYTES, Sizing};
 use self::supervise::{Ending, Signals, Supervisor};
 use crate::config::Config;
 use crate::shard::{self, Node, Places};
-use crate::{clock, executor, partitions};
+use crate::{clock, executor};
 
 /// Keeps a disk that fails every time from spinning the process.
 const RESTART_PAUSE: Duration = Duration::from_secs(1);
@@ -105,6 +106,7 @@ fn serve(config: Config, signals: Signals) -> Result<Ending> {
         places,
         folder,
         allowance: space.allowance(),
+        pacers: Default::default(),
         connections: AtomicUsize::new(0),
     });
     let mut bus = dhara_net::bus::connect(places.count())?.into_iter();

@@ -147,7 +147,7 @@ impl Connection<'_> {
                 while fault.is_none()
                     && let Some(done) = pipeline.pop_front_if(|pending| pending.poll(cx).is_ready())
                 {
-                    let (permit, outcome) = done.finish(&mut reply);
+                    let (permit, outcome) = done.finish(self.shard, &mut reply);
                     permits.push(permit);
                     fault = outcome.err();
                 }

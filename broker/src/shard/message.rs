@@ -25,7 +25,7 @@ pub enum Message {
     Main(Box<ToMain>),
 }
 
-#[allow(dead_code, reason = "shards do not replicate yet")]
+#[allow(dead_code, reason = "the consensus shard does not dial yet")]
 pub enum ToConsensus {
     Command(Command, Responder<Outcome>),
     /// A command whose answer nobody wants.

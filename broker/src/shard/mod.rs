@@ -6,6 +6,7 @@
 mod accept;
 pub mod calls;
 mod connection;
+mod link;
 mod message;
 mod run;
 mod signal;
@@ -22,10 +23,12 @@ use dhara_net::bus::Endpoint;
 use dhara_net::server::Pipes;
 use dhara_replication::controller::{Command, Outcome};
 use dhara_replication::metadata::Image;
+use dhara_replication::partitions::{self, Partitions};
 use dhara_storage::disk::{Ring, UringDisk};
-use dhara_storage::{LogKey, Step};
+use dhara_storage::{Error, LogKey, Step};
 use kafka_protocol::ResponseError;
 
+use self::calls::Call;
 pub use self::message::{Message, Places, ToConsensus, ToMain};
 pub use self::run::{Node, Start, run};
 use self::signal::Signal;
@@ -35,7 +38,6 @@ use crate::api::fetch::Sessions;
 use crate::clock;
 use crate::config::Settings;
 use crate::executor::Background;
-use crate::partitions::{self, Partitions};
 
 /// Lines about clients that a shard logs in a second.
 const MAX_COMPLAINTS: u32 = 10;
@@ -59,6 +61,7 @@ pub struct Budgets {
 #[derive(Default)]
 struct Counters {
     spliced_bytes: Cell<u64>,
+    spliced_to_followers: Cell<u64>,
     bus_messages: Cell<u64>,
 }
 
@@ -69,11 +72,12 @@ pub struct Shard {
     pub pipes: Pipes,
     pub sessions: RefCell<Sessions>,
     ring: Ring,
+    disk: UringDisk,
     background: Background,
     bus: RefCell<Endpoint<Message>>,
     bus_signal: Signal,
     calls: RefCell<calls::Calls>,
-    partitions: RefCell<Partitions<UringDisk>>,
+    partitions: RefCell<Partitions<UringDisk, Call>>,
     partitions_signal: Signal,
     topics: RefCell<topics::Topics>,
     producer_ids: RefCell<Range<i64>>,
@@ -90,7 +94,7 @@ impl Shard {
 
     /// This shard's partitions. Whatever is done to them is followed up once the tasks that are
     /// runnable now have run, so their appends share one commit.
-    pub fn partitions(&self) -> RefMut<'_, Partitions<UringDisk>> {
+    pub fn partitions(&self) -> RefMut<'_, Partitions<UringDisk, Call>> {
         self.partitions_signal.raise();
         self.partitions.borrow_mut()
     }
@@ -105,9 +109,12 @@ impl Shard {
         let result = io.await;
         // The store closes the files that this opened, in time.
         self.partitions_signal.raise();
-        result.map_err(|error| {
-            self.complain(format_args!("a read failed: {error}"));
-            ResponseError::KafkaStorageError
+        result.map_err(|error| match error {
+            Error::Stale => ResponseError::NotLeaderOrFollower,
+            error => {
+                self.complain(format_args!("a read failed: {error}"));
+                ResponseError::KafkaStorageError
+            }
         })
     }
 
@@ -142,7 +149,7 @@ impl Shard {
     /// Takes no more requests, and puts the logs to rest.
     pub fn stop(&self) {
         self.is_stopping.set(true);
-        self.partitions().close();
+        self.partitions().close(clock::now());
     }
 
     pub fn log_counters(&self) {
@@ -156,6 +163,7 @@ impl Shard {
             cached_read_bytes = store.cached_read_bytes,
             disk_read_bytes = store.disk_read_bytes,
             spliced_bytes = self.counters.spliced_bytes.get(),
+            spliced_to_followers = self.counters.spliced_to_followers.get(),
             bus_messages = self.counters.bus_messages.get(),
             "shard {} counters",
             self.number

@@ -16,16 +16,19 @@ use dhara_net::budget::Budget;
 use dhara_net::bus::Endpoint;
 use dhara_net::server::{Listener, Pipes};
 use dhara_replication::metadata::Image;
+use dhara_replication::partitions::{
+    LogSettings, Outbox, Pacers, Partitions, ProducerLimits, Setup,
+};
 use dhara_replication::replica::ReplicaState;
 use dhara_storage::disk::{Ring, UringDisk};
-use dhara_storage::{Allowance, DataFolder, Handover, Limits, Store};
+use dhara_storage::{Allowance, BLOCK, DataFolder, Handover, Limits, Rolling, Store};
 
+use super::calls::{Call, Responder};
 use super::{Budgets, Message, Places, Shard, ToConsensus, ToMain, accept};
 use crate::api::fetch::Sessions;
-use crate::clock::Now;
+use crate::clock;
 use crate::config::Settings;
 use crate::executor::{self, Background, PollState, PollableFd, Sleep};
-use crate::partitions::{Partitions, ProducerLimits};
 use crate::serve::Sizing;
 
 /// What all shards know. Nothing in it is locked.
@@ -36,6 +39,7 @@ pub struct Node {
     pub places: Places,
     pub folder: DataFolder,
     pub allowance: Allowance,
+    pub pacers: Pacers,
     /// Open client connections, on all shards.
     pub connections: AtomicUsize,
 }
@@ -62,13 +66,7 @@ pub fn run(start: Start) -> Result<()> {
             Ring::start(node.folder.ring_guard()).context("cannot make a shard's io_uring")?;
         let disk = UringDisk::new(ring.clone(), node.folder.direct);
         let limits = Limits::within(sizing.tail_bytes, sizing.open_files);
-        let store = Store::open(disk, start.logs, limits).await?;
-        let producers = ProducerLimits {
-            memory_bytes: sizing.producer_bytes,
-            expiration_ms: node.settings.producer_id_expiration_ms,
-            check_interval_ms: (node.settings.producer_id_expiration_check_interval_ms)
-                .cast_unsigned(),
-        };
+        let store = Store::open(disk.clone(), start.logs, limits).await?;
         let slots = node.settings.fetch_session_slots;
         let shard = Rc::new(Shard {
             number,
@@ -89,11 +87,12 @@ pub fn run(start: Start) -> Result<()> {
                 fastrand::u64(..),
             )),
             ring,
+            disk,
             background: Background::create(),
             bus: RefCell::new(start.bus),
             bus_signal: Default::default(),
             calls: RefCell::default(),
-            partitions: RefCell::new(Partitions::new(store, node.allowance.clone(), producers)),
+            partitions: RefCell::new(Partitions::new(store, setup(&node, number))),
             partitions_signal: Default::default(),
             topics: RefCell::default(),
             producer_ids: RefCell::new(0..0),
@@ -106,12 +105,6 @@ pub fn run(start: Start) -> Result<()> {
         let topics = start.image.topics().map(|topic| topic.id).collect();
         shard.follow_image(start.image, topics);
         shard.show_image();
-        let unserved = shard.partitions().unserved();
-        if unserved > 0 {
-            tracing::warn!(
-                "{unserved} partitions belong to no known topic. They are kept, and not served"
-            );
-        }
         if let Some(listener) = start.listener {
             executor::spawn(accept::run(Rc::clone(&shard), Listener::new(listener)?));
         }
@@ -119,6 +112,39 @@ pub fn run(start: Start) -> Result<()> {
         shard.tell_main(ToMain::Started);
         drive_bus(&shard).await
     })
+}
+
+fn setup(node: &Arc<Node>, shard: usize) -> Setup {
+    let (settings, sizing, shared) = (&node.settings, node.sizing, Arc::clone(node));
+    Setup {
+        node: node.id,
+        shard,
+        shards: node.places.shards,
+        settings_of: Box::new(move |topic| {
+            let settings = shared.settings.topic(&topic.overrides);
+            LogSettings {
+                relaxed: settings.relaxed,
+                rolling: Rolling {
+                    segment_bytes: settings.segment_bytes,
+                    segment_ms: settings.segment_ms,
+                },
+                log_append_time: settings.log_append_time,
+            }
+        }),
+        allowance: node.allowance.clone(),
+        producers: ProducerLimits {
+            memory_bytes: sizing.producer_bytes,
+            expiration_ms: settings.producer_id_expiration_ms,
+            check_interval_ms: (settings.producer_id_expiration_check_interval_ms).cast_unsigned(),
+        },
+        max_lag_ms: settings.replica_lag_time_max_ms,
+        link_bytes: sizing.link_bytes,
+        // A chunk of a log may start with a block's worth of small batches.
+        max_batch_bytes: sizing.frame_bytes + BLOCK,
+        reads: sizing.reads,
+        move_bytes_per_second: settings.move_bytes_per_second,
+        pacers: node.pacers.clone(),
+    }
 }
 
 async fn drive_bus(shard: &Rc<Shard>) -> Result<()> {
@@ -162,18 +188,11 @@ async fn drive_partitions(shard: Rc<Shard>) {
     let mut alarm: Option<(u64, Sleep)> = None;
     let mut has_stopped = false;
     let error = poll_fn(|cx| {
-        let (mut partitions, now) = (shard.partitions.borrow_mut(), Now::read());
+        let (mut partitions, now) = (shard.partitions.borrow_mut(), clock::now());
         if let Err(error) = partitions.poll(cx, now) {
             return Poll::Ready(error);
         }
-        let outbox = &mut partitions.outbox;
-        (outbox.produced.drain(..))
-            .for_each(|(responder, results)| shard.respond(responder, results));
-        (outbox.woken.drain(..)).for_each(|responder| shard.respond(responder, ()));
-        (outbox.removed.drain(..)).for_each(|id| shard.tell_consensus(ToConsensus::Removed(id)));
-        if let Some(error) = outbox.shortage.take() {
-            tracing::debug!("a write waits: {error}");
-        }
+        deliver(&shard, &mut partitions.outbox);
         if shard.is_stopping.get() && !has_stopped && partitions.is_settled() {
             has_stopped = true;
             shard.tell_main(ToMain::Stopped);
@@ -190,9 +209,28 @@ async fn drive_partitions(shard: Rc<Shard>) {
         if (alarm.take_if(|(_, timer)| Pin::new(timer).poll(cx).is_ready())).is_some() {
             cx.waker().wake_by_ref();
         }
+        let dials = std::mem::take(&mut partitions.outbox.dials);
+        drop(partitions);
+        dials.into_iter().for_each(|dial| shard.dial(dial));
         Poll::Pending
     })
     .await;
     shard.is_stopping.set(true);
     shard.tell_main(ToMain::Failed(error.into()));
+}
+
+fn deliver(shard: &Shard, outbox: &mut Outbox<Call>) {
+    for (call, results) in outbox.produced.drain(..) {
+        shard.respond(Responder::new(call), results);
+    }
+    (outbox.woken.drain(..)).for_each(|call| shard.respond(Responder::new(call), ()));
+    (outbox.removed.drain(..)).for_each(|id| shard.tell_consensus(ToConsensus::Removed(id)));
+    (outbox.commands.drain(..))
+        .for_each(|command| shard.tell_consensus(ToConsensus::Tell(command)));
+    if let Some(warning) = outbox.warning.take() {
+        shard.complain(format_args!("{warning}"));
+    }
+    if let Some(error) = outbox.shortage.take() {
+        tracing::debug!("a write waits: {error}");
+    }
 }

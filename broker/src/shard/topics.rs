@@ -6,13 +6,14 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use dhara_replication::metadata::{Image, Topic};
+use dhara_replication::metadata::{Image, Partition, Topic};
 use dhara_storage::LogKey;
 use kafka_protocol::ResponseError;
 use rustc_hash::FxHashMap;
 use uuid::Uuid;
 
 use super::Shard;
+use crate::clock;
 use crate::config::TopicSettings;
 
 /// A topic, as a request names it.
@@ -31,6 +32,10 @@ pub struct Served {
 impl Served {
     pub fn is_internal(&self) -> bool {
         self.topic.is_internal()
+    }
+
+    pub fn partition(&self, index: i32) -> Option<&Partition> {
+        self.topic.partition(index)
     }
 
     pub fn key(&self, partition: i32) -> Result<LogKey, ResponseError> {
@@ -82,15 +87,13 @@ impl Shard {
 
     /// The first step: makes, changes and deletes this shard's partitions of the changed topics.
     pub fn follow_image(&self, image: Arc<Image>, changed: Arc<[Uuid]>) {
-        let (mut topics, mut partitions) = (self.topics.borrow_mut(), self.partitions());
-        for &id in changed.iter() {
-            if let Some(topic) = image.topic_by_id(id) {
-                let settings = self.node.settings.topic(&topic.overrides);
-                partitions.serve(topic, &settings, |key| self.owner(key) == self.number);
-            } else if image.is_deleted(id) {
-                let known = topics.image.topic_by_id(id);
-                partitions.delete(id, known.map_or(0, |topic| topic.partitions.len()));
-            }
+        (self.partitions()).follow_image(Arc::clone(&image), &changed, clock::now());
+        let mut topics = self.topics.borrow_mut();
+        let unserved = self.partitions().unserved();
+        if unserved > 0 && topics.image.brokers().next().is_none() {
+            tracing::warn!(
+                "{unserved} partitions belong to no known topic. They are kept, and not served"
+            );
         }
         topics.next = Some((image, changed));
     }

@@ -1,12 +1,14 @@
-//! The broker's end of a client connection: frames in, replies out, within a shard's budgets.
+//! A shard's end of its connections: frames in, replies out, within its budgets.
 
 mod header;
+mod inflow;
 mod pipes;
 mod reader;
 mod reply;
 mod socket;
 
 pub use header::RequestHeader;
+pub use inflow::Inflow;
 pub use pipes::{Pipe, Pipes, SpliceRing};
 pub use reader::{Frame, FrameError, FrameReader};
 pub use reply::{Part, Reply};

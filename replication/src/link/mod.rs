@@ -1,19 +1,27 @@
-//! The sockets on which a leader's shard pushes batches to a follower's shard.
+//! Links: the sockets between a leader's shard and a follower's, as bytes and free of I/O.
+
+pub(crate) mod message;
+mod output;
+mod pacer;
 
 use serde::{Deserialize, Serialize};
 
-/// What a socket carries. Each kind has sockets of its own, so that none waits behind another.
+pub use self::message::LinkError;
+pub use self::output::Output;
+pub(crate) use self::pacer::Pacer;
+
+/// Each pair of shards has a socket for each of these, so that a backlog never delays a commit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Lane {
-    /// New batches, for followers that keep up.
+    /// For followers that are in step with their leader.
     Live,
-    /// Older batches, for followers that are behind.
+    /// For followers with a backlog.
     CatchUp,
-    /// Older batches, under a rate limit.
+    /// The same, at a limited rate.
     Paced,
 }
 
-/// The far end of a socket: one shard of one registration of a node.
+/// Where a link leads: to one shard of one run of a node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Route {
     pub node: i32,

@@ -24,6 +24,17 @@ impl Epochs {
         self.0.retain(|start| start.offset < offset);
     }
 
+    /// The epoch of the last batch, or -1.
+    pub fn last(&self) -> i32 {
+        self.0.last().map_or(-1, |last| last.epoch)
+    }
+
+    /// Where the first batch of a later epoch starts.
+    pub fn start_after(&self, epoch: i32) -> Option<i64> {
+        let later = self.0.partition_point(|start| start.epoch <= epoch);
+        Some(self.0.get(later)?.offset)
+    }
+
     /// The epoch in which an offset was written, if the log has batches up to it.
     pub fn epoch_at(&self, offset: i64) -> Option<i32> {
         let later = self.0.partition_point(|start| start.offset <= offset);
@@ -38,7 +49,7 @@ impl Epochs {
         }
         let later = self.0.partition_point(|start| start.epoch <= epoch);
         let found = later.checked_sub(1).map_or(epoch, |at| self.0[at].epoch);
-        Some((found, self.0.get(later).map_or(log_end, |next| next.offset)))
+        Some((found, self.start_after(epoch).unwrap_or(log_end)))
     }
 }
 

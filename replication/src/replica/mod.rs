@@ -1,7 +1,7 @@
-//! What a replica derives from its log's batches. It is stored in checkpoints, and appends and
-//! recovery keep it current through the same function.
+//! What one replica knows: the state that it derives from its log, and as a leader, its followers.
 
 mod epochs;
+mod leader;
 mod producers;
 
 use dhara_storage::LogState;
@@ -9,12 +9,17 @@ use dhara_storage::batch::Header;
 use serde::{Deserialize, Serialize};
 
 pub use self::epochs::Epochs;
+pub(crate) use self::leader::{Follower, Leader};
 pub use self::producers::{Original, PRODUCER_BYTES, Producers, Verdict};
 
+/// Stored in checkpoints. A leader's appends, a follower's and recovery keep it current through the
+/// same function.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct ReplicaState {
     pub producers: Producers,
     pub epochs: Epochs,
+    /// Records before this are committed. After a crash it may be lower than it was.
+    pub high_watermark: i64,
 }
 
 impl LogState for ReplicaState {
@@ -24,7 +29,8 @@ impl LogState for ReplicaState {
     }
 
     fn truncate(&mut self, offset: i64) {
-        self.producers = Producers::default();
+        self.producers.truncate(offset);
         self.epochs.truncate(offset);
+        self.high_watermark = self.high_watermark.min(offset);
     }
 }

@@ -31,7 +31,7 @@ pub enum Verdict {
     /// Append it, from a producer of which nothing is known, whatever its sequence (KIP-360).
     AppendFromStranger,
     Duplicate(Original),
-    /// The log has it, acknowledged, but where is forgotten.
+    /// The log has it, committed, but where is forgotten.
     CondensedDuplicate,
     OutOfOrder,
     StaleEpoch,
@@ -83,6 +83,11 @@ fn count(batch: &Header) -> u32 {
 fn push_front<T: Copy>(values: &mut [T; REMEMBERED], value: T) {
     values.copy_within(..REMEMBERED - 1, 1);
     values[0] = value;
+}
+
+fn pop_front<T: Default>(values: &mut [T; REMEMBERED]) -> T {
+    values.rotate_left(1);
+    std::mem::take(&mut values[REMEMBERED - 1])
 }
 
 impl Producer {
@@ -164,7 +169,7 @@ impl Producers {
         }
         let expanded = || Box::new(expand(&self.condensed, id).unwrap_or_default());
         let producer = self.whole.entry(id).or_insert_with(expanded);
-        // Recovery can meet a producer again that had expired in between.
+        // Recovery, or a follower, can meet a producer again that the leader had forgotten.
         if (producer.epoch, producer.next_sequence)
             != (batch.producer_epoch(), batch.base_sequence())
         {
@@ -176,6 +181,21 @@ impl Producers {
         push_front(&mut producer.counts, count(batch));
         push_front(&mut producer.base_offsets, batch.base_offset());
         push_front(&mut producer.max_timestamps, batch.max_timestamp());
+    }
+
+    /// Takes back the batches at and after an offset, so that their retries are written again.
+    ///
+    /// A client has at most five batches that are not committed, so the remembered ones are all that
+    /// it can lose. Its epoch stays: it has left the earlier ones behind.
+    pub(super) fn truncate(&mut self, offset: i64) {
+        for producer in self.whole.values_mut() {
+            while producer.counts[0] > 0 && producer.base_offsets[0] >= offset {
+                let count = pop_front(&mut producer.counts);
+                producer.next_sequence = wrap(producer.next_sequence.wrapping_sub_unsigned(count));
+                pop_front(&mut producer.base_offsets);
+                pop_front(&mut producer.max_timestamps);
+            }
+        }
     }
 
     /// Forgets the producers that last wrote at or before a time.
@@ -192,11 +212,11 @@ impl Producers {
         self.condensed.shrink_to_fit();
     }
 
-    /// Condenses the producers that last wrote at or before a time, if the log has acknowledged all
-    /// of their batches, as it has those before `acknowledged`.
-    pub fn condense(&mut self, cutoff_ms: i64, acknowledged: i64) {
+    /// Condenses the producers that last wrote at or before a time, if all of their batches are
+    /// committed.
+    pub fn condense(&mut self, cutoff_ms: i64, high_watermark: i64) {
         let is_quiet = |_: &i64, producer: &mut Box<Producer>| {
-            producer.last_write_ms <= cutoff_ms && producer.base_offsets[0] < acknowledged
+            producer.last_write_ms <= cutoff_ms && producer.base_offsets[0] < high_watermark
         };
         let quiet = self
             .whole
@@ -274,6 +294,20 @@ mod tests {
                 assert_eq!(found, verdict, "{name}, from {first}");
             }
         }
+    }
+
+    #[test]
+    fn a_cut_batch_is_written_again_and_a_kept_one_is_not() {
+        let mut producers = Producers::default();
+        (0..6).for_each(|n| producers.apply(&batch(0, 2 * n, 2, 10 * i64::from(n)), 0));
+        let judge = |producers: &Producers, sequence| producers.judge(&batch(0, sequence, 2, 0));
+        producers.truncate(40);
+        assert_eq!(
+            [6, 8, 10].map(|sequence| judge(&producers, sequence)),
+            [duplicate(30), Verdict::Append, Verdict::OutOfOrder]
+        );
+        producers.truncate(2);
+        assert_eq!(judge(&producers, 2), Verdict::Append);
     }
 
     #[test]

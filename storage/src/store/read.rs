@@ -46,6 +46,8 @@ pub struct Span {
     is_exact: bool,
     /// Set if the range runs past the reader's bound, to that bound.
     until: Option<i64>,
+    /// For a span found by offset, the offset after its last batch within the reader's bound.
+    pub next_offset: i64,
     /// Whether batches within the reader's bound follow the span.
     pub has_more: bool,
     /// Whether the segment is sealed and checkpointed, and the span within the reader's bound. Only
@@ -122,6 +124,7 @@ impl Extent {
             range: around.0.map_or(0, |first| first.position)..end.position,
             is_exact: around.0.map_or(self.base_offset, |first| first.key) == offset,
             until: (end.key > self.until).then_some(self.until),
+            next_offset: end.key.min(self.until),
             has_more: end.key < self.until,
             is_sealed: self.is_sealed && end.key <= self.until,
         }
@@ -136,6 +139,7 @@ impl Extent {
             range: before.map_or(0, |before| before.position)..end,
             is_exact: false,
             until: None,
+            next_offset: -1,
             has_more: end < self.end.position || self.end.key < self.until,
             is_sealed: false,
         }

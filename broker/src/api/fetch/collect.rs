@@ -11,14 +11,15 @@ use std::task::Poll;
 use bytes::Bytes;
 use dhara_net::budget::Permit;
 use dhara_net::server::{Part, Pipe};
+use dhara_replication::partitions::{Found, Position, Target};
 use dhara_storage::{BLOCK, LogKey, Span, batch};
 use futures_lite::FutureExt;
 use futures_util::{StreamExt, stream};
 use kafka_protocol::ResponseError;
 
 use super::{Fetched, Status, Wanted};
+use crate::api::cluster::Cluster;
 use crate::api::scatter::Scatter;
-use crate::partitions::{Found, Position, Target};
 use crate::shard::Shard;
 use crate::shard::calls::Answer;
 
@@ -55,10 +56,12 @@ struct Read {
     splices: bool,
 }
 
-/// Collects records, waiting for `limits.min_bytes` of them until `over` resolves.
+/// Collects records, waiting for `limits.min_bytes` of them until `over` resolves. `rack` is the
+/// consumer's, or empty.
 pub(super) async fn collect(
     shard: &Rc<Shard>,
     wanted: &[Wanted],
+    rack: &str,
     mut limits: Limits,
     over: impl Future<Output = ()>,
 ) -> Collected {
@@ -69,10 +72,14 @@ pub(super) async fn collect(
     // waited for. A consumer that lists a deleted topic would otherwise ask without a pause.
     let was_known: Vec<_> = keys.iter().map(Result::is_ok).collect();
     loop {
-        let located = locate(shard, wanted, &keys, limits.max_bytes).await;
+        let mut located = locate(shard, wanted, &keys, limits.max_bytes, !rack.is_empty()).await;
+        if !rack.is_empty() {
+            redirect(shard, wanted, rack, &mut located);
+        }
         let is_urgent = |((status, span), was_known): (&Located, &bool)| {
             (status.error.is_some() && *was_known)
                 || status.divergence.is_some()
+                || status.nearer_replica.is_some()
                 || span.as_ref().is_some_and(|s| s.has_more)
         };
         let must_answer =
@@ -98,11 +105,36 @@ pub(super) async fn collect(
     }
 }
 
+/// Sends the consumer to its own rack for each partition that is led here and has an in-sync replica
+/// there. Such a replica has all that a consumer may read.
+fn redirect(shard: &Rc<Shard>, wanted: &[Wanted], rack: &str, located: &mut [Located]) {
+    let (image, node) = (shard.image(), shard.node.id);
+    let is_near =
+        |id: &i32| (image.broker(*id)).is_some_and(|it| it.profile.rack.as_deref() == Some(rack));
+    if is_near(&node) {
+        return;
+    }
+    for (wanted, (status, span)) in wanted.iter().zip(located) {
+        if let (Ok(served), None, None) = (
+            shard.topic(wanted.topic.as_id()),
+            status.error,
+            status.divergence,
+        ) && let Some(partition) = served
+            .partition(wanted.partition)
+            .filter(|it| it.leader == node)
+            && let Some(nearer) = partition.isr.iter().copied().find(is_near)
+        {
+            (status.nearer_replica, *span) = (Some(nearer), None);
+        }
+    }
+}
+
 async fn locate(
     shard: &Rc<Shard>,
     wanted: &[Wanted],
     keys: &[Result<LogKey, ResponseError>],
     max_bytes: usize,
+    may_follow: bool,
 ) -> Vec<Located> {
     let mut queries = Scatter::new(wanted.len(), shard.node.places.shards);
     let mut located = Vec::with_capacity(wanted.len());
@@ -127,8 +159,14 @@ async fn locate(
         shard.query_async(owner, async move |owner| {
             let (mut answers, mut left) = (Vec::with_capacity(queries.len()), Some(max_bytes));
             for (target, reader, max_bytes) in queries {
-                let found =
-                    locate_one(&owner, target, reader, left.map(|left| left.min(max_bytes))).await;
+                let found = locate_one(
+                    &owner,
+                    target,
+                    reader,
+                    left.map(|left| left.min(max_bytes)),
+                    may_follow,
+                )
+                .await;
                 let found = found.unwrap_or_else(|error| (error.into(), None));
                 // Once the response is full, the rest are only checked.
                 let taken = found
@@ -151,13 +189,17 @@ async fn locate_one(
     target: Target,
     reader: Position,
     max_bytes: Option<usize>,
+    may_follow: bool,
 ) -> Result<Located, ResponseError> {
-    let (offsets, found) = owner.partitions().locate(target, reader, max_bytes)?;
+    let (bounds, found) = owner
+        .partitions()
+        .locate(target, reader, max_bytes, may_follow)?;
     let mut status = Status {
         error: None,
-        high_watermark: offsets.acknowledged,
-        log_start_offset: offsets.start,
+        high_watermark: bounds.high_watermark,
+        log_start_offset: bounds.start,
         divergence: None,
+        nearer_replica: None,
     };
     match found {
         Found::Records(step) => return Ok((status, Some(owner.finish(step).await?))),
@@ -325,7 +367,7 @@ async fn wait_for_more(
         shard,
         owner,
         answer: shard.ask(owner, move |owner, responder| {
-            owner.partitions().watch(&seen, responder)
+            owner.partitions().watch(&seen, responder.call())
         }),
     };
     let mut watches: Vec<_> = seen.groups().map(watch).collect();

@@ -1,7 +1,8 @@
 //! Fetch, v4-18.
 //!
 //! Replies hold whole batches only, where Kafka may end with a part of one. Every fetcher is taken
-//! for a consumer, since replication has a protocol of its own.
+//! for a consumer, since replication has a protocol of its own. A consumer that names its rack
+//! is sent to an in-sync replica there (KIP-392).
 
 mod collect;
 mod response;
@@ -13,6 +14,7 @@ use std::time::Duration;
 
 use dhara_net::budget::{Budget, Permit};
 use dhara_net::server::{Part, Reply};
+use dhara_replication::partitions::Position;
 use futures_lite::FutureExt;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::FetchRequest;
@@ -20,10 +22,9 @@ use kafka_protocol::protocol::VersionRange;
 use uuid::Uuid;
 
 pub use self::session::Sessions;
-use self::session::{Opened, Update};
+use self::session::{Opened, Ticket, Update};
 use super::request::ELEMENT_BYTES;
 use super::{Fault, Request};
-use crate::partitions::Position;
 use crate::shard::{Shard, TopicId};
 use crate::{clock, executor};
 
@@ -79,6 +80,8 @@ struct Status {
     high_watermark: i64,
     log_start_offset: i64,
     divergence: Option<Position>,
+    /// The replica that the consumer should read from instead.
+    nearer_replica: Option<i32>,
 }
 
 impl From<ResponseError> for Status {
@@ -88,6 +91,7 @@ impl From<ResponseError> for Status {
             high_watermark: -1,
             log_start_offset: -1,
             divergence: None,
+            nearer_replica: None,
         }
     }
 }
@@ -125,7 +129,15 @@ pub async fn answer(
         error: None,
         session_id: 0,
     };
-    work.overdraw(body.topics.iter().map(|topic| topic.topic.len()).sum());
+    let rack = body.rack_id.to_string();
+    work.overdraw(
+        rack.len()
+            + body
+                .topics
+                .iter()
+                .map(|topic| topic.topic.len())
+                .sum::<usize>(),
+    );
     drop((body, request));
 
     let home = Sessions::home(update.id, shard.node.places.shards).unwrap_or(shard.number);
@@ -139,30 +151,19 @@ pub async fn answer(
             // This need not wait for what a session adds, since the sessions' memory bounds that.
             let added = wanted.len().saturating_sub(named) * ELEMENT_BYTES;
             permits.push(shard.budgets.wide_polls.take(added));
-            let over = executor::sleep(wait).or(hung_up).or(crowded(if added > 0 {
+            let held = if added > 0 {
                 &shard.budgets.wide_polls
             } else {
                 budget
-            }));
-            let collected = collect::collect(shard, &wanted, limits, over).await;
+            };
+            let over = executor::sleep(wait).or(hung_up).or(crowded(held));
+            let collected = collect::collect(shard, &wanted, &rack, limits, over).await;
             reply.pipe = collected.pipe;
             permits.extend(collected.memory);
             rows.extend(wanted.into_iter().zip(collected.partitions));
             if let Some(ticket) = ticket {
-                let told = rows
-                    .iter()
-                    .map(|(_, fetched)| (fetched.status, fetched.records.is_some()));
-                let told: Vec<_> = told.collect();
-                let home = Sessions::home(ticket.id, shard.node.places.shards).expect("a session");
-                let closed = shard.query(home, move |home| {
-                    home.sessions.borrow_mut().close(ticket, &told)
-                });
-                match closed.await {
-                    Ok(is_news) => {
-                        let mut is_news = is_news.into_iter();
-                        rows.retain(|_| is_news.next().expect("one for each"));
-                        shape.session_id = ticket.id;
-                    }
+                match keep_news(shard, ticket, &mut rows).await {
+                    Ok(()) => shape.session_id = ticket.id,
                     Err(error) => (shape.error, rows) = (Some(error), Vec::new()),
                 }
             }
@@ -171,6 +172,23 @@ pub async fn answer(
     envelope.respond(&mut reply, |reply| response::encode(shape, &rows, reply));
     permits.push(work);
     Ok((reply, permits))
+}
+
+/// Tells a session what its fetch has found, and drops the partitions that its client knows all of.
+async fn keep_news(
+    shard: &Rc<Shard>,
+    ticket: Ticket,
+    rows: &mut Vec<(Wanted, Fetched)>,
+) -> Result<(), ResponseError> {
+    let told = (rows.iter()).map(|(_, fetched)| (fetched.status, fetched.records.is_some()));
+    let told: Vec<_> = told.collect();
+    let home = Sessions::home(ticket.id, shard.node.places.shards).expect("a session");
+    let closed = shard.query(home, move |home| {
+        home.sessions.borrow_mut().close(ticket, &told)
+    });
+    let mut is_news = closed.await?.into_iter();
+    rows.retain(|_| is_news.next().expect("one for each"));
+    Ok(())
 }
 
 async fn crowded(budget: &Budget) {

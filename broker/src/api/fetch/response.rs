@@ -79,7 +79,7 @@ impl Shape {
             (self.lists_aborted && status.error.is_none()).then_some(0),
         );
         if self.version >= FIRST_WITH_PREFERRED_REPLICA {
-            fields.put_i32(-1);
+            fields.put_i32(status.nearer_replica.unwrap_or(-1));
         }
         // Empty and never null, which some clients cannot read.
         self.put_length(

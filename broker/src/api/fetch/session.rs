@@ -6,11 +6,11 @@
 
 use std::collections::{HashMap, HashSet};
 
+use dhara_replication::partitions::Position;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::FetchRequest;
 
 use super::{FIRST_WITH_TOPIC_IDS, Status, Topic, Wanted};
-use crate::partitions::Position;
 
 const OPENING_EPOCH: i32 = 0;
 const CLOSING_EPOCH: i32 = -1;
@@ -210,7 +210,9 @@ impl Sessions {
             return Err(ResponseError::InvalidFetchSessionEpoch);
         }
         let tell = |(entry, &(status, has_records)): (&mut Entry, &(Status, bool))| {
-            let is_unusual = status.error.is_some() || status.divergence.is_some();
+            let is_unusual = status.error.is_some()
+                || status.divergence.is_some()
+                || status.nearer_replica.is_some();
             entry.told.replace(status) != Some(status) || has_records || is_unusual
         };
         let is_news = session.entries.iter_mut().zip(found).map(tell).collect();
@@ -301,6 +303,7 @@ mod tests {
             high_watermark,
             log_start_offset: 0,
             divergence: None,
+            nearer_replica: None,
         };
         (status, has_records)
     }

@@ -1,20 +1,18 @@
 //! The state machine over the production store, on a simulated disk and clock.
 
+use std::sync::Arc;
 use std::task::{Context, Waker};
 
 use bytes::Bytes;
-use dhara_replication::metadata::{Partition, Topic};
-use dhara_replication::replica::PRODUCER_BYTES;
 use dhara_storage::batch::{Batch, Builder, Codec, HEADER_BYTES, Header};
 use dhara_storage::disk::SimDisk;
-use dhara_storage::{Allowance, BLOCK, Limits, LogKey, Plan, Store, recover};
+use dhara_storage::{Allowance, BLOCK, Limits, LogKey, Plan, Rolling, Store, recover};
 use kafka_protocol::ResponseError::{self, *};
 use uuid::Uuid;
 
-use super::{Append, Partitions, ProducerLimits};
-use crate::clock::Now;
-use crate::config::Settings;
-use crate::shard::calls::{Call, Responder};
+use super::{Acks, Append, LogSettings, Now, Partitions, ProducerLimits, Setup};
+use crate::metadata::{Image, Partition, Record, Tombstone, Topic};
+use crate::replica::PRODUCER_BYTES;
 
 const TOPIC: Uuid = Uuid::from_u128(1);
 const TIMEOUT_MS: u64 = 30_000;
@@ -31,18 +29,10 @@ fn key(partition: i32) -> LogKey {
     }
 }
 
-/// Tests tell their calls apart by the origin.
-fn call(origin: usize) -> Call {
-    Call {
-        origin,
-        ..Call::default()
-    }
-}
-
 /// A shard with two partitions, and memory for two producers.
 struct Rig {
     disk: SimDisk,
-    partitions: Partitions<SimDisk>,
+    partitions: Partitions<SimDisk, usize>,
     now: Now,
     sent: usize,
 }
@@ -72,24 +62,47 @@ impl Rig {
             expiration_ms: 86_400_000,
             check_interval_ms: 600_000,
         };
-        let mut partitions =
-            Partitions::new(disk.run(store).unwrap(), Allowance::of(i64::MAX), limits);
-        let topic = Topic {
+        let setup = Setup {
+            node: 1,
+            shard: 0,
+            shards: 1,
+            settings_of: Box::new(|_| LogSettings {
+                relaxed: false,
+                rolling: Rolling {
+                    segment_bytes: 1 << 27,
+                    segment_ms: i64::MAX,
+                },
+                log_append_time: false,
+            }),
+            allowance: Allowance::of(i64::MAX),
+            producers: limits,
+            max_lag_ms: 5_000,
+            link_bytes: 1 << 20,
+            max_batch_bytes: LARGE + BLOCK,
+            reads: 1,
+            move_bytes_per_second: 1 << 20,
+            pacers: Default::default(),
+        };
+        let mut rig = Self {
+            partitions: Partitions::new(disk.run(store).unwrap(), setup),
+            disk,
+            now: Now::default(),
+            sent: 0,
+        };
+        rig.apply(&Record::CreateTopic(Arc::new(Topic {
             id: TOPIC,
             name: "t".into(),
             partitions: vec![Partition::new([1].into_iter().collect()); 2],
             overrides: Default::default(),
             past_durability: Default::default(),
-        };
-        partitions.serve(&topic, &Settings::default().topic(&topic.overrides), |_| {
-            true
-        });
-        Self {
-            disk,
-            partitions,
-            now: Now::default(),
-            sent: 0,
-        }
+        })));
+        rig
+    }
+
+    fn apply(&mut self, record: &Record) {
+        let mut image = Image::clone(&self.partitions.image);
+        image.apply(record, &mut Vec::new());
+        (self.partitions).follow_image(Arc::new(image), &[TOPIC], self.now);
     }
 
     /// Sends one record, from a producer at a sequence.
@@ -107,12 +120,8 @@ impl Rig {
             key: key(partition),
             batch,
         }];
-        self.partitions.produce(
-            appends,
-            TIMEOUT_MS,
-            Responder::new(call(self.sent)),
-            self.now,
-        );
+        self.partitions
+            .produce(appends, Acks::All, TIMEOUT_MS, self.sent, self.now);
         self.sent += 1;
     }
 
@@ -125,7 +134,7 @@ impl Rig {
             .unwrap();
     }
 
-    fn run_until(&mut self, done: impl Fn(&Partitions<SimDisk>) -> bool) {
+    fn run_until(&mut self, done: impl Fn(&Partitions<SimDisk, usize>) -> bool) {
         for _ in 0..100_000 {
             if done(&self.partitions) {
                 return;
@@ -140,7 +149,7 @@ impl Rig {
     fn answers(&mut self) -> Vec<Written> {
         self.run_until(|partitions| partitions.produces.is_empty());
         let mut answers = std::mem::take(&mut self.partitions.outbox.produced);
-        answers.sort_by_key(|(responder, _)| responder.call().origin);
+        answers.sort_by_key(|(ticket, _)| *ticket);
         answers
             .iter()
             .map(|(_, results)| results[0].map(|appended| appended.base_offset))
@@ -158,20 +167,15 @@ impl Rig {
             .iter()
             .map(|&(partition, end)| (key(partition), end))
             .collect();
-        self.partitions.watch(&seen, Responder::new(call(origin)));
+        self.partitions.watch(&seen, origin);
     }
 
     fn woken(&mut self) -> Vec<usize> {
-        self.partitions
-            .outbox
-            .woken
-            .drain(..)
-            .map(|responder| responder.call().origin)
-            .collect()
+        self.partitions.outbox.woken.drain(..).collect()
     }
 }
 
-fn high_watermark(partitions: &Partitions<SimDisk>) -> i64 {
+fn high_watermark(partitions: &Partitions<SimDisk, usize>) -> i64 {
     partitions.high_watermark(key(0).into()).unwrap().offset
 }
 
@@ -219,13 +223,13 @@ fn a_timeout_leaves_the_outcome_open_and_a_retry_settles_it() {
 fn a_full_disk_refuses_before_offsets_and_still_answers_duplicates() {
     let mut rig = Rig::new();
     assert_eq!(rig.write(0, (1, 0)), Ok(0));
-    rig.partitions.allowance = Allowance::of(0);
+    rig.partitions.setup.allowance = Allowance::of(0);
     let full = Err(KafkaStorageError);
     assert_eq!(
         [PLAIN, (1, 1), (1, 0), (2, 0)].map(|producer| rig.write(0, producer)),
         [full, full, Ok(0), full]
     );
-    rig.partitions.allowance = Allowance::of(i64::MAX);
+    rig.partitions.setup.allowance = Allowance::of(i64::MAX);
     assert_eq!(
         [(1, 1), (2, 1), (2, 0), (2, 1)].map(|producer| rig.write(0, producer)),
         [Ok(1), full, Ok(2), Ok(3)]
@@ -265,7 +269,7 @@ fn a_watch_fires_once_when_a_partition_commits_or_goes() {
     rig.watch(1, &[(0, 0), (1, 0)]);
     rig.watch(2, &[(1, 0)]);
     rig.watch(3, &[(0, 0)]);
-    rig.partitions.cancel_watch(call(3));
+    rig.partitions.cancel_watch(3);
     rig.send(0, PLAIN, 10);
     rig.pass(1_000);
     assert_eq!(rig.woken(), [0; 0], "nothing is durable yet");
@@ -274,7 +278,14 @@ fn a_watch_fires_once_when_a_partition_commits_or_goes() {
     rig.watch(4, &[(1, 0), (0, 0)]);
     assert_eq!(rig.woken(), [4], "it had missed a commit");
     rig.send(1, PLAIN, 10);
-    rig.partitions.delete(TOPIC, 2);
+    rig.apply(&Record::DeleteTopic {
+        topic: TOPIC,
+        tombstone: Tombstone {
+            partitions: 2,
+            holders: [1].into_iter().collect(),
+            replica_counts: vec![2],
+        },
+    });
     assert_eq!(
         (rig.answers(), rig.woken()),
         (vec![Err(NotLeaderOrFollower)], vec![2])
@@ -285,9 +296,9 @@ fn a_watch_fires_once_when_a_partition_commits_or_goes() {
 #[test]
 fn a_strangers_follow_up_is_refused_after_its_first_batch_was() {
     let (mut rig, refused) = (Rig::new(), Err(KafkaStorageError));
-    rig.partitions.allowance = Allowance::of(0);
+    rig.partitions.setup.allowance = Allowance::of(0);
     assert_eq!(rig.write(0, (1, 0)), refused);
-    rig.partitions.allowance = Allowance::of(i64::MAX);
+    rig.partitions.setup.allowance = Allowance::of(i64::MAX);
     assert_eq!(
         [1, 0, 1].map(|at| rig.write(0, (1, at))),
         [refused, Ok(0), Ok(1)]

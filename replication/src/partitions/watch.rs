@@ -1,31 +1,37 @@
-//! Wakes a waiting fetch when one of its partitions has more to read, or goes away.
+//! Wakes a waiting fetch when one of its partitions has more to read, changes its role or goes away.
 
 use dhara_storage::disk::Disk;
 use dhara_storage::{LogId, LogKey};
 use rustc_hash::FxHashMap;
 use slotmap::SlotMap;
 
-use super::Partitions;
-use crate::shard::calls::{Call, Responder};
+use super::{Partitions, Ticket};
 
 slotmap::new_key_type! { pub(super) struct WatchKey; }
 
 /// Each waiting connection has at most one watch on a shard.
-#[derive(Default)]
-pub(super) struct Watches {
-    open: SlotMap<WatchKey, Responder<()>>,
-    keys: FxHashMap<Call, WatchKey>,
+pub(super) struct Watches<T> {
+    open: SlotMap<WatchKey, T>,
+    keys: FxHashMap<T, WatchKey>,
 }
 
-impl<D: Disk> Partitions<D> {
+impl<T> Default for Watches<T> {
+    fn default() -> Self {
+        Self {
+            open: SlotMap::with_key(),
+            keys: FxHashMap::default(),
+        }
+    }
+}
+
+impl<D: Disk, T: Ticket> Partitions<D, T> {
     /// Answers through the outbox once a partition's high watermark is not the one given with it.
-    pub fn watch(&mut self, seen: &[(LogKey, i64)], responder: Responder<()>) {
-        let call = responder.call();
-        let watch = self.watches.open.insert(responder);
-        self.watches.keys.insert(call, watch);
+    pub fn watch(&mut self, seen: &[(LogKey, i64)], ticket: T) {
+        let watch = self.watches.open.insert(ticket);
+        self.watches.keys.insert(ticket, watch);
         for &(key, high_watermark) in seen {
-            let id = self.find(key.into()).ok();
-            let Some(id) = id.filter(|id| self.store.offsets(*id).acknowledged == high_watermark)
+            let id = self.find_replica(key.into()).ok().map(|(id, _)| id);
+            let Some(id) = id.filter(|id| self.store.state(*id).high_watermark == high_watermark)
             else {
                 return self.wake(watch);
             };
@@ -38,8 +44,8 @@ impl<D: Disk> Partitions<D> {
         }
     }
 
-    pub fn cancel_watch(&mut self, call: Call) {
-        if let Some(watch) = self.watches.keys.remove(&call) {
+    pub fn cancel_watch(&mut self, ticket: T) {
+        if let Some(watch) = self.watches.keys.remove(&ticket) {
             self.watches.open.remove(watch);
         }
     }
@@ -51,9 +57,9 @@ impl<D: Disk> Partitions<D> {
     }
 
     fn wake(&mut self, watch: WatchKey) {
-        if let Some(responder) = self.watches.open.remove(watch) {
-            self.watches.keys.remove(&responder.call());
-            self.outbox.woken.push(responder);
+        if let Some(ticket) = self.watches.open.remove(watch) {
+            self.watches.keys.remove(&ticket);
+            self.outbox.woken.push(ticket);
         }
     }
 }

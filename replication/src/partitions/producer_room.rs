@@ -4,11 +4,11 @@
 //! first only condensed. They are forgotten early only once they have been quiet for longer than
 //! clients retry, and until there are such, new ones get an error that they retry.
 
-use dhara_replication::replica::{PRODUCER_BYTES, ReplicaState};
 use dhara_storage::disk::Disk;
 use dhara_storage::{LogId, Store};
 
-use crate::clock::Now;
+use super::Now;
+use crate::replica::{PRODUCER_BYTES, ReplicaState};
 
 /// librdkafka's delivery timeout, the longest default among the clients.
 const RETRY_WINDOW_MS: i64 = 300_000;
@@ -127,12 +127,12 @@ impl ProducerRoom {
             if !store.has(id) {
                 continue;
             }
-            let acknowledged = store.offsets(id).acknowledged;
-            let producers = &mut store.state_mut(id).producers;
+            let state = store.state_mut(id);
+            let producers = &mut state.producers;
             let before_bytes = producers.memory_bytes();
             producers.expire(self.expire_ms);
             if let Some(cutoff_ms) = self.condense_ms {
-                producers.condense(cutoff_ms, acknowledged);
+                producers.condense(cutoff_ms, state.high_watermark);
             }
             self.account(before_bytes, producers.memory_bytes());
             seen_bytes += PRODUCER_BYTES + before_bytes;

@@ -1,0 +1,249 @@
+//! A follower's part in a session: say where its log ends, cut what the leader does not have, append
+//! what it is pushed, and acknowledge what is on its disk.
+//!
+//! A session is only ever with the leader of the very epoch that this node's metadata shows. A log
+//! is cut by epoch, as the leader directs, and never to the high watermark.
+
+use dhara_storage::batch::{self, HEADER_BYTES, Header};
+use dhara_storage::disk::Disk;
+use dhara_storage::{LogId, LogKey};
+
+use super::inbound::{InboundId, Wait};
+use super::{Now, Partition, Partitions, Role, Ticket};
+use crate::link::message::{Session, ToLeader};
+
+pub(super) struct Following {
+    leader: i32,
+    /// Only then does it serve consumers.
+    pub is_in_sync: bool,
+    /// None while there is no session.
+    link: Option<InboundId>,
+    /// The newest that there has been in this epoch.
+    session: Session,
+    /// The leader's high watermark, which counts here as far as the log is durable.
+    committed: i64,
+    /// It is in its link's list of acknowledgements to send.
+    is_unacknowledged: bool,
+}
+
+impl Following {
+    pub fn of(leader: i32) -> Self {
+        Self {
+            leader,
+            is_in_sync: false,
+            link: None,
+            session: 0,
+            committed: 0,
+            is_unacknowledged: false,
+        }
+    }
+}
+
+impl Partition {
+    fn following(&mut self) -> Option<&mut Following> {
+        match &mut self.role {
+            Role::Follower(following) => Some(following),
+            Role::Leader(_) => None,
+        }
+    }
+
+    pub(super) fn note_acknowledged(&mut self) {
+        self.following().expect("in a session").is_unacknowledged = false;
+    }
+}
+
+impl<D: Disk, T: Ticket> Partitions<D, T> {
+    /// A partition's name, for people.
+    pub(super) fn name(&self, id: LogId) -> String {
+        let LogKey { topic, partition } = self.served[id].key;
+        let topic = self.image.topic_by_id(topic);
+        format!("{}-{partition}", topic.map_or("?", |topic| &topic.name))
+    }
+
+    pub(super) fn end_following(&mut self, id: LogId) {
+        if let Some(following) = self.served[id].following()
+            && let Some(link) = following.link.take()
+        {
+            following.is_unacknowledged = false;
+            if let Some(link) = self.inbound.all.get_mut(link) {
+                link.sessions.remove(&following.session);
+            }
+        }
+    }
+
+    /// The log of a session that has not ended, unless it is being cut.
+    fn followed(&self, link: InboundId, session: Session) -> Option<LogId> {
+        let id = *self.inbound.all[link].sessions.get(&session)?;
+        (!self.served[id].is_truncating).then_some(id)
+    }
+
+    fn refuse(&mut self, link: InboundId, session: Session, leader_epoch: i32) {
+        if let Some(&id) = self.inbound.all[link].sessions.get(&session) {
+            self.end_following(id);
+        }
+        self.inbound.all[link].send(ToLeader::Refuse {
+            session,
+            leader_epoch,
+        });
+    }
+
+    pub(super) fn handle_open(
+        &mut self,
+        link: InboundId,
+        session: Session,
+        key: LogKey,
+        leader_epoch: i32,
+    ) {
+        let known = (self.ids.get(&key)).filter(|id| self.served.contains_key(**id));
+        let is_taken = self.inbound.all[link].sessions.contains_key(&session);
+        let Some(&id) = known.filter(|_| !is_taken) else {
+            return self.refuse(link, session, -1);
+        };
+        let (node, partition) = (self.inbound.all[link].node, &mut self.served[id]);
+        let known_epoch = partition.leader_epoch;
+        // The leader's lanes can overtake each other.
+        let is_welcome = |f: &mut Following| f.leader == node && session > f.session;
+        if leader_epoch != known_epoch || !partition.following().is_some_and(is_welcome) {
+            return self.refuse(link, session, known_epoch);
+        }
+        self.end_following(id);
+        let following = self.served[id].following().expect("just seen");
+        (following.link, following.session) = (Some(link), session);
+        self.inbound.all[link].sessions.insert(session, id);
+        self.give_position(id);
+    }
+
+    fn give_position(&mut self, id: LogId) {
+        let partition = &mut self.served[id];
+        if !partition.is_truncating
+            && let Some(following) = partition.following()
+            && let Some(link) = following.link
+        {
+            self.inbound.all[link].send(ToLeader::Position {
+                session: following.session,
+                last_epoch: self.store.state(id).epochs.last(),
+                end: self.store.offsets(id).end,
+            });
+            self.acknowledge_to_leader(id);
+        }
+    }
+
+    pub(super) fn handle_truncate(
+        &mut self,
+        link: InboundId,
+        session: Session,
+        epoch: i32,
+        end: i64,
+    ) {
+        let Some(id) = self.followed(link, session) else {
+            return;
+        };
+        let (state, offsets) = (self.store.state(id), self.store.offsets(id));
+        let offset = state
+            .epochs
+            .start_after(epoch)
+            .map_or(end, |own| own.min(end));
+        if !(offsets.start..offsets.end).contains(&offset) {
+            return self.refuse(link, session, -1);
+        }
+        if offset < state.high_watermark {
+            let (name, lost) = (self.name(id), state.high_watermark - offset);
+            self.outbox.warning = Some(format!(
+                "the new leader of {name} lacks {lost} committed records from offset {offset}, so they are lost"
+            ));
+        }
+        self.wake_watches(id);
+        self.served[id].is_truncating = true;
+        self.store.truncate(id, offset);
+    }
+
+    pub(super) fn handle_truncated(&mut self, id: LogId, now: Now) {
+        if let Some(partition) = self.served.get_mut(id) {
+            partition.is_truncating = false;
+            let key = partition.key;
+            self.give_position(id);
+            self.assume_again(key, now);
+        }
+    }
+
+    /// Appends the batches that the log lacks, and says what to wait for if it cannot finish now.
+    pub(super) fn handle_push(
+        &mut self,
+        link: InboundId,
+        session: Session,
+        mut bytes: &[u8],
+        now: Now,
+    ) -> Option<Wait> {
+        let Some(id) = self.followed(link, session) else {
+            self.refuse(link, session, -1);
+            return None;
+        };
+        for (header, batch) in batch::batches(bytes) {
+            // These were appended before the last wait.
+            if header.base_offset() >= self.store.offsets(id).end {
+                if !self.store.admits(batch.len()) {
+                    return Some(Wait::Room(batch.len()));
+                }
+                if let Err(cause) = self.append_pushed(id, header, batch, now) {
+                    let (name, offset) = (self.name(id), self.store.offsets(id).end);
+                    self.outbox.warning =
+                        Some(format!("cannot copy offset {offset} of {name}: {cause}"));
+                    break;
+                }
+            }
+            bytes = &bytes[batch.len()..];
+        }
+        if !bytes.is_empty() {
+            self.refuse(link, session, -1);
+        }
+        None
+    }
+
+    fn append_pushed(
+        &mut self,
+        id: LogId,
+        header: &Header,
+        batch: &[u8],
+        now: Now,
+    ) -> Result<(), &'static str> {
+        let (partition, state) = (&self.served[id], self.store.state(id));
+        if header.base_offset() != self.store.offsets(id).end
+            || header.last_offset_delta() < 0
+            || !(state.epochs.last().max(0)..=partition.leader_epoch)
+                .contains(&header.leader_epoch())
+            || !batch::checksum_holds(batch)
+        {
+            return Err("the leader's batch is damaged");
+        }
+        let allowance = &self.setup.allowance;
+        if !allowance.take(batch.len())
+            || (self.store.is_at_rest(id) && !allowance.take_for_waking())
+        {
+            return Err("the disk is full");
+        }
+        // The leader has admitted the producer, so this only has room made for it.
+        (self.producers).admits(false, || state.producers.would_grow(header), now);
+        self.append_to_log(id, *header, &batch[HEADER_BYTES..], now);
+        Ok(())
+    }
+
+    pub(super) fn handle_commit(&mut self, link: InboundId, session: Session, high_watermark: i64) {
+        if let Some(id) = self.followed(link, session) {
+            let following = self.served[id].following().expect("in a session");
+            following.committed = following.committed.max(high_watermark);
+            let offset = following.committed.min(self.store.offsets(id).acknowledged);
+            self.raise_high_watermark(id, offset);
+        }
+    }
+
+    pub(super) fn acknowledge_to_leader(&mut self, id: LogId) {
+        let following = self.served[id].following().expect("followed here");
+        if let Some(link) = following.link {
+            let session = following.session;
+            if !std::mem::replace(&mut following.is_unacknowledged, true) {
+                self.inbound.all[link].acknowledge(session);
+            }
+            self.handle_commit(link, session, 0);
+        }
+    }
+}

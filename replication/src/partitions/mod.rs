@@ -1,0 +1,374 @@
+//! The partitions that one shard owns: Kafka's rules for writing and reading them, and their
+//! replication, over the shard's [`Store`]. Only the owner ever touches them.
+//!
+//! This is a state machine. It is given metadata, requests, bytes from peers and the time, and leaves
+//! its answers in an [`Outbox`] for the shard to deliver, so the simulator runs it too.
+//!
+//! | File | Does |
+//! |---|---|
+//! | `roles` | Follows the metadata: which logs there are, and which are led here |
+//! | `append`, `read`, `watch` | Serves clients |
+//! | `commit` | Moves the high watermark, and asks for changes of the ISR |
+//! | `outbound`, `sessions`, `catch_up` | A leader's side of its links |
+//! | `inbound`, `follow` | A follower's side |
+
+mod append;
+mod catch_up;
+mod commit;
+mod follow;
+mod inbound;
+mod outbound;
+mod producer_room;
+mod read;
+mod roles;
+mod sessions;
+#[cfg(test)]
+mod tests;
+mod throttle;
+mod watch;
+
+use std::collections::VecDeque;
+use std::hash::Hash;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use dhara_storage::disk::Disk;
+use dhara_storage::{Allowance, Counters, Error, Event, LogId, LogKey, Rolling, Store};
+use kafka_protocol::ResponseError;
+use rustc_hash::FxHashMap;
+use slotmap::SecondaryMap;
+use uuid::Uuid;
+
+pub use self::append::{Acks, Append, AppendResult, Appended};
+pub use self::outbound::Dial;
+pub use self::producer_room::ProducerLimits;
+pub use self::read::{Bounds, Found, Position};
+pub use self::throttle::Pacers;
+use crate::controller::Command;
+use crate::link::{LinkError, Output};
+use crate::metadata::{Image, Topic};
+use crate::replica::{Leader, ReplicaState};
+
+/// The shard that owns a partition. A node registers how many it has, so that a leader's shard can
+/// dial the right one of a follower's.
+pub fn owner(key: LogKey, shards: usize) -> usize {
+    (key.topic.as_u128() as u32 as usize + key.partition.cast_unsigned() as usize) % shards
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Now {
+    /// Never goes back. For deadlines.
+    pub steady_ms: u64,
+    /// Since the Unix epoch. For what is stored or sent.
+    pub wall_ms: i64,
+}
+
+/// What the caller names a request by, to know its answer in the [`Outbox`].
+pub trait Ticket: Copy + Eq + Hash {}
+
+impl<T: Copy + Eq + Hash> Ticket for T {}
+
+/// A partition, as a request names it.
+#[derive(Clone, Copy, Debug)]
+pub struct Target {
+    pub key: LogKey,
+    /// The leader epoch that the client believes in, or -1.
+    pub leader_epoch: i32,
+}
+
+impl From<LogKey> for Target {
+    fn from(key: LogKey) -> Self {
+        Self {
+            key,
+            leader_epoch: -1,
+        }
+    }
+}
+
+/// The settings of a topic that its logs act on.
+#[derive(Clone, Copy, Debug)]
+pub struct LogSettings {
+    pub relaxed: bool,
+    pub rolling: Rolling,
+    pub log_append_time: bool,
+}
+
+/// Who a shard is, and what it may use.
+pub struct Setup {
+    pub node: i32,
+    pub shard: usize,
+    pub shards: usize,
+    pub settings_of: Box<dyn Fn(&Topic) -> LogSettings>,
+    pub allowance: Allowance,
+    pub producers: ProducerLimits,
+    /// A follower that has lacked a record for this long leaves the ISR.
+    pub max_lag_ms: u64,
+    /// For what all links buffer.
+    pub link_bytes: usize,
+    /// The largest batch that the store has room for.
+    pub max_batch_bytes: usize,
+    /// Disk reads in flight for followers that are behind.
+    pub reads: usize,
+    /// The rate of automatic moves, unless the metadata has another.
+    pub move_bytes_per_second: u64,
+    pub pacers: Pacers,
+}
+
+/// One connection to another node's shard.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum LinkId {
+    /// This shard leads, and dialled.
+    Outbound(outbound::OutboundId),
+    Inbound(inbound::InboundId),
+}
+
+struct Partition {
+    key: LogKey,
+    leader_epoch: i32,
+    role: Role,
+    settings: LogSettings,
+    watches: Vec<watch::WatchKey>,
+    is_truncating: bool,
+}
+
+enum Role {
+    Leader(Box<Leading>),
+    /// Also while there is no leader.
+    Follower(follow::Following),
+}
+
+struct Leading {
+    replicas: Leader<sessions::Stream>,
+    /// Appends that wait for the leader's own disk.
+    unacknowledged: VecDeque<append::Waiter>,
+    /// Appends that wait for the high watermark.
+    uncommitted: VecDeque<append::Waiter>,
+    /// Until then a producer that is new here must start at sequence zero.
+    strict_until_ms: u64,
+    place: commit::Place,
+}
+
+impl Partition {
+    fn leading(&mut self) -> Option<&mut Leading> {
+        match &mut self.role {
+            Role::Leader(leading) => Some(leading),
+            Role::Follower(_) => None,
+        }
+    }
+}
+
+/// Answers and news for the shard to pass on.
+pub struct Outbox<T> {
+    pub produced: Vec<(T, Vec<AppendResult>)>,
+    pub woken: Vec<T>,
+    /// Deleted topics of which this shard has no files left, once each.
+    pub removed: Vec<Uuid>,
+    /// For the controller. Each is sent again until the metadata shows that it is not needed.
+    pub commands: Vec<Command>,
+    pub dials: Vec<Dial>,
+    /// The latest trouble that an operator should know of.
+    pub warning: Option<String>,
+    pub shortage: Option<Error>,
+}
+
+pub struct Partitions<D: Disk, T> {
+    setup: Setup,
+    image: Arc<Image>,
+    store: Store<D, ReplicaState>,
+    /// Also has the logs that no metadata mentions. Those are kept and not served.
+    ids: FxHashMap<LogKey, LogId>,
+    served: SecondaryMap<LogId, Partition>,
+    roles: roles::Roles,
+    /// How many logs the allowance knows to be awake.
+    awake_logs: usize,
+    produces: append::Produces<T>,
+    producers: producer_room::ProducerRoom,
+    watches: watch::Watches<T>,
+    commits: commit::Commits,
+    outbound: outbound::Links<D::Handle>,
+    reads: catch_up::Reads<D::Handle>,
+    inbound: inbound::Links,
+    rates: throttle::Rates,
+    events: Vec<Event>,
+    pub outbox: Outbox<T>,
+}
+
+impl<D: Disk, T: Ticket> Partitions<D, T> {
+    /// Nothing is served until [`Partitions::follow_image`].
+    pub fn new(store: Store<D, ReplicaState>, setup: Setup) -> Self {
+        Self {
+            ids: store.logs().map(|(id, key)| (key, id)).collect(),
+            producers: producer_room::ProducerRoom::new(&store, setup.producers),
+            setup,
+            image: Arc::default(),
+            store,
+            served: SecondaryMap::new(),
+            roles: Default::default(),
+            awake_logs: 0,
+            produces: Default::default(),
+            watches: Default::default(),
+            commits: Default::default(),
+            outbound: Default::default(),
+            reads: Default::default(),
+            inbound: Default::default(),
+            rates: Default::default(),
+            events: Vec::new(),
+            outbox: Outbox {
+                produced: Vec::new(),
+                woken: Vec::new(),
+                removed: Vec::new(),
+                commands: Vec::new(),
+                dials: Vec::new(),
+                warning: None,
+                shortage: None,
+            },
+        }
+    }
+
+    /// How many logs there are that no metadata mentions.
+    pub fn unserved(&self) -> usize {
+        self.ids.len() - self.served.len()
+    }
+
+    /// Finds a replica that can be read, in the epoch that the client believes in.
+    fn find_replica(&self, target: Target) -> Result<(LogId, &Partition), ResponseError> {
+        let id = self.ids.get(&target.key).copied();
+        let (id, partition) = (id.and_then(|id| Some((id, self.served.get(id)?))))
+            .filter(|(_, partition)| !partition.is_truncating)
+            .ok_or(ResponseError::NotLeaderOrFollower)?;
+        match target.leader_epoch {
+            -1 => Ok((id, partition)),
+            epoch if epoch < partition.leader_epoch => Err(ResponseError::FencedLeaderEpoch),
+            epoch if epoch > partition.leader_epoch => Err(ResponseError::UnknownLeaderEpoch),
+            _ => Ok((id, partition)),
+        }
+    }
+
+    fn find_leader(&self, target: Target) -> Result<(LogId, &Leading), ResponseError> {
+        let (id, partition) = self.find_replica(target)?;
+        match &partition.role {
+            Role::Leader(leading) => Ok((id, leading)),
+            Role::Follower(_) => Err(ResponseError::NotLeaderOrFollower),
+        }
+    }
+
+    /// Drives the disk and the links, and fills the outbox. Call it after any other call. An error
+    /// is final, as for [`Store::poll`].
+    pub fn poll(&mut self, cx: &mut Context<'_>, now: Now) -> Result<(), Error> {
+        (self.store).set_spare_bytes(self.setup.allowance.spare_bytes());
+        self.expire_produces(now);
+        self.review_replicas(now);
+        let mut events = std::mem::take(&mut self.events);
+        loop {
+            self.store.poll(cx, now.steady_ms, &mut events)?;
+            (events.drain(..)).for_each(|event| self.handle_event(event, now));
+            if !self.share_room(now) {
+                break;
+            }
+        }
+        self.events = events;
+        self.catch_up(cx, now);
+        self.tend_links(now);
+        let before = std::mem::replace(&mut self.awake_logs, self.store.awake_logs());
+        if before != self.awake_logs {
+            (self.setup.allowance).count_awake(self.awake_logs as i64 - before as i64);
+        }
+        if self.producers.sweep(&mut self.store, now) || self.roles.take_is_unpolled() {
+            cx.waker().wake_by_ref();
+        }
+        Ok(())
+    }
+
+    fn handle_event(&mut self, event: Event, now: Now) {
+        match event {
+            Event::Advanced(id) => self.handle_advanced(id, now),
+            Event::Truncated(id) => self.handle_truncated(id, now),
+            Event::Deleted(key) => self.handle_removed(key, now),
+            Event::Starved(error) => {
+                self.setup.allowance.report_starved();
+                self.outbox.shortage = Some(error);
+            }
+        }
+    }
+
+    /// Gives the room that the store has made to clients and to leaders in turn, and says whether
+    /// anything was appended.
+    fn share_room(&mut self, now: Now) -> bool {
+        let peers_first = self.inbound.has_first_turn;
+        let has_appended = !(peers_first && self.release_inbound(now)) && self.release_held(now);
+        if !peers_first {
+            self.release_inbound(now);
+        }
+        self.inbound.has_first_turn |= has_appended;
+        has_appended
+    }
+
+    /// When to call [`Partitions::poll`] at the latest.
+    pub fn next_deadline_ms(&self) -> Option<u64> {
+        let deadlines = [
+            self.store.next_deadline_ms(),
+            self.produces.next_deadline_ms(),
+            self.producers.next_deadline_ms(),
+            self.commits.next_deadline_ms(),
+            self.outbound.next_deadline_ms(),
+            self.reads.next_deadline_ms(),
+            self.inbound.next_deadline_ms(),
+        ];
+        deadlines.into_iter().flatten().min()
+    }
+
+    /// What to send on a link next, or none once it is to be closed. Ask again only when the last
+    /// has been sent: that is what bounds it.
+    pub fn poll_output(
+        &mut self,
+        link: LinkId,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Output<D::Handle>>> {
+        match link {
+            LinkId::Outbound(link) => self.poll_pushes(link, cx),
+            LinkId::Inbound(link) => self.poll_replies(link, cx),
+        }
+    }
+
+    /// Takes whole messages off the front of `input`. Ready, with the least that `input` must then
+    /// hold, when it needs more. While it is pending, nothing more should be read from the link.
+    pub fn poll_input(
+        &mut self,
+        link: LinkId,
+        cx: &mut Context<'_>,
+        input: &mut &[u8],
+        now: Now,
+    ) -> Poll<Result<usize, LinkError>> {
+        match link {
+            LinkId::Outbound(link) => Poll::Ready(self.take_replies(link, input, now)),
+            LinkId::Inbound(link) => self.take_pushes(link, cx, input, now),
+        }
+    }
+
+    /// Takes in that a link's connection has ended, or could not be made.
+    pub fn handle_broken(&mut self, link: LinkId, now: Now) {
+        match link {
+            LinkId::Outbound(link) => self.break_outbound(link, now),
+            LinkId::Inbound(link) => self.break_inbound(link),
+        }
+    }
+
+    /// Gives up every role, and puts the logs to rest.
+    pub fn close(&mut self, now: Now) {
+        self.give_up_roles(now);
+        self.store.close();
+    }
+
+    pub fn is_settled(&self) -> bool {
+        self.produces.is_empty() && self.store.is_settled()
+    }
+
+    /// The size of this shard's replica of a partition, if it has one.
+    pub fn log_bytes(&self, key: LogKey) -> Option<u64> {
+        Some(self.store.log_bytes(*self.ids.get(&key)?))
+    }
+
+    pub fn counters(&self) -> Counters {
+        self.store.counters()
+    }
+}

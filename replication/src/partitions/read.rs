@@ -1,0 +1,160 @@
+//! What fetches and offset queries ask of a partition. No reader sees past the high watermark, so
+//! none sees a record that a crash or a failover could take back.
+
+use bytes::Bytes;
+use dhara_storage::disk::Disk;
+use dhara_storage::{FileRange, LogKey, Span, Step};
+use kafka_protocol::ResponseError;
+
+use super::{Partitions, Role, Target, Ticket};
+
+/// A place in a log, with the leader epoch that it belongs to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Position {
+    pub offset: i64,
+    pub leader_epoch: i32,
+}
+
+/// The part of a log that consumers may read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Bounds {
+    pub start: i64,
+    pub high_watermark: i64,
+}
+
+/// What a fetch finds at its offset.
+pub enum Found<S> {
+    Records(S),
+    Nothing,
+    /// The reader's log has records that this one lacks. This is where the two last agree.
+    Divergence(Position),
+}
+
+impl<D: Disk, T: Ticket> Partitions<D, T> {
+    /// Looks for up to about `max_bytes` of records, or with none to spare, only checks the offset.
+    /// The reader says in which epoch its last record was written, or -1.
+    ///
+    /// An in-sync follower answers if `may_follow`, but only the leader can say that a reader is wrong.
+    pub fn locate(
+        &self,
+        target: Target,
+        reader: Position,
+        max_bytes: Option<usize>,
+        may_follow: bool,
+    ) -> Result<(Bounds, Found<Step<Span>>), ResponseError> {
+        let (id, partition) = self.find_replica(target)?;
+        let out_of_range = match &partition.role {
+            Role::Leader(_) => ResponseError::OffsetOutOfRange,
+            Role::Follower(following) if may_follow && following.is_in_sync => {
+                ResponseError::NotLeaderOrFollower
+            }
+            Role::Follower(_) => return Err(ResponseError::NotLeaderOrFollower),
+        };
+        let (offsets, state, offset) =
+            (self.store.offsets(id), self.store.state(id), reader.offset);
+        let bounds = Bounds {
+            start: offsets.start,
+            high_watermark: state.high_watermark,
+        };
+        if reader.leader_epoch >= 0 {
+            let end =
+                (state.epochs).end_of(reader.leader_epoch, partition.leader_epoch, offsets.end);
+            let (leader_epoch, end) = end
+                .filter(|_| offset >= offsets.start)
+                .ok_or(out_of_range)?;
+            if leader_epoch < reader.leader_epoch || end < offset {
+                self.find_leader(target)?;
+                let end = Position {
+                    offset: end,
+                    leader_epoch,
+                };
+                return Ok((bounds, Found::Divergence(end)));
+            }
+        }
+        if !(offsets.start..=offsets.end).contains(&offset) {
+            return Err(out_of_range);
+        }
+        let found = match max_bytes.filter(|_| offset < bounds.high_watermark) {
+            Some(max_bytes) => {
+                Found::Records((self.store).locate(id, offset, bounds.high_watermark, max_bytes))
+            }
+            None => Found::Nothing,
+        };
+        Ok((bounds, found))
+    }
+
+    /// A copy of a span's batches.
+    pub fn copy(&mut self, key: LogKey, span: &Span) -> Result<Step<Bytes>, ResponseError> {
+        let (id, _) = self.find_replica(key.into())?;
+        Ok(self.store.read(id, span))
+    }
+
+    /// A sealed span's batches from the one that holds `offset`, where they lie.
+    pub fn open_sealed(
+        &self,
+        key: LogKey,
+        span: &Span,
+        offset: i64,
+    ) -> Result<Step<FileRange<D::Handle>>, ResponseError> {
+        let (id, _) = self.find_replica(key.into())?;
+        Ok(self.store.open_sealed(id, span, offset))
+    }
+
+    pub fn start(&self, target: Target) -> Result<Position, ResponseError> {
+        let (id, _) = self.find_leader(target)?;
+        let offset = self.store.offsets(id).start;
+        let written_in = self.store.state(id).epochs.epoch_at(offset);
+        let leader_epoch = written_in.unwrap_or(self.served[id].leader_epoch);
+        Ok(Position {
+            offset,
+            leader_epoch,
+        })
+    }
+
+    /// The end for consumers. A new leader gives none while the last may have given a higher one
+    /// (KIP-207).
+    pub fn high_watermark(&self, target: Target) -> Result<Position, ResponseError> {
+        let (id, leading) = self.find_leader(target)?;
+        let offset = self.store.state(id).high_watermark;
+        if offset < leading.replicas.epoch_start {
+            return Err(ResponseError::OffsetNotAvailable);
+        }
+        Ok(Position {
+            offset,
+            leader_epoch: self.served[id].leader_epoch,
+        })
+    }
+
+    /// Whether consumers may know of the record at an offset.
+    pub fn is_committed(&self, target: Target, offset: i64) -> Result<bool, ResponseError> {
+        let (id, _) = self.find_leader(target)?;
+        Ok(offset < self.store.state(id).high_watermark)
+    }
+
+    /// The time to look for, which is the greatest there is unless one is given, and where the first
+    /// record at or after it lies. That record may not be [committed](Self::is_committed).
+    pub fn locate_time(
+        &self,
+        target: Target,
+        timestamp_ms: Option<i64>,
+    ) -> Result<Option<(i64, Step<Span>)>, ResponseError> {
+        let (id, _) = self.find_leader(target)?;
+        let timestamp_ms = timestamp_ms.or_else(|| self.store.max_timestamp(id));
+        Ok(timestamp_ms.and_then(|time| Some((time, self.store.locate_time(id, time)?))))
+    }
+
+    /// The latest epoch at or before the given one, and where it ends.
+    pub fn end_of_epoch(
+        &self,
+        target: Target,
+        epoch: i32,
+    ) -> Result<Option<Position>, ResponseError> {
+        let (id, _) = self.find_leader(target)?;
+        let (current, log_end) = (self.served[id].leader_epoch, self.store.offsets(id).end);
+        let end = self.store.state(id).epochs.end_of(epoch, current, log_end);
+        Ok(end.map(|(leader_epoch, offset)| Position {
+            offset,
+            leader_epoch,
+        }))
+    }
+}
