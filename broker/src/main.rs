@@ -8,8 +8,12 @@ use dhara::cli::{self, Invocation};
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
-    match cli::parse().and_then(|Invocation::Serve(config)| dhara::serve::run(config)) {
-        Ok(()) => ExitCode::SUCCESS,
+    let result = cli::parse().and_then(|invocation| match invocation {
+        Invocation::Serve(config) => dhara::serve::run(*config).map(|()| ExitCode::SUCCESS),
+        Invocation::Cluster(cluster) => cluster.run(),
+    });
+    match result {
+        Ok(status) => status,
         Err(error) => {
             eprintln!("dhara: {error:#}");
             ExitCode::FAILURE

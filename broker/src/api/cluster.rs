@@ -1,6 +1,7 @@
 //! What the admin and metadata handlers need from the node that they run on.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use dhara_replication::controller::{Command, Outcome};
 use dhara_replication::metadata::Image;
@@ -21,6 +22,9 @@ pub trait Cluster {
 
     /// Hands a command to the controller. Resolves once this node's shards have applied the change.
     fn submit(&self, command: Command) -> impl Future<Output = Outcome>;
+
+    /// For a handler that will not wait long for the controller.
+    fn sleep(&self, duration: Duration) -> impl Future<Output = ()>;
 
     /// A producer id that was never given out. `None` if no block of ids is to be had now.
     fn next_producer_id(&self) -> impl Future<Output = Option<i64>>;

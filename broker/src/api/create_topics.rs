@@ -3,13 +3,11 @@
 //! The reply waits until the topics are usable and tells what happened, whatever `timeout_ms` is.
 //! Kafka answers a timeout of zero or less with REQUEST_TIMED_OUT, and creates nothing.
 
-use std::collections::BTreeMap;
-
 use dhara_replication::controller::{
     Command, CreatedTopic, Layout, MAX_PARTITIONS_PER_COMMAND, NewTopic, Outcome, Refusal,
     check_new_name,
 };
-use dhara_replication::metadata::Image;
+use dhara_replication::metadata::{Image, Overrides};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::create_topics_request::CreatableTopic;
 use kafka_protocol::messages::create_topics_response::{
@@ -20,7 +18,9 @@ use kafka_protocol::protocol::VersionRange;
 
 use super::cluster::Cluster;
 use super::describe_configs::wire_text;
-use super::refusal::Failure;
+use super::listing::node_ids;
+use super::refusal::{BadSettings, Failure};
+use super::verdicts::first_mentions;
 use crate::config::Settings;
 
 pub const VERSIONS: VersionRange = VersionRange { min: 2, max: 7 };
@@ -30,8 +30,6 @@ pub(super) const METADATA_TOPIC: &str = "__cluster_metadata";
 
 /// The most topics whose settings one reply lists. Each list is a hundred times its request.
 const MAX_TOPICS_WITH_SETTINGS: usize = 1000;
-/// The most bad settings that one reply explains. Finding the nearest name can take a millisecond.
-const MAX_EXPLAINED_SETTINGS: usize = 16;
 
 /// A count that leaves the choice to the broker.
 const DEFAULT: i16 = -1;
@@ -59,6 +57,7 @@ pub async fn handle(
         Outcome::Refused(refusal) => return all_failed(request.topics, refusal),
         other => unreachable!("CreateTopics was answered with {other:?}"),
     };
+    let settings = &settings.in_cluster(&cluster.image());
     for (position, (topic, outcome)) in topics.into_iter().zip(outcomes).enumerate() {
         let name = TopicName(topic.name.into());
         results.push(match outcome {
@@ -66,7 +65,9 @@ pub async fn handle(
             Ok(new) if version < 5 => created(name, new),
             Ok(new) if position >= MAX_TOPICS_WITH_SETTINGS => created(name, new)
                 .with_topic_config_error_code(ResponseError::PolicyViolation.code()),
-            Ok(new) => created(name, new).with_configs(Some(configs(settings, &topic.overrides))),
+            Ok(new) => {
+                created(name, new).with_configs(Some(configs(settings, &topic.overrides, new)))
+            }
         });
     }
     CreateTopicsResponse::default().with_topics(results)
@@ -78,19 +79,10 @@ fn check_all(
     image: &Image,
     settings: &Settings,
 ) -> (Vec<NewTopic>, Vec<CreatableTopicResult>) {
-    let mut mentions = BTreeMap::<&str, usize>::new();
-    for topic in asked {
-        *mentions.entry(&topic.name).or_default() += 1;
-    }
-    let (mut topics, mut failures, mut bad_settings) = (Vec::new(), Vec::new(), 0);
-    for topic in asked {
-        let checked = match mentions.remove(topic.name.as_str()) {
-            Some(1) => check(topic, image, settings, &mut bad_settings),
-            Some(_) => Err(Failure::invalid_request(
-                "The request names this topic more than once.",
-            )),
-            None => continue,
-        };
+    let (mut topics, mut failures) = (Vec::new(), Vec::new());
+    let mut bad_settings = BadSettings::default();
+    for (topic, once) in first_mentions(asked, |topic| &topic.name) {
+        let checked = once.and_then(|()| check(topic, image, settings, &mut bad_settings));
         match checked {
             Ok(topic) => topics.push(topic),
             Err(failure) => failures.push(failed(topic.name.clone(), failure)),
@@ -104,7 +96,7 @@ fn check(
     topic: &CreatableTopic,
     image: &Image,
     settings: &Settings,
-    bad_settings: &mut usize,
+    bad_settings: &mut BadSettings,
 ) -> Result<NewTopic, Failure> {
     let name = topic.name.as_str();
     if name == METADATA_TOPIC {
@@ -115,17 +107,9 @@ fn check(
         .configs
         .iter()
         .map(|config| (config.name.as_str(), config.value.as_deref()));
-    let overrides = settings.check_overrides(given).map_err(|error| {
-        *bad_settings += 1;
-        if *bad_settings <= MAX_EXPLAINED_SETTINGS {
-            Failure::new(ResponseError::InvalidConfig, error.to_string())
-        } else {
-            Failure::new(
-                ResponseError::InvalidConfig,
-                "A setting is not valid. Create this topic alone to see which.",
-            )
-        }
-    })?;
+    let overrides = settings
+        .check_overrides(given)
+        .map_err(|error| bad_settings.explain(&error))?;
     Ok(NewTopic {
         name: name.to_owned(),
         layout: layout(topic, settings)?,
@@ -162,20 +146,23 @@ fn layout(topic: &CreatableTopic, settings: &Settings) -> Result<Layout, Failure
     }
     let brokers = assignments
         .iter()
-        .map(|assignment| assignment.broker_ids.iter().map(|id| id.0).collect());
+        .map(|assignment| node_ids(&assignment.broker_ids));
     Ok(Layout::Assigned(brokers.collect()))
 }
 
 fn configs(
     settings: &Settings,
-    overrides: &BTreeMap<String, String>,
+    overrides: &Overrides,
+    topic: CreatedTopic,
 ) -> Vec<CreatableTopicConfigs> {
-    let configs = settings.describe_topic(overrides).map(|described| {
-        CreatableTopicConfigs::default()
-            .with_name(described.name.into())
-            .with_value(described.value.map(wire_text))
-            .with_config_source(described.source as i8)
-    });
+    let configs = settings
+        .describe_topic(overrides, topic.replication_factor as usize)
+        .map(|described| {
+            CreatableTopicConfigs::default()
+                .with_name(described.name.into())
+                .with_value(described.value.map(wire_text))
+                .with_config_source(described.source as i8)
+        });
     configs.collect()
 }
 
@@ -212,6 +199,8 @@ mod tests {
     use super::*;
     use crate::api::fake::{FakeCluster, MAX_PARTITIONS, NODE_ID, name, versions};
     use crate::api::listing::broker_ids;
+    use crate::api::refusal::MAX_EXPLAINED_SETTINGS;
+    use crate::api::scene::{Scripted, four_nodes};
 
     fn topic(text: &str, partitions: i32, replication_factor: i16) -> CreatableTopic {
         CreatableTopic::default()
@@ -347,5 +336,32 @@ mod tests {
             1
         );
         assert_eq!(cluster.image().topics().count(), results.len());
+    }
+
+    #[test]
+    fn the_reported_minimum_of_replicas_follows_the_factor() {
+        let request = request(vec![topic("two", 1, 2), topic("three", 1, 3)]);
+        let results = four_nodes().call(handle, request, 7).topics;
+        let configs = results
+            .iter()
+            .flat_map(|result| result.configs.iter().flatten());
+        let minimums = configs.filter(|config| config.name.as_str() == "min.insync.replicas");
+        assert_eq!(
+            Vec::from_iter(minimums.map(|config| config.value.as_deref())),
+            [Some("1"), Some("2")]
+        );
+    }
+
+    #[test]
+    fn no_quorum_and_an_unknown_outcome_are_told_apart() {
+        for (refusal, words) in [
+            (Refusal::NoQuorum, "nothing was changed"),
+            (Refusal::Unknown, "may yet"),
+        ] {
+            let request = request(vec![topic("new", 1, 1)]);
+            let result = &Scripted::refusing(refusal).call(handle, request).topics[0];
+            assert_eq!(result.error_code, 7);
+            assert!(result.error_message.as_ref().unwrap().contains(words));
+        }
     }
 }

@@ -1,5 +1,6 @@
 //! DescribeCluster, v0-2.
 
+use dhara_replication::metadata::{Broker, Liveness};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_cluster_response::DescribeClusterBroker;
 use kafka_protocol::messages::{DescribeClusterRequest, DescribeClusterResponse};
@@ -30,15 +31,22 @@ pub async fn handle(
             ));
     }
     let image = cluster.image();
-    let brokers = image.brokers().map(|broker| {
-        DescribeClusterBroker::default()
-            .with_broker_id(broker.profile.id.into())
-            .with_host(broker.profile.host.clone().into())
-            .with_port(broker.profile.port.into())
-    });
+    let brokers = image.brokers().map(
+        |Broker {
+             profile, liveness, ..
+         }| {
+            DescribeClusterBroker::default()
+                .with_broker_id(profile.id.into())
+                .with_host(profile.host.clone().into())
+                .with_port(profile.port.into())
+                .with_rack(profile.rack.clone().map(Into::into))
+                .with_is_fenced(*liveness == Liveness::Fenced)
+        },
+    );
+    let brokers = brokers.filter(|broker| request.include_fenced_brokers || !broker.is_fenced);
     let mut response = DescribeClusterResponse::default()
         .with_cluster_id(listing::cluster_id(&image))
-        .with_controller_id(cluster.node_id().into())
+        .with_controller_id(listing::controller_id(&image, cluster.node_id()))
         .with_brokers(brokers.collect());
     if request.include_cluster_authorized_operations {
         response.cluster_authorized_operations = CLUSTER_OPERATIONS;
@@ -50,6 +58,7 @@ pub async fn handle(
 mod tests {
     use super::*;
     use crate::api::fake::{FakeCluster, versions};
+    use crate::api::scene::four_nodes;
 
     #[test]
     fn every_version_describes_the_brokers_only() {
@@ -70,6 +79,28 @@ mod tests {
                 let request = DescribeClusterRequest::default().with_endpoint_type(endpoint_type);
                 assert_eq!(cluster.call(handle, request, version).error_code, code);
             }
+        }
+    }
+
+    #[test]
+    fn fenced_brokers_are_listed_only_on_request() {
+        let cluster = four_nodes();
+        cluster.fence(7);
+        for (asked, expected) in [(false, "5 6r6 8r8"), (true, "5 6r6 7r7! 8r8")] {
+            let request = DescribeClusterRequest::default().with_include_fenced_brokers(asked);
+            let brokers = cluster
+                .call(handle, request, 2)
+                .brokers
+                .into_iter()
+                .map(|broker| {
+                    let mark = if broker.is_fenced { "!" } else { "" };
+                    format!(
+                        "{}{}{mark}",
+                        broker.broker_id.0,
+                        broker.rack.unwrap_or_default()
+                    )
+                });
+            assert_eq!(Vec::from_iter(brokers).join(" "), expected);
         }
     }
 }

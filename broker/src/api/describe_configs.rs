@@ -1,12 +1,14 @@
 //! DescribeConfigs, v1-4.
 //!
 //! Topics and brokers have settings; groups, loggers and client metrics are INVALID_REQUEST.
-//! Unlike Kafka, a resource that is repeated is answered once, and a reply has a limit.
+//! Unlike Kafka, a resource that is repeated is answered once, and a reply has a limit. Another
+//! broker is described too, by its live settings alone.
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 
-use dhara_replication::controller::Refusal;
+use dhara_net::client::host_and_port;
+use dhara_replication::controller::{Refusal, Resource};
 use dhara_replication::metadata::{Image, check_topic_name};
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::describe_configs_response::{
@@ -17,12 +19,32 @@ use kafka_protocol::protocol::{StrBytes, VersionRange};
 
 use super::cluster::Cluster;
 use super::refusal::Failure;
-use crate::config::{Described, Kind, Source};
+use crate::config::{Described, Kind, Settings, Source, describe_live};
 
 pub const VERSIONS: VersionRange = VersionRange { min: 1, max: 4 };
 
-const TOPIC: i8 = 2;
-const BROKER: i8 = 4;
+pub(super) const TOPIC: i8 = 2;
+pub(super) const BROKER: i8 = 4;
+
+/// What a request means by a type and a name. A broker with no name is every broker.
+pub(super) fn resource(resource_type: i8, name: &str) -> Result<Resource, Failure> {
+    match resource_type {
+        TOPIC => {
+            check_topic_name(name).map_err(Refusal::InvalidName)?;
+            Ok(Resource::Topic(name.to_owned()))
+        }
+        BROKER if name.is_empty() => Ok(Resource::Node(None)),
+        BROKER => match name.parse() {
+            Ok(node @ 0..) => Ok(Resource::Node(Some(node))),
+            _ => Err(Failure::invalid_request(
+                "Name a broker by its id, or all by an empty name.",
+            )),
+        },
+        _ => Err(Failure::invalid_request(
+            "Only topics and brokers have settings.",
+        )),
+    }
+}
 
 pub async fn handle(
     cluster: &impl Cluster,
@@ -38,6 +60,7 @@ fn describe_all(
     mut room_bytes: usize,
 ) -> DescribeConfigsResponse {
     let image = cluster.image();
+    let for_topics = cluster.settings().in_cluster(&image);
     let mut seen = BTreeSet::new();
     let resources = request
         .resources
@@ -51,7 +74,7 @@ fn describe_all(
             0 => Err(Failure::invalid_request(
                 "The reply is full. Ask about fewer resources at a time.",
             )),
-            _ => describe(cluster, &image, request, resource),
+            _ => describe(cluster, &image, &for_topics, request, resource),
         };
         match described {
             Ok(entries) => {
@@ -69,43 +92,41 @@ fn describe_all(
 fn describe(
     cluster: &impl Cluster,
     image: &Image,
+    for_topics: &Settings,
     request: &DescribeConfigsRequest,
-    resource: &DescribeConfigsResource,
+    asked: &DescribeConfigsResource,
 ) -> Result<Vec<Entry>, Failure> {
-    let (settings, name) = (cluster.settings(), resource.resource_name.as_str());
-    let mut entries: Vec<_> = match resource.resource_type {
-        TOPIC => {
-            check_topic_name(name).map_err(Refusal::InvalidName)?;
-            let topic = image.topic_by_name(name).ok_or(Refusal::UnknownTopicName)?;
-            settings
-                .describe_topic(&topic.overrides)
-                .map(|described| entry(described, request))
+    let entry = |described| entry(described, request);
+    let mut entries: Vec<_> = match resource(asked.resource_type, &asked.resource_name)? {
+        Resource::Topic(name) => {
+            let topic = image
+                .topic_by_name(&name)
+                .ok_or(Refusal::UnknownTopicName)?;
+            // Like Kafka's tools, take the first partition's factor for the topic's.
+            let first = &topic.partitions[0];
+            let adding = first
+                .moving
+                .as_ref()
+                .map_or(0, |moving| moving.adding.len());
+            let replicas = first.replicas.len() - adding;
+            for_topics
+                .describe_topic(&topic.overrides, replicas)
+                .map(entry)
                 .collect()
         }
-        // The cluster-wide defaults that were set while running: there are none.
-        BROKER if name.is_empty() => Vec::new(),
-        BROKER if name.parse() == Ok(cluster.node_id()) => {
-            let entries = settings
-                .describe_broker()
-                .map(|described| entry(described, request));
-            let entries = entries.chain(identity(cluster.node_id(), image));
-            entries.map(|entry| entry.with_read_only(true)).collect()
+        Resource::Node(Some(node)) if node == cluster.node_id() => {
+            let described = cluster.settings().describe_broker(image, node);
+            described.map(entry).chain(identity(node, image)).collect()
         }
-        BROKER => {
-            let message = format!(
-                "This is broker {}, and it describes no other.",
-                cluster.node_id()
-            );
-            return Err(Failure::invalid_request(message));
-        }
-        _ => {
+        Resource::Node(Some(node)) if image.broker(node).is_none() => {
             return Err(Failure::invalid_request(
-                "Only topics and brokers have settings.",
+                Refusal::UnknownNode(node).to_string(),
             ));
         }
+        Resource::Node(node) => describe_live(image, node).map(entry).collect(),
     };
     // An empty list means everything, as null does.
-    if let Some(keys) = resource
+    if let Some(keys) = asked
         .configuration_keys
         .as_ref()
         .filter(|keys| !keys.is_empty())
@@ -126,6 +147,7 @@ fn entry(described: Described, request: &DescribeConfigsRequest) -> Entry {
     Entry::default()
         .with_name(described.name.into())
         .with_value(described.value.map(wire_text))
+        .with_read_only(described.is_read_only)
         .with_config_source(described.source as i8)
         .with_config_type(described.kind.wire_type())
         .with_synonyms(if request.include_synonyms {
@@ -141,31 +163,36 @@ fn entry(described: Described, request: &DescribeConfigsRequest) -> Entry {
 }
 
 /// What Kafka has as settings and we have as options, under the names that tools look for.
-fn identity(node_id: i32, image: &Image) -> [Entry; 3] {
-    let broker = image
-        .broker(node_id)
-        .expect("a node registers before it serves");
-    let listener = match (&broker.profile.host, broker.profile.port) {
-        (ipv6, port) if ipv6.contains(':') => format!("PLAINTEXT://[{ipv6}]:{port}"),
-        (host, port) => format!("PLAINTEXT://{host}:{port}"),
-    };
+fn identity(node_id: i32, image: &Image) -> impl Iterator<Item = Entry> {
+    // A node that was cut off may have been unregistered meanwhile.
+    let listener = image.broker(node_id).map(|broker| {
+        let address = host_and_port(&broker.profile.host, broker.profile.port.into());
+        (
+            "advertised.listeners",
+            Kind::ListOf(&[]),
+            format!("PLAINTEXT://{address}"),
+        )
+    });
     let id = Kind::Int {
         min: 0,
         max: i32::MAX,
     };
     let entries = [
-        ("advertised.listeners", Kind::ListOf(&[]), listener),
         ("broker.id", id, node_id.to_string()),
         ("node.id", id, node_id.to_string()),
     ];
-    entries.map(|(name, kind, value)| {
-        Entry::default()
-            .with_name(name.into())
-            .with_value(Some(value.into()))
-            .with_config_source(Source::Broker as i8)
-            .with_config_type(kind.wire_type())
-            .with_documentation(None)
-    })
+    listener
+        .into_iter()
+        .chain(entries)
+        .map(|(name, kind, value)| {
+            Entry::default()
+                .with_name(name.into())
+                .with_value(Some(value.into()))
+                .with_read_only(true)
+                .with_config_source(Source::Broker as i8)
+                .with_config_type(kind.wire_type())
+                .with_documentation(None)
+        })
 }
 
 fn memory_bytes(entry: &Entry) -> usize {
@@ -188,8 +215,12 @@ pub(super) fn wire_text(text: Cow<'static, str>) -> StrBytes {
 
 #[cfg(test)]
 mod tests {
+    use dhara_replication::controller::Command;
+    use dhara_replication::metadata::Defaults;
+
     use super::*;
     use crate::api::fake::{FakeCluster, versions};
+    use crate::api::scene::four_nodes;
 
     fn resource(
         resource_type: i8,
@@ -276,5 +307,67 @@ mod tests {
                 expected
             );
         }
+    }
+
+    fn ask(cluster: &FakeCluster, resource: DescribeConfigsResource) -> DescribeConfigsResult {
+        let request = DescribeConfigsRequest::default().with_resources(vec![resource]);
+        cluster.call(handle, request, 4).results.remove(0)
+    }
+
+    #[test]
+    fn a_topics_minimum_of_replicas_is_the_controllers() {
+        let mut cluster = four_nodes()
+            .with_replicas("two", &[&[5, 6]])
+            .with_replicas("three", &[&[5, 6, 7]]);
+        cluster.reassign("two", 0, &[5, 6, 7]);
+        for (node, min_isr, expected) in [(9, None, ["1/5", "2/5"]), (10, Some(3), ["3/4", "3/4"])]
+        {
+            cluster = cluster.with_node(
+                node,
+                Defaults {
+                    min_isr,
+                    ..Defaults::default()
+                },
+            );
+            let of = |topic| {
+                summary(&ask(
+                    &cluster,
+                    resource(TOPIC, topic, &["min.insync.replicas"]),
+                ))
+            };
+            assert_eq!(["two", "three"].map(of), expected);
+        }
+    }
+
+    #[test]
+    fn live_settings_show_their_level() {
+        const RATE: &str = "auto.replica.balance.bytes.per.second";
+        let cluster = FakeCluster::new(&[(RATE, "1")]).with_node(6, Defaults::default());
+        for (level, value, expected) in [
+            (None, "2", ["2/3", "2/3", "2/3"]),
+            (Some(5), "3", ["3/2", "2/3", "2/3"]),
+            (Some(6), "4", ["3/2", "4/2", "2/3"]),
+        ] {
+            let changes = vec![(
+                Resource::Node(level),
+                vec![(RATE.into(), Some(value.into()))],
+            )];
+            cluster.must(Command::AlterSettings {
+                changes,
+                validate_only: false,
+            });
+            let of = |node| summary(&ask(&cluster, resource(BROKER, node, &[RATE])));
+            assert_eq!(["5", "6", ""].map(of), expected);
+        }
+        let keys = [RATE, "broker.rack", "default.replication.factor"];
+        let entries = ask(&cluster, resource(BROKER, "5", &keys)).configs;
+        assert_eq!(
+            Vec::from_iter(
+                entries
+                    .iter()
+                    .map(|entry| (entry.value.as_deref(), entry.read_only))
+            ),
+            [(Some("3"), false), (None, true), (Some("1"), true)]
+        );
     }
 }

@@ -91,7 +91,7 @@ fn page<'a>(
             .with_is_internal(topic.is_internal());
         response
             .topics
-            .push(entry.with_partitions(partitions(topic, first..end)));
+            .push(entry.with_partitions(partitions(image, topic, first..end)));
         if end < count {
             return response.with_next_cursor(Some(cursor(name, end)));
         }
@@ -99,7 +99,7 @@ fn page<'a>(
     response
 }
 
-fn partitions(topic: &Topic, indexes: Range<usize>) -> Vec<ListedPartition> {
+fn partitions(image: &Image, topic: &Topic, indexes: Range<usize>) -> Vec<ListedPartition> {
     let listed = indexes.map(|index| {
         let partition = &topic.partitions[index];
         ListedPartition::default()
@@ -108,8 +108,9 @@ fn partitions(topic: &Topic, indexes: Range<usize>) -> Vec<ListedPartition> {
             .with_leader_epoch(partition.leader_epoch)
             .with_replica_nodes(listing::broker_ids(&partition.replicas))
             .with_isr_nodes(listing::broker_ids(&partition.isr))
+            .with_offline_replicas(listing::offline_replicas(image, partition))
             // These may be null, but Kafka sends them empty and its client relies on that.
-            .with_eligible_leader_replicas(Some(Vec::new()))
+            .with_eligible_leader_replicas(Some(listing::broker_ids(&partition.eligible)))
             .with_last_known_elr(Some(Vec::new()))
     });
     listed.collect()
@@ -133,6 +134,7 @@ mod tests {
 
     use super::*;
     use crate::api::fake::{FakeCluster, name, versions};
+    use crate::api::scene::four_nodes;
 
     #[test]
     fn pages_and_cursors_follow_kafka() {
@@ -178,5 +180,17 @@ mod tests {
                 assert_eq!(Vec::from_iter(topics.chain(next)).join(" "), expected);
             }
         }
+    }
+
+    #[test]
+    fn a_partition_shows_its_eligible_and_offline_replicas() {
+        let cluster = four_nodes().with_replicas("t", &[&[6, 7, 8]]);
+        cluster.fence(6);
+        cluster.fence(7);
+        let response = cluster.call(handle, DescribeTopicPartitionsRequest::default(), 0);
+        let partition = &response.topics[0].partitions[0];
+        assert_eq!(partition.isr_nodes, [8]);
+        assert_eq!(partition.eligible_leader_replicas.as_deref().unwrap(), [7]);
+        assert_eq!(partition.offline_replicas, [6, 7]);
     }
 }

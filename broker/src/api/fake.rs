@@ -113,6 +113,8 @@ impl Cluster for FakeCluster {
         outcome
     }
 
+    async fn sleep(&self, _: std::time::Duration) {}
+
     async fn next_producer_id(&self) -> Option<i64> {
         self.producer_ids.borrow_mut().next()
     }

@@ -4,15 +4,19 @@
 //! metadata and an error for each name in the request.
 //!
 //! Kafka answers UNKNOWN_TOPIC_OR_PARTITION while it auto-creates a topic. We wait and list it,
-//! which spares the client a backoff.
+//! which spares the client a backoff. If the controller is slow or has no quorum, the topic gets
+//! LEADER_NOT_AVAILABLE, and the client asks again.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use dhara_replication::controller::{
     Command, Layout, MAX_PARTITIONS_PER_COMMAND, NewTopic, Outcome, Refusal,
 };
-use dhara_replication::metadata::{Image, Topic, check_topic_name};
+use dhara_replication::metadata::{Image, NO_LEADER, Topic, check_topic_name};
+use futures_lite::future;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::metadata_response::{
@@ -30,6 +34,8 @@ pub const VERSIONS: VersionRange = VersionRange { min: 0, max: 13 };
 
 /// The most topics that one request auto-creates. The client's retry creates the next ones.
 const MAX_AUTO_CREATED: usize = 1000;
+/// The connection's later requests wait too, and the client may need this reply to find a leader.
+const MAX_CREATION_WAIT: Duration = Duration::from_millis(750);
 
 /// The topics that a request asks for, without repeats.
 enum Wanted {
@@ -47,38 +53,52 @@ pub async fn handle(
     let Some(wanted) = wanted(asked, version) else {
         return invalid(asked.unwrap_or_default());
     };
+    let mut unsettled = BTreeSet::new();
     if let Wanted::Names(names) = &wanted
         && request.allow_auto_topic_creation
         && cluster.settings().auto_create_topics
     {
-        auto_create(cluster, names).await;
+        unsettled = auto_create(cluster, names).await;
     }
 
-    let image = cluster.image();
+    let image = &cluster.image();
+    let listed = |topic: &Arc<Topic>| listed(image, topic, version);
     let mut topics: Vec<_> = match wanted {
-        Wanted::All => image.topics().map(|topic| listed(topic)).collect(),
-        Wanted::Names(names) => names
-            .into_iter()
-            .map(|name| by_name(&image, name))
-            .collect(),
-        Wanted::Ids(ids) => ids.into_iter().map(|id| by_id(&image, id)).collect(),
+        Wanted::All => image.topics().map(listed).collect(),
+        Wanted::Names(names) => {
+            let by_name = |name: TopicName| match image.topic_by_name(&name) {
+                Some(topic) => listed(topic),
+                None if unsettled.contains(&name) => {
+                    missing(ResponseError::LeaderNotAvailable, name)
+                }
+                None => missing(listing::missing_topic_error(&name), name),
+            };
+            names.into_iter().map(by_name).collect()
+        }
+        Wanted::Ids(ids) => {
+            let by_id = |id| image.topic_by_id(id).map_or_else(|| missing_id(id), listed);
+            ids.into_iter().map(by_id).collect()
+        }
     };
     if request.include_topic_authorized_operations {
         for topic in topics.iter_mut().filter(|topic| topic.name.is_some()) {
             topic.topic_authorized_operations = TOPIC_OPERATIONS;
         }
     }
-    let brokers = image.brokers().map(|broker| {
-        MetadataResponseBroker::default()
-            .with_node_id(broker.profile.id.into())
-            .with_host(broker.profile.host.clone().into())
-            .with_port(broker.profile.port.into())
-    });
+    let profiles = image.brokers().map(|broker| &broker.profile);
+    let brokers = profiles
+        .filter(|node| listing::is_listed(image, node.id))
+        .map(|node| {
+            MetadataResponseBroker::default()
+                .with_node_id(node.id.into())
+                .with_host(node.host.clone().into())
+                .with_port(node.port.into())
+                .with_rack(node.rack.clone().map(Into::into))
+        });
     let mut response = MetadataResponse::default()
         .with_brokers(brokers.collect())
-        .with_cluster_id(Some(listing::cluster_id(&image)))
-        // Clients send admin requests to the "controller", and any node takes them.
-        .with_controller_id(cluster.node_id().into())
+        .with_cluster_id(Some(listing::cluster_id(image)))
+        .with_controller_id(listing::controller_id(image, cluster.node_id()))
         .with_topics(topics);
     if request.include_cluster_authorized_operations {
         response.cluster_authorized_operations = CLUSTER_OPERATIONS;
@@ -122,7 +142,8 @@ fn invalid(asked: &[MetadataRequestTopic]) -> MetadataResponse {
         .with_topics(topics.collect())
 }
 
-async fn auto_create(cluster: &impl Cluster, names: &BTreeSet<TopicName>) {
+/// Returns the names on which the controller gave no ruling.
+async fn auto_create(cluster: &impl Cluster, names: &BTreeSet<TopicName>) -> BTreeSet<TopicName> {
     let (image, settings) = (cluster.image(), cluster.settings());
     let layout = Layout::Counts {
         partitions: settings.num_partitions,
@@ -130,30 +151,32 @@ async fn auto_create(cluster: &impl Cluster, names: &BTreeSet<TopicName>) {
     };
     let most =
         (MAX_PARTITIONS_PER_COMMAND / settings.num_partitions as usize).clamp(1, MAX_AUTO_CREATED);
-    let topics: Vec<_> = names
+    let missing: BTreeSet<_> = names
         .iter()
-        .map(|name| name.as_str())
         .filter(|name| image.topic_by_name(name).is_none() && check_topic_name(name).is_ok())
         // The coordinators' topics need settings of their own.
-        .filter(|&name| !Topic::is_internal_name(name) && name != METADATA_TOPIC)
+        .filter(|name| !Topic::is_internal_name(name) && name.as_str() != METADATA_TOPIC)
         .take(most)
-        .map(|name| NewTopic {
-            name: name.to_owned(),
-            layout: layout.clone(),
-            overrides: Default::default(),
-        })
+        .cloned()
         .collect();
     drop(image);
-    if topics.is_empty() {
-        return;
+    if missing.is_empty() {
+        return missing;
     }
-    let refusal = match cluster
-        .submit(Command::CreateTopics {
-            topics,
-            validate_only: false,
-        })
-        .await
-    {
+    let topics = missing.iter().map(|name| NewTopic {
+        name: name.to_string(),
+        layout: layout.clone(),
+        overrides: Default::default(),
+    });
+    let outcome = cluster.submit(Command::CreateTopics {
+        topics: topics.collect(),
+        validate_only: false,
+    });
+    let gave_up = async {
+        cluster.sleep(MAX_CREATION_WAIT).await;
+        Outcome::Refused(Refusal::Unknown)
+    };
+    let refusal = match future::or(outcome, gave_up).await {
         Outcome::CreatedTopics(results) => {
             // Losing a race to another client is success.
             results
@@ -164,6 +187,10 @@ async fn auto_create(cluster: &impl Cluster, names: &BTreeSet<TopicName>) {
         Outcome::Refused(refusal) => Some(refusal),
         other => unreachable!("CreateTopics was answered with {other:?}"),
     };
+    let is_unsettled = matches!(
+        refusal,
+        Some(Refusal::NoQuorum | Refusal::Unknown | Refusal::Busy)
+    );
     if let Some(refusal) = refusal {
         // The reply has no room for a reason, and the client will ask again and again.
         static REFUSALS: AtomicU64 = AtomicU64::new(0);
@@ -172,36 +199,47 @@ async fn auto_create(cluster: &impl Cluster, names: &BTreeSet<TopicName>) {
             tracing::warn!(times, "could not auto-create a topic: {refusal}");
         }
     }
-}
-
-fn by_name(image: &Image, name: TopicName) -> MetadataResponseTopic {
-    match image.topic_by_name(&name) {
-        Some(topic) => listed(topic),
-        None => MetadataResponseTopic::default()
-            .with_error_code(listing::missing_topic_error(&name).code())
-            .with_is_internal(Topic::is_internal_name(&name))
-            .with_name(Some(name)),
+    if is_unsettled {
+        missing
+    } else {
+        BTreeSet::new()
     }
 }
 
-fn by_id(image: &Image, id: Uuid) -> MetadataResponseTopic {
-    match image.topic_by_id(id) {
-        Some(topic) => listed(topic),
-        None => MetadataResponseTopic::default()
-            .with_error_code(ResponseError::UnknownTopicId.code())
-            .with_name(None)
-            .with_topic_id(id),
-    }
+fn missing(error: ResponseError, name: TopicName) -> MetadataResponseTopic {
+    MetadataResponseTopic::default()
+        .with_error_code(error.code())
+        .with_is_internal(Topic::is_internal_name(&name))
+        .with_name(Some(name))
 }
 
-fn listed(topic: &Topic) -> MetadataResponseTopic {
+fn missing_id(id: Uuid) -> MetadataResponseTopic {
+    MetadataResponseTopic::default()
+        .with_error_code(ResponseError::UnknownTopicId.code())
+        .with_name(None)
+        .with_topic_id(id)
+}
+
+fn listed(image: &Image, topic: &Topic, version: i16) -> MetadataResponseTopic {
     let partitions = topic.partitions.iter().zip(0..).map(|(partition, index)| {
-        MetadataResponsePartition::default()
+        let mut listed = MetadataResponsePartition::default()
             .with_partition_index(index)
             .with_leader_id(partition.leader.into())
             .with_leader_epoch(partition.leader_epoch)
             .with_replica_nodes(listing::broker_ids(&partition.replicas))
             .with_isr_nodes(listing::broker_ids(&partition.isr))
+            .with_offline_replicas(listing::offline_replicas(image, partition));
+        // Clients of v0 expect to find every replica among the brokers.
+        if version == 0 && !listed.offline_replicas.is_empty() {
+            listed
+                .replica_nodes
+                .retain(|node| !listed.offline_replicas.contains(node));
+            listed.error_code = ResponseError::ReplicaNotAvailable.code();
+        }
+        if partition.leader == NO_LEADER {
+            listed.error_code = ResponseError::LeaderNotAvailable.code();
+        }
+        listed
     });
     MetadataResponseTopic::default()
         .with_name(Some(listing::topic_name(&topic.name)))
@@ -212,8 +250,12 @@ fn listed(topic: &Topic) -> MetadataResponseTopic {
 
 #[cfg(test)]
 mod tests {
+    use dhara_replication::metadata::Liveness;
+
     use super::*;
     use crate::api::fake::{FakeCluster, name, versions};
+    use crate::api::listing::node_ids;
+    use crate::api::scene::{Scripted, four_nodes};
 
     fn asking(names: &[&str]) -> MetadataRequest {
         let topics = names
@@ -315,5 +357,56 @@ mod tests {
                 .count();
             assert_eq!(names.len() - unknown, created, "{setting:?}");
         }
+    }
+
+    #[test]
+    fn auto_creation_does_not_wait_for_a_quorum() {
+        for cluster in [Scripted::silent(), Scripted::refusing(Refusal::NoQuorum)] {
+            let response = cluster.call(handle, asking(&["t", "new", "__consumer_offsets"]));
+            assert_eq!(summary(&response), "__consumer_offsets:3:0 new:5:0 t:0:1");
+        }
+    }
+
+    #[test]
+    fn every_version_leaves_out_fenced_brokers() {
+        let cluster = four_nodes().with_replicas("t", &[&[7], &[7, 8]]);
+        cluster.fence(7);
+        for version in versions::<MetadataRequest>(VERSIONS) {
+            let response = cluster.call(handle, asking(&["t"]), version);
+            assert_eq!(
+                Vec::from_iter(response.brokers.iter().map(|b| b.node_id)),
+                [5, 6, 8]
+            );
+            assert_eq!(
+                response.brokers[1].rack.as_deref(),
+                (version > 0).then_some("r6")
+            );
+            let [leaderless, short] = &response.topics[0].partitions[..] else {
+                panic!()
+            };
+            assert_eq!((leaderless.error_code, leaderless.leader_id.0), (5, -1));
+            let expected = if version == 0 {
+                (9, vec![8])
+            } else {
+                (0, vec![7, 8])
+            };
+            assert_eq!((short.error_code, node_ids(&short.replica_nodes)), expected);
+            assert_eq!(short.offline_replicas == [7], version >= 5);
+        }
+    }
+
+    #[test]
+    fn the_controller_is_a_broker_that_is_staying() {
+        let cluster = four_nodes();
+        let controller = || cluster.call(handle, asking(&[]), 12).controller_id.0;
+        assert_eq!(controller(), 5);
+        assert_eq!(listing::controller_id(&cluster.image(), 7), 7);
+        cluster.set_liveness(7, Liveness::Stopping);
+        cluster.fence(8);
+        let image = cluster.image();
+        assert_eq!(
+            [7, 8, 9].map(|node| listing::controller_id(&image, node)),
+            [5; 3]
+        );
     }
 }

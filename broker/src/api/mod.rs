@@ -1,16 +1,22 @@
 //! The Kafka APIs, one file each. One table here drives both dispatch and ApiVersions.
 
+mod add_raft_voter;
+mod alter_partition_reassignments;
 mod api_versions;
 pub mod cluster;
+mod create_partitions;
 mod create_topics;
 mod delete_topics;
 mod describe_cluster;
 mod describe_configs;
+mod describe_quorum;
 mod describe_topic_partitions;
+mod elect_leaders;
 #[cfg(test)]
 mod fake;
 pub mod fetch;
 mod find_coordinator;
+mod incremental_alter_configs;
 mod init_producer_id;
 mod list_offsets;
 mod list_partition_reassignments;
@@ -19,8 +25,13 @@ mod metadata;
 mod offset_for_leader_epoch;
 pub mod produce;
 mod refusal;
+mod remove_raft_voter;
 mod request;
 mod scatter;
+#[cfg(test)]
+mod scene;
+mod unregister_broker;
+mod verdicts;
 
 use std::rc::Rc;
 
@@ -67,9 +78,17 @@ apis! {
         InitProducerId => init_producer_id,
         OffsetForLeaderEpoch => offset_for_leader_epoch,
         DescribeConfigs => describe_configs,
+        CreatePartitions => create_partitions,
+        ElectLeaders => elect_leaders,
+        IncrementalAlterConfigs => incremental_alter_configs,
+        AlterPartitionReassignments => alter_partition_reassignments,
         ListPartitionReassignments => list_partition_reassignments,
+        DescribeQuorum => describe_quorum,
         DescribeCluster => describe_cluster,
-        DescribeTopicPartitions => describe_topic_partitions
+        UnregisterBroker => unregister_broker,
+        DescribeTopicPartitions => describe_topic_partitions,
+        AddRaftVoter => add_raft_voter,
+        RemoveRaftVoter => remove_raft_voter
     ]
 }
 

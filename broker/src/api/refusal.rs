@@ -4,6 +4,11 @@ use dhara_replication::controller::Refusal;
 use kafka_protocol::ResponseError;
 use kafka_protocol::protocol::StrBytes;
 
+use crate::config::SettingError;
+
+/// The most bad settings that one reply explains. Finding the nearest name can take a millisecond.
+pub(super) const MAX_EXPLAINED_SETTINGS: usize = 16;
+
 /// An error code with its message. A clone shares the text.
 #[derive(Clone, Debug)]
 pub(super) struct Failure {
@@ -21,6 +26,37 @@ impl Failure {
 
     pub fn invalid_request(message: impl Into<StrBytes>) -> Self {
         Self::new(ResponseError::InvalidRequest, message)
+    }
+}
+
+/// A result as the error code and the message of a reply.
+pub(super) fn on_wire(result: Result<(), Failure>) -> (i16, Option<StrBytes>) {
+    match result {
+        Ok(()) => (0, None),
+        Err(failure) => (failure.error.code(), Some(failure.message)),
+    }
+}
+
+/// Counts the bad settings of one request.
+#[derive(Default)]
+pub(super) struct BadSettings(usize);
+
+impl BadSettings {
+    pub fn explain(&mut self, error: &SettingError) -> Failure {
+        let code = match error {
+            SettingError::OnlyAtStart(_)
+            | SettingError::OnlyForOneNode(_)
+            | SettingError::OnlyForCluster(_) => ResponseError::InvalidRequest,
+            _ => ResponseError::InvalidConfig,
+        };
+        self.0 += 1;
+        match self.0 {
+            ..=MAX_EXPLAINED_SETTINGS => Failure::new(code, error.to_string()),
+            _ => Failure::new(
+                code,
+                "A setting is not valid. Send this alone to see which.",
+            ),
+        }
     }
 }
 

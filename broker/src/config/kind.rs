@@ -86,6 +86,10 @@ impl Kind {
         }
     }
 
+    pub fn is_list(self) -> bool {
+        matches!(self, Self::ListOf(_) | Self::Replicas)
+    }
+
     /// The `ConfigType` of DescribeConfigs.
     pub fn wire_type(self) -> i8 {
         match self {

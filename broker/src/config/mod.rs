@@ -3,6 +3,8 @@
 //! Flags beat `DHARA_*` variables, which beat the TOML file. A [`Config`] holds only valid values,
 //! and an error says which value was wrong, where it was given and what would be right.
 
+mod describe;
+mod edit;
 mod file;
 mod kind;
 mod options;
@@ -17,12 +19,14 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
+pub use describe::{Described, Synonym, describe_live};
+pub use edit::{Edit, edit_node};
 pub use kind::Kind;
 pub use options::address;
 pub use peering::Peering;
-pub use settings::{Described, SettingError, Settings, Source, Synonym, TopicSettings};
+pub use settings::{SettingError, Settings, Source, TopicSettings};
 pub use sources::Flags;
-pub use table::{Effect, Setting};
+pub use table::{DRAIN, Effect, Reach, Setting, Timing};
 
 use settings::Given;
 use sources::{Entries, Entry};

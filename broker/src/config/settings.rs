@@ -8,18 +8,15 @@ use std::collections::BTreeMap;
 use std::str::FromStr;
 
 use bytesize::ByteSize;
-use dhara_replication::metadata::Defaults;
+use dhara_replication::metadata::{Defaults, Overrides};
 
 use super::kind::Kind;
 use super::suggest::{clip, nearest};
 use super::table::{SETTINGS, Setting, Timing, topic_setting};
 
-const DEFAULT_FACTOR: &str = "default.replication.factor";
-const MIN_ISR: &str = "min.insync.replicas";
-const UNCLEAN_ELECTION: &str = "unclean.leader.election.enable";
-
-/// A topic's own settings, by name.
-type Overrides = BTreeMap<String, String>;
+pub(super) const DEFAULT_FACTOR: &str = "default.replication.factor";
+pub(super) const MIN_ISR: &str = "min.insync.replicas";
+pub(super) const UNCLEAN_ELECTION: &str = "unclean.leader.election.enable";
 
 /// The broker's settings. The fields are typed copies of those that it acts on.
 #[derive(Clone, Debug, PartialEq)]
@@ -43,7 +40,7 @@ pub struct Settings {
     pub auto_leader_rebalance: bool,
     pub auto_replica_balance: bool,
     pub move_bytes_per_second: u64,
-    given: Given,
+    pub(super) given: Given,
 }
 
 /// What the data path needs to know about a topic.
@@ -64,29 +61,10 @@ pub struct TopicSettings {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Source {
     Topic = 1,
+    LiveNode = 2,
+    LiveCluster = 3,
     Broker = 4,
     Default = 5,
-}
-
-/// A value that a setting has under one of its names.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Synonym {
-    pub name: &'static str,
-    pub value: Cow<'static, str>,
-    pub source: Source,
-}
-
-/// One setting as DescribeConfigs reports it.
-#[derive(Clone, Debug)]
-pub struct Described {
-    pub setting: &'static Setting,
-    pub name: &'static str,
-    pub kind: Kind,
-    /// `None` for a broker name that is unset and leaves the default to a coarser one.
-    pub value: Option<Cow<'static, str>>,
-    pub source: Source,
-    /// Every value in the running, the winner first.
-    pub synonyms: Vec<Synonym>,
 }
 
 /// Why a setting was refused. Users' text in it is clipped and escaped. The nearest known name is
@@ -105,6 +83,14 @@ pub enum SettingError {
     },
     #[error("{0} can only be set on a running cluster, as with kafka-configs --alter")]
     OnlyLive(&'static str),
+    #[error("{0} cannot change while a node runs. Restart each node with --set {0}=VALUE")]
+    OnlyAtStart(&'static str),
+    #[error("{0} is set for one node, not for the whole cluster")]
+    OnlyForOneNode(&'static str),
+    #[error("{0} is set for the whole cluster (--entity-default), not for one node")]
+    OnlyForCluster(&'static str),
+    #[error("{0} is not a list, so it can only be set or deleted")]
+    NotAList(&'static str),
     #[error("{0} needs a value")]
     Null(&'static str),
     #[error("min.compaction.lag.ms must not be above max.compaction.lag.ms")]
@@ -113,12 +99,12 @@ pub enum SettingError {
 
 /// The broker settings that the operator gave, validated, by broker name.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(super) struct Given(BTreeMap<&'static str, String>);
+pub(super) struct Given(pub(super) BTreeMap<&'static str, String>);
 
 impl Given {
     pub(super) fn set(&mut self, name: &str, value: &str) -> Result<(), SettingError> {
         let (name, setting, kind) = broker_setting(name)?;
-        if setting.timing == Timing::Live {
+        if matches!(setting.timing, Timing::Live(_)) {
             return Err(SettingError::OnlyLive(name));
         }
         // An operator may write a size with a unit. A client may not, as in Kafka.
@@ -228,9 +214,7 @@ impl Settings {
     ) -> Result<Overrides, SettingError> {
         let mut overrides = Overrides::new();
         for (name, value) in given {
-            let Some((name, setting)) = topic_names().find(|(known, _)| *known == name) else {
-                return Err(SettingError::UnknownForTopic(clip(name).to_owned()));
-            };
+            let (name, setting) = overridable(name)?;
             let value = value.ok_or(SettingError::Null(name))?;
             overrides.insert(name.to_owned(), normalize(name, setting.kind, value)?);
         }
@@ -238,53 +222,12 @@ impl Settings {
         Ok(overrides)
     }
 
-    /// Every setting of a topic, in order of name.
-    pub fn describe_topic(&self, overrides: &Overrides) -> impl Iterator<Item = Described> {
-        topic_names().map(|(name, setting)| {
-            let (value, source) = self.resolve(setting, overrides);
-            let own = overrides.get(name).cloned().map(Cow::Owned);
-            let own = own.map(|value| Synonym {
-                name,
-                value,
-                source: Source::Topic,
-            });
-            let synonyms = own
-                .into_iter()
-                .chain(self.broker_synonyms(setting))
-                .collect();
-            Described {
-                setting,
-                name,
-                kind: setting.kind,
-                value: Some(value),
-                source,
-                synonyms,
-            }
-        })
-    }
-
-    /// Every setting of the broker, under each of its names.
-    pub fn describe_broker(&self) -> impl Iterator<Item = Described> {
-        broker_names().map(|(name, setting, kind)| {
-            let mut synonyms = self.broker_synonyms(setting);
-            synonyms.retain(|synonym| synonym.name == name);
-            let value = synonyms.first().map(|synonym| synonym.value.clone());
-            let source = synonyms
-                .first()
-                .map_or(Source::Default, |synonym| synonym.source);
-            Described {
-                setting,
-                name,
-                kind,
-                value,
-                source,
-                synonyms,
-            }
-        })
-    }
-
     /// The value in force, and where it comes from.
-    fn resolve(&self, setting: &Setting, overrides: &Overrides) -> (Cow<'static, str>, Source) {
+    pub(super) fn resolve(
+        &self,
+        setting: &Setting,
+        overrides: &Overrides,
+    ) -> (Cow<'static, str>, Source) {
         if let Some(value) = setting.topic_name.and_then(|name| overrides.get(name)) {
             return (value.clone().into(), Source::Topic);
         }
@@ -306,38 +249,13 @@ impl Settings {
         (setting.default.into(), Source::Default)
     }
 
-    fn broker_synonyms(&self, setting: &Setting) -> Vec<Synonym> {
-        let given = setting.broker_names().filter_map(|(name, _)| {
-            let value = self.given.0.get(name)?.clone().into();
-            Some(Synonym {
-                name,
-                value,
-                source: Source::Broker,
-            })
-        });
-        let default = setting.broker_names().last().map(|(name, unit)| {
-            let value = match unit {
-                1 => setting.default.into(),
-                _ => (parsed::<i64>(name, setting.default) / unit)
-                    .to_string()
-                    .into(),
-            };
-            Synonym {
-                name,
-                value,
-                source: Source::Default,
-            }
-        });
-        given.chain(default).collect()
-    }
-
     fn typed<T: FromStr>(&self, name: &str, overrides: &Overrides) -> T {
         let setting = topic_setting(name).expect("the name is in the table");
         parsed(name, &self.resolve(setting, overrides).0)
     }
 
     /// The rules that span settings.
-    fn check_together(&self, overrides: &Overrides) -> Result<(), SettingError> {
+    pub(super) fn check_together(&self, overrides: &Overrides) -> Result<(), SettingError> {
         let lag_ms = |name| self.typed::<i64>(name, overrides);
         if lag_ms("min.compaction.lag.ms") > lag_ms("max.compaction.lag.ms") {
             return Err(SettingError::CompactionLags);
@@ -364,7 +282,7 @@ fn nearest_topic_name(name: &str) -> &'static str {
     on_topic.unwrap_or_else(|| nearest(name, topic_names().map(|(known, _)| known)))
 }
 
-fn broker_names() -> impl Iterator<Item = (&'static str, &'static Setting, Kind)> {
+pub(super) fn broker_names() -> impl Iterator<Item = (&'static str, &'static Setting, Kind)> {
     SETTINGS.iter().flat_map(|setting| {
         setting
             .broker_names()
@@ -372,18 +290,29 @@ fn broker_names() -> impl Iterator<Item = (&'static str, &'static Setting, Kind)
     })
 }
 
-fn broker_setting(name: &str) -> Result<(&'static str, &'static Setting, Kind), SettingError> {
+pub(super) fn broker_setting(
+    name: &str,
+) -> Result<(&'static str, &'static Setting, Kind), SettingError> {
     let found = broker_names().find(|(known, ..)| *known == name);
     found.ok_or_else(|| SettingError::UnknownForBroker(clip(name).to_owned()))
 }
 
-fn topic_names() -> impl Iterator<Item = (&'static str, &'static Setting)> {
+pub(super) fn overridable(name: &str) -> Result<(&'static str, &'static Setting), SettingError> {
+    let found = topic_names().find(|(known, _)| *known == name);
+    found.ok_or_else(|| SettingError::UnknownForTopic(clip(name).to_owned()))
+}
+
+pub(super) fn topic_names() -> impl Iterator<Item = (&'static str, &'static Setting)> {
     SETTINGS
         .iter()
         .filter_map(|setting| Some((setting.topic_name?, setting)))
 }
 
-fn normalize(name: &'static str, kind: Kind, value: &str) -> Result<String, SettingError> {
+pub(super) fn normalize(
+    name: &'static str,
+    kind: Kind,
+    value: &str,
+) -> Result<String, SettingError> {
     let invalid = || SettingError::Invalid {
         name,
         kind,
@@ -392,7 +321,7 @@ fn normalize(name: &'static str, kind: Kind, value: &str) -> Result<String, Sett
     kind.normalize(value).ok_or_else(invalid)
 }
 
-fn parsed<T: FromStr>(name: &str, value: &str) -> T {
+pub(super) fn parsed<T: FromStr>(name: &str, value: &str) -> T {
     value
         .parse()
         .unwrap_or_else(|_| panic!("{name}={value:?} was stored without validation"))
@@ -434,7 +363,7 @@ mod tests {
         for (broker, topic, value, source) in cases {
             let (settings, overrides) = with(broker, topic).unwrap();
             let found = settings
-                .describe_topic(&overrides)
+                .describe_topic(&overrides, 1)
                 .find(|d| d.name == "retention.ms")
                 .unwrap();
             assert_eq!(

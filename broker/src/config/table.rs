@@ -41,9 +41,18 @@ pub enum Effect {
 pub enum Timing {
     AtStart,
     /// At the start, or through IncrementalAlterConfigs, whose value wins.
-    Either,
+    Either(Reach),
     /// Only through IncrementalAlterConfigs.
-    Live,
+    Live(Reach),
+}
+
+/// For whom a live value can be given.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reach {
+    /// For one node, or for all that have no value of their own.
+    Any,
+    OneNode,
+    Cluster,
 }
 
 impl Setting {
@@ -62,8 +71,9 @@ impl Setting {
         };
         let timing = match self.timing {
             Timing::AtStart => "",
-            Timing::Either => " Also live.",
-            Timing::Live => " Live only.",
+            Timing::Either(Reach::Cluster) => " Also live, for the whole cluster.",
+            Timing::Either(_) => " Also live.",
+            Timing::Live(_) => " Live only.",
         };
         format!("{}{caveat}{timing}", self.about)
     }
@@ -237,13 +247,13 @@ pub static SETTINGS: &[Setting] = &[
 
     broker("auto.create.topics.enable", Bool, "true")
         .works("Creates a missing topic when a client asks for its metadata."),
-    broker("auto.leader.rebalance.enable", Bool, "true").set(Timing::Either)
+    broker("auto.leader.rebalance.enable", Bool, "true").set(Timing::Either(Reach::Cluster))
         .works("Gives a partition back to its first replica once that is in sync."),
-    broker("auto.replica.balance.bytes.per.second", long(1), "67108864").set(Timing::Either)
+    broker("auto.replica.balance.bytes.per.second", long(1), "67108864").set(Timing::Either(Reach::Any))
         .works("The rate at which a node copies replicas for the moves that the controller starts itself."),
-    broker("auto.replica.balance.enable", Bool, "true").set(Timing::Either)
+    broker("auto.replica.balance.enable", Bool, "true").set(Timing::Either(Reach::Cluster))
         .works("Moves replicas until the nodes have even shares. Those placed by hand stay."),
-    broker(DRAIN, Bool, "false").set(Timing::Live)
+    broker(DRAIN, Bool, "false").set(Timing::Live(Reach::OneNode))
         .works("Moves every replica off one node; see dhara cluster drain."),
     broker("broker.rack", Name, "")
         .works("The node's rack or zone. A partition's replicas are spread over racks."),
@@ -257,9 +267,9 @@ pub static SETTINGS: &[Setting] = &[
         .works("Allows topics to be deleted."),
     broker("fetch.max.bytes", int(1024), "57671680")
         .works("The most that one fetch returns, unless its first batch is larger."),
-    broker("follower.replication.throttled.rate", long(0), NEVER).set(Timing::Live)
+    broker("follower.replication.throttled.rate", long(0), NEVER).set(Timing::Live(Reach::Any))
         .works("The bytes a second at which a node's throttled replicas catch up."),
-    broker("leader.replication.throttled.rate", long(0), NEVER).set(Timing::Live)
+    broker("leader.replication.throttled.rate", long(0), NEVER).set(Timing::Live(Reach::Any))
         .works("The bytes a second that a node's throttled replicas send to those catching up."),
     broker("log.cleaner.backoff.ms", long(0), "15000")
         .not_yet("The pause when there is nothing to compact."),
@@ -285,7 +295,7 @@ pub static SETTINGS: &[Setting] = &[
         .works("The time between searches for expired producers."),
     broker("producer.id.expiration.ms", int(1), "86400000")
         .works("How long a partition remembers an idempotent producer that has stopped writing."),
-    broker("replica.alter.log.dirs.io.max.bytes.per.second", long(0), NEVER).set(Timing::Live)
+    broker("replica.alter.log.dirs.io.max.bytes.per.second", long(0), NEVER).set(Timing::Live(Reach::Any))
         .ignored("Throttles moves between a node's disks."),
     broker("replica.lag.time.max.ms", long(100), "5000")
         .works("How long a follower may lag before it leaves the in-sync set."),

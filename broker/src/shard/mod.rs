@@ -195,6 +195,10 @@ impl Cluster for Rc<Shard> {
         answer
     }
 
+    fn sleep(&self, duration: std::time::Duration) -> impl Future<Output = ()> {
+        dhara_net::timer::sleep(duration)
+    }
+
     async fn next_producer_id(&self) -> Option<i64> {
         if self.producer_ids.borrow().is_empty()
             && let Outcome::ProducerIds(block) = self.submit(Command::AllocateProducerIds).await

@@ -4,18 +4,29 @@ use std::io::Write;
 
 use bytes::{Bytes, BytesMut};
 use dhara_net::client::{topic_name, wire};
-use kafka_protocol::ResponseError::{CoordinatorNotAvailable, InvalidRequest, UnsupportedVersion};
+use kafka_protocol::ResponseError::{
+    BrokerIdNotRegistered, CoordinatorNotAvailable, DuplicateVoter, ElectionNotNeeded,
+    InvalidRequest, UnsupportedVersion, VoterNotFound,
+};
+use kafka_protocol::messages::alter_partition_reassignments_request::{
+    ReassignablePartition, ReassignableTopic,
+};
+use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
 use kafka_protocol::messages::create_topics_request::CreatableTopic;
 use kafka_protocol::messages::delete_topics_request::DeleteTopicState;
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::describe_topic_partitions_request::TopicRequest;
+use kafka_protocol::messages::elect_leaders_request::TopicPartitions;
+use kafka_protocol::messages::incremental_alter_configs_request::{
+    AlterConfigsResource, AlterableConfig,
+};
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::Request;
 
 use crate::requests::*;
 
 /// What Kafka 4.1 advertises of the APIs that are served.
-pub const ADVERTISED: [(ApiKey, i16, i16); 14] = [
+pub const ADVERTISED: [(ApiKey, i16, i16); 22] = [
     (ApiKey::Produce, 0, 13),
     (ApiKey::Fetch, 4, 18),
     (ApiKey::ListOffsets, 1, 10),
@@ -27,9 +38,17 @@ pub const ADVERTISED: [(ApiKey, i16, i16); 14] = [
     (ApiKey::InitProducerId, 0, 5),
     (ApiKey::OffsetForLeaderEpoch, 2, 4),
     (ApiKey::DescribeConfigs, 1, 4),
+    (ApiKey::CreatePartitions, 0, 3),
+    (ApiKey::ElectLeaders, 0, 2),
+    (ApiKey::IncrementalAlterConfigs, 0, 1),
+    (ApiKey::AlterPartitionReassignments, 0, 1),
     (ApiKey::ListPartitionReassignments, 0, 0),
+    (ApiKey::DescribeQuorum, 0, 2),
     (ApiKey::DescribeCluster, 0, 2),
+    (ApiKey::UnregisterBroker, 0, 0),
     (ApiKey::DescribeTopicPartitions, 0, 0),
+    (ApiKey::AddRaftVoter, 0, 0),
+    (ApiKey::RemoveRaftVoter, 0, 0),
 ];
 
 /// The advertised versions that are answered, which leaves out Produce v0-2.
@@ -141,6 +160,87 @@ impl Sample {
                 let topics = vec![TopicRequest::default().with_name(name)];
                 let request = DescribeTopicPartitionsRequest::default().with_topics(topics);
                 Self::new(request, v, |reply| reply.topics[0].partitions.len() == 1)
+            }
+            other => Self::of_cluster(other, v, name),
+        }
+    }
+
+    /// What a lone node, which is node 1, answers about its cluster.
+    fn of_cluster(api: ApiKey, v: i16, name: TopicName) -> Self {
+        match api {
+            ApiKey::CreatePartitions => {
+                let topic = CreatePartitionsTopic::default()
+                    .with_name(name)
+                    .with_count(2)
+                    .with_assignments(None);
+                let request = CreatePartitionsRequest::default()
+                    .with_topics(vec![topic])
+                    .with_validate_only(true);
+                Self::new(request, v, |reply| reply.results[0].error_code == 0)
+            }
+            ApiKey::ElectLeaders => {
+                let topic = TopicPartitions::default()
+                    .with_topic(name)
+                    .with_partitions(vec![0]);
+                let request =
+                    ElectLeadersRequest::default().with_topic_partitions(Some(vec![topic]));
+                Self::new(request, v, |reply| {
+                    reply.replica_election_results[0].partition_result[0].error_code
+                        == ElectionNotNeeded.code()
+                })
+            }
+            ApiKey::IncrementalAlterConfigs => {
+                let config = AlterableConfig::default()
+                    .with_name("retention.ms".into())
+                    .with_value(Some("-1".into()));
+                let resource = AlterConfigsResource::default()
+                    .with_resource_type(2)
+                    .with_resource_name(name.0)
+                    .with_configs(vec![config]);
+                let request =
+                    IncrementalAlterConfigsRequest::default().with_resources(vec![resource]);
+                Self::new(request, v, |reply| reply.responses[0].error_code == 0)
+            }
+            ApiKey::AlterPartitionReassignments => {
+                let partition =
+                    ReassignablePartition::default().with_replicas(Some(vec![BrokerId(1)]));
+                let topic = ReassignableTopic::default()
+                    .with_name(name)
+                    .with_partitions(vec![partition]);
+                let request =
+                    AlterPartitionReassignmentsRequest::default().with_topics(vec![topic]);
+                Self::new(request, v, |reply| {
+                    reply.responses[0].partitions[0].error_code == 0
+                })
+            }
+            ApiKey::DescribeQuorum => {
+                let topic = describe_quorum_request::TopicData::default()
+                    .with_topic_name(topic_name("__cluster_metadata"))
+                    .with_partitions(vec![Default::default()]);
+                let request = DescribeQuorumRequest::default().with_topics(vec![topic]);
+                Self::new(request, v, |reply| {
+                    reply.topics[0].partitions[0].leader_id == 1
+                })
+            }
+            ApiKey::UnregisterBroker => {
+                let request = UnregisterBrokerRequest::default().with_broker_id(BrokerId(2));
+                Self::new(request, v, |reply| {
+                    reply.error_code == BrokerIdNotRegistered.code()
+                })
+            }
+            ApiKey::AddRaftVoter => {
+                let request = AddRaftVoterRequest::default()
+                    .with_cluster_id(None)
+                    .with_voter_id(1);
+                Self::new(request, v, |reply| {
+                    reply.error_code == DuplicateVoter.code()
+                })
+            }
+            ApiKey::RemoveRaftVoter => {
+                let request = RemoveRaftVoterRequest::default()
+                    .with_cluster_id(None)
+                    .with_voter_id(2);
+                Self::new(request, v, |reply| reply.error_code == VoterNotFound.code())
             }
             other => panic!("{other:?} has no sample request"),
         }

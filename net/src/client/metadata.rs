@@ -93,7 +93,8 @@ impl Connection {
     }
 }
 
-fn host_and_port(host: &str, port: i32) -> String {
+/// `HOST:PORT`, with an IPv6 address in brackets.
+pub fn host_and_port(host: &str, port: i32) -> String {
     if host.contains(':') && !host.starts_with('[') {
         format!("[{host}]:{port}")
     } else {

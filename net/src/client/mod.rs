@@ -3,20 +3,26 @@
 //! [`Connection`] blocks and asks one question at a time. A caller that pipelines takes its
 //! socket and uses [`wire`], which does no I/O. No call waits beyond the connection's timeout.
 
+mod cluster;
 mod connection;
 mod error;
 mod metadata;
 mod offsets;
 mod producer_id;
+mod quorum;
+mod settings;
 mod topics;
 pub mod wire;
 
 #[cfg(test)]
 mod tests;
 
+pub use cluster::{Node, Placement};
 pub use connection::Connection;
 pub use error::{Error, error_name};
-pub use metadata::{Leader, TopicMetadata};
+pub use metadata::{Leader, TopicMetadata, host_and_port};
 pub use offsets::LogEdge;
 pub use producer_id::ProducerIdentity;
+pub use quorum::{Member, Quorum};
+pub use settings::Resource;
 pub use topics::{NewTopic, topic_name};

@@ -1,17 +1,21 @@
 //! The command line. It declares the flags and their help; `config` gives them meaning.
 
+mod cluster;
+
 use std::ffi::OsString;
 use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::{Args, Parser};
 
+pub use self::cluster::Cluster;
 use crate::config::{Config, Flags};
 
 /// What the user asked for.
 #[derive(Debug)]
 pub enum Invocation {
-    Serve(Config),
+    Serve(Box<Config>),
+    Cluster(Cluster),
 }
 
 /// Reads the process's arguments and environment, and the file that they name.
@@ -27,7 +31,10 @@ pub fn parse() -> Result<Invocation> {
 enum Command {
     /// Run a broker
     #[command(after_help = SERVE_NOTES, args_override_self = true, allow_negative_numbers = true)]
-    Serve(Serve),
+    Serve(Box<Serve>),
+    /// Inspect and change a running cluster
+    #[command(after_help = cluster::NOTES)]
+    Cluster(Cluster),
 }
 
 const SERVE_NOTES: &str = "\
@@ -81,7 +88,11 @@ impl Command {
         environment: impl IntoIterator<Item = (OsString, OsString)>,
     ) -> Result<Invocation> {
         match self {
-            Self::Serve(serve) => Config::resolve(serve.into(), environment).map(Invocation::Serve),
+            Self::Serve(serve) => {
+                let config = Config::resolve((*serve).into(), environment)?;
+                Ok(Invocation::Serve(config.into()))
+            }
+            Self::Cluster(cluster) => Ok(Invocation::Cluster(cluster)),
         }
     }
 }
@@ -129,8 +140,10 @@ mod tests {
         let arguments = ["dhara", "serve"]
             .into_iter()
             .chain(flags.split_whitespace());
-        let Invocation::Serve(config) = Command::try_parse_from(arguments)?.resolve(environment)?;
-        Ok(config)
+        match Command::try_parse_from(arguments)?.resolve(environment)? {
+            Invocation::Serve(config) => Ok(*config),
+            other => panic!("{other:?}"),
+        }
     }
 
     #[test]

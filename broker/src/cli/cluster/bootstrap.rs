@@ -1,0 +1,52 @@
+//! Finding a node that answers.
+
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use dhara_net::client::{Connection, Error, Node};
+
+/// A frozen node accepts connections, and must not hold up the search for long.
+pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+/// Longer than a node takes to find that there is no quorum.
+const CALL_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// Client addresses, in the order in which to try them.
+pub(super) struct Bootstrap(Vec<String>);
+
+impl Bootstrap {
+    pub fn new(addresses: Vec<String>) -> Self {
+        Self(
+            addresses
+                .iter()
+                .map(|address| address.trim().to_owned())
+                .collect(),
+        )
+    }
+
+    /// Adds the cluster's other nodes, for when those that were given go away.
+    pub fn learn(&mut self, nodes: &[Node]) {
+        for node in nodes {
+            if !self.0.contains(&node.address) {
+                self.0.push(node.address.clone());
+            }
+        }
+    }
+
+    pub fn connect(&self) -> Result<Connection> {
+        let mut failures = String::new();
+        for address in &self.0 {
+            match Connection::connect(address, CONNECT_TIMEOUT) {
+                Ok(mut connection) => {
+                    connection.set_timeout(CALL_TIMEOUT);
+                    return Ok(connection);
+                }
+                Err(error @ Error::Closed { .. }) => {
+                    failures +=
+                        &format!("\n  {error}, as a node does until it has reached a quorum");
+                }
+                Err(error) => failures += &format!("\n  {error}"),
+            }
+        }
+        bail!("no node answers; --bootstrap takes the client addresses of one or more:{failures}")
+    }
+}

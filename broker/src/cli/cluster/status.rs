@@ -1,0 +1,319 @@
+//! `dhara cluster status`.
+//!
+//! Without a quorum, nobody is fenced and no leader changes, so the metadata looks well. Then each
+//! node's client port is tried from here, to show which ones to start.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::{self, Display, Formatter};
+use std::process::ExitCode;
+use std::thread;
+
+use anyhow::Result;
+use dhara_net::client::{Connection, Error, Node, Placement, Quorum, Resource};
+use serde::Serialize;
+
+use super::bootstrap::CONNECT_TIMEOUT;
+use super::output::{Output, counted, or_dash};
+use super::view::{View, is_moving, name_of};
+
+const UNHEALTHY: u8 = 3;
+/// The most partitions that one problem names.
+const MAX_NAMED: usize = 5;
+const PROBES_AT_ONCE: usize = 64;
+
+#[derive(Serialize)]
+struct Status {
+    cluster_id: String,
+    /// The address of the node whose view this is.
+    source: String,
+    /// `None` if there is no quorum.
+    controller: Option<i32>,
+    nodes: Vec<NodeRow>,
+    partitions: Counts,
+    healthy: bool,
+    problems: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct NodeRow {
+    id: i32,
+    address: String,
+    rack: Option<String>,
+    /// `active` or `fenced`. With no quorum, `reachable` or `unreachable`.
+    state: &'static str,
+    draining: bool,
+    /// `None` if there is no quorum.
+    voter: Option<bool>,
+    leaders: usize,
+    replicas: usize,
+}
+
+#[derive(Serialize)]
+struct Counts {
+    total: usize,
+    offline: usize,
+    under_min_isr: usize,
+    under_replicated: usize,
+    moving: usize,
+}
+
+/// What is known of the controller: its quorum, or else the nodes that do not answer from here.
+type Control = Result<Quorum, BTreeSet<i32>>;
+
+pub(super) fn run(connection: &mut Connection, output: Output) -> Result<ExitCode> {
+    let quorum = match connection.quorum() {
+        Err(error) if error.is_retriable() => None,
+        quorum => Some(quorum?),
+    };
+    let view = View::read(connection)?;
+    let min_isr = min_isr_of_short_topics(connection, &view)?;
+    let control = quorum.ok_or_else(|| unreachable(&view.nodes));
+    let status = Status::of(&view, &control, &min_isr, connection.address());
+    output.print(&status)?;
+    Ok(ExitCode::from(if status.healthy { 0 } else { UNHEALTHY }))
+}
+
+/// The replicas that it should have in sync: one that is being added may take its time.
+fn factor(partition: &Placement) -> usize {
+    partition
+        .replicas
+        .len()
+        .saturating_sub(partition.adding.len())
+}
+
+fn is_short(partition: &Placement) -> bool {
+    partition.leader.is_some() && partition.isr.len() < factor(partition)
+}
+
+fn min_isr_of_short_topics<'a>(
+    connection: &mut Connection,
+    view: &'a View,
+) -> Result<BTreeMap<&'a str, usize>, Error> {
+    let short = view
+        .partitions
+        .iter()
+        .filter(|partition| is_short(partition));
+    let topics: BTreeSet<_> = short.map(|partition| &*partition.topic).collect();
+    let resources: Vec<_> = topics.iter().map(|topic| Resource::Topic(topic)).collect();
+    let values = topics
+        .into_iter()
+        .zip(connection.setting_of_each(&resources, "min.insync.replicas")?);
+    Ok(values
+        .filter_map(|(topic, value)| Some((topic, value?.parse().ok()?)))
+        .collect())
+}
+
+fn unreachable(nodes: &[Node]) -> BTreeSet<i32> {
+    let probe = |node: &Node| {
+        Connection::connect(&node.address, CONNECT_TIMEOUT)
+            .err()
+            .map(|_| node.id)
+    };
+    let failed = nodes.chunks(PROBES_AT_ONCE).flat_map(|nodes| {
+        thread::scope(|scope| {
+            let probes: Vec<_> = nodes
+                .iter()
+                .map(|node| scope.spawn(|| probe(node)))
+                .collect();
+            Vec::from_iter(probes.into_iter().filter_map(|probe| probe.join().ok()?))
+        })
+    });
+    failed.collect()
+}
+
+impl Status {
+    fn of(view: &View, control: &Control, min_isr: &BTreeMap<&str, usize>, source: &str) -> Self {
+        let nodes: Vec<_> = view
+            .nodes
+            .iter()
+            .map(|node| NodeRow::of(node, view, control))
+            .collect();
+        let mut problems = Vec::new();
+        if control.is_err() {
+            problems.push(format!(
+                "There is no quorum: {source} cannot reach most of the voters. This is the last \
+                 state that it knew, and no leader can change until they are back."
+            ));
+        }
+        problems.extend(
+            nodes
+                .iter()
+                .filter_map(|NodeRow { id, state, .. }| match *state {
+                    "fenced" => Some(format!(
+                        "Node {id} is fenced: the controller does not hear from it."
+                    )),
+                    "unreachable" => Some(format!("Node {id} does not answer from here.")),
+                    _ => None,
+                }),
+        );
+        let mut count = |what: &str, has_it: &dyn Fn(&Placement) -> bool| {
+            let found: Vec<_> = view.partitions.iter().filter(|it| has_it(it)).collect();
+            if !found.is_empty() {
+                let names: Vec<_> = found.iter().take(MAX_NAMED).map(|it| name_of(it)).collect();
+                let more = if found.len() > MAX_NAMED { ", ..." } else { "" };
+                let count = counted(found.len(), "partition");
+                problems.push(format!("{count} {what}: {}{more}", names.join(", ")));
+            }
+            found.len()
+        };
+        let is_under_min = |it: &Placement| {
+            is_short(it)
+                && min_isr
+                    .get(&*it.topic)
+                    .is_some_and(|&least| it.isr.len() < least)
+        };
+        let partitions = Counts {
+            total: view.partitions.len(),
+            offline: count("with no leader", &|it| it.leader.is_none()),
+            under_min_isr: count(
+                "below min.insync.replicas, refusing acks=all",
+                &is_under_min,
+            ),
+            under_replicated: count("with a replica out of sync", &is_short),
+            moving: view.partitions.iter().filter(|it| is_moving(it)).count(),
+        };
+        Self {
+            cluster_id: view.cluster_id.clone(),
+            source: source.to_owned(),
+            controller: control.as_ref().ok().map(|quorum| quorum.leader),
+            nodes,
+            partitions,
+            healthy: problems.is_empty(),
+            problems,
+        }
+    }
+}
+
+impl NodeRow {
+    fn of(node: &Node, view: &View, control: &Control) -> Self {
+        let votes = |quorum: &Quorum| {
+            quorum
+                .members
+                .iter()
+                .any(|it| it.node == node.id && it.is_voter)
+        };
+        Self {
+            id: node.id,
+            address: node.address.clone(),
+            rack: node.rack.clone(),
+            state: match control {
+                Ok(_) if node.is_fenced => "fenced",
+                Ok(_) => "active",
+                Err(unreachable) if unreachable.contains(&node.id) => "unreachable",
+                Err(_) => "reachable",
+            },
+            draining: view.draining.contains(&node.id),
+            voter: control.as_ref().ok().map(votes),
+            leaders: view.leader_count(node.id),
+            replicas: view.replicas_on(node.id).count(),
+        }
+    }
+}
+
+impl Display for Status {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let health = if self.healthy {
+            "healthy"
+        } else {
+            "NOT healthy"
+        };
+        writeln!(f, "Cluster {} is {health}.\n", self.cluster_id)?;
+        writeln!(f, "NODE\tADDRESS\tRACK\tSTATE\tROLE\tLEADERS\tREPLICAS")?;
+        for node in &self.nodes {
+            let NodeRow {
+                id,
+                address,
+                state,
+                leaders,
+                replicas,
+                ..
+            } = node;
+            let role = match node.voter {
+                _ if self.controller == Some(*id) => "controller",
+                Some(true) => "voter",
+                Some(false) => "broker",
+                None => "?",
+            };
+            let drain = match (node.draining, replicas) {
+                (false, _) => "",
+                (true, 0) => ", drained",
+                (true, _) => ", draining",
+            };
+            let rack = or_dash(node.rack.as_ref());
+            writeln!(
+                f,
+                "{id}\t{address}\t{rack}\t{state}{drain}\t{role}\t{leaders}\t{replicas}"
+            )?;
+        }
+        let Counts {
+            total,
+            offline,
+            under_min_isr,
+            under_replicated,
+            moving,
+        } = self.partitions;
+        writeln!(
+            f,
+            "\n{}: {offline} offline, {under_min_isr} below min.insync.replicas, \
+             {under_replicated} under-replicated, {moving} moving\n",
+            counted(total, "partition")
+        )?;
+        self.problems
+            .iter()
+            .try_for_each(|problem| writeln!(f, "- {problem}"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn status(view: &View, control: &Control) -> Status {
+        Status::of(view, control, &BTreeMap::from([("t", 2)]), "host1:9092")
+    }
+
+    fn quorum() -> Control {
+        Ok(Quorum {
+            leader: 1,
+            epoch: 1,
+            committed: 1,
+            members: Vec::new(),
+        })
+    }
+
+    #[test]
+    fn a_replica_that_is_being_added_is_no_problem() {
+        let mut view = View::healthy(3, &[&[1, 2, 3]]);
+        (view.partitions[0].isr, view.partitions[0].adding) = (vec![1, 2], vec![3]);
+        let status = status(&view, &quorum());
+        assert_eq!((status.healthy, status.partitions.moving), (true, 1));
+    }
+
+    #[test]
+    fn problems_name_their_nodes_and_partitions() {
+        let mut view = View::healthy(3, &[&[1, 2, 3], &[1, 2, 3], &[3], &[1, 2]]);
+        view.nodes[2].is_fenced = true;
+        view.partitions[0].isr = vec![1, 2];
+        view.partitions[1].isr = vec![1];
+        (view.partitions[2].leader, view.partitions[2].isr) = (None, vec![]);
+        assert_eq!(
+            status(&view, &quorum()).problems,
+            [
+                "Node 3 is fenced: the controller does not hear from it.",
+                "1 partition with no leader: t-2",
+                "1 partition below min.insync.replicas, refusing acks=all: t-1",
+                "2 partitions with a replica out of sync: t-0, t-1",
+            ]
+        );
+    }
+
+    #[test]
+    fn without_a_quorum_no_node_is_called_active() {
+        let status = status(&View::healthy(2, &[&[1, 2]]), &Err([2].into()));
+        assert_eq!(
+            Vec::from_iter(status.nodes.iter().map(|node| node.state)),
+            ["reachable", "unreachable"]
+        );
+        assert!(!status.healthy && status.problems[0].starts_with("There is no quorum"));
+    }
+}

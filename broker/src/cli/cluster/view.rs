@@ -1,0 +1,81 @@
+//! The cluster as one node sees it. A node answers this from memory, also with no quorum.
+
+use std::collections::BTreeSet;
+
+use dhara_net::client::{Connection, Error, Node, Placement, Resource};
+
+use crate::config::DRAIN;
+
+#[derive(Default)]
+pub(super) struct View {
+    pub cluster_id: String,
+    pub nodes: Vec<Node>,
+    pub draining: BTreeSet<i32>,
+    pub partitions: Vec<Placement>,
+}
+
+impl View {
+    pub fn read(connection: &mut Connection) -> Result<Self, Error> {
+        let (cluster_id, nodes) = connection.nodes()?;
+        let resources: Vec<_> = nodes.iter().map(|node| Resource::Node(node.id)).collect();
+        let drains = nodes
+            .iter()
+            .zip(connection.setting_of_each(&resources, DRAIN)?);
+        let draining = drains.filter(|(_, drain)| drain.as_deref() == Some("true"));
+        Ok(Self {
+            cluster_id,
+            draining: draining.map(|(node, _)| node.id).collect(),
+            nodes,
+            partitions: connection.placements()?,
+        })
+    }
+
+    pub fn replicas_on(&self, node: i32) -> impl Iterator<Item = &Placement> {
+        self.partitions
+            .iter()
+            .filter(move |partition| partition.replicas.contains(&node))
+    }
+
+    pub fn leader_count(&self, node: i32) -> usize {
+        self.partitions
+            .iter()
+            .filter(|partition| partition.leader == Some(node))
+            .count()
+    }
+}
+
+pub(super) fn is_moving(partition: &Placement) -> bool {
+    !partition.adding.is_empty() || !partition.removing.is_empty()
+}
+
+pub(super) fn name_of(partition: &Placement) -> String {
+    format!("{}-{}", partition.topic, partition.partition)
+}
+
+#[cfg(test)]
+impl View {
+    /// Nodes 1 to `nodes`, and a topic `t` whose partitions have these replicas, all in sync.
+    pub fn healthy(nodes: i32, replicas: &[&[i32]]) -> Self {
+        let node = |id| Node {
+            id,
+            address: format!("host{id}:9092"),
+            ..Node::default()
+        };
+        let partitions = replicas
+            .iter()
+            .zip(0..)
+            .map(|(replicas, partition)| Placement {
+                topic: "t".into(),
+                partition,
+                leader: Some(replicas[0]),
+                replicas: replicas.to_vec(),
+                isr: replicas.to_vec(),
+                ..Placement::default()
+            });
+        Self {
+            nodes: (1..=nodes).map(node).collect(),
+            partitions: partitions.collect(),
+            ..Self::default()
+        }
+    }
+}
