@@ -31,14 +31,19 @@ pub async fn handle(
     let replicas = replicas_asked_for(&image, shard.node_id(), &request);
     let mut queries = Scatter::new(replicas.len(), shard.node.places.shards);
     for (place, &(topic, partition)) in replicas.iter().enumerate() {
-        let key = LogKey { topic: topic.id, partition };
+        let key = LogKey {
+            topic: topic.id,
+            partition,
+        };
         queries.push(shard.owner(key), place, key);
     }
     let mut sizes = vec![None; replicas.len()];
     let answers = queries.send(|owner, keys| {
         shard.query(owner, |shard| {
             let partitions = shard.partitions();
-            keys.into_iter().map(|key| partitions.log_bytes(key)).collect()
+            keys.into_iter()
+                .map(|key| partitions.log_bytes(key))
+                .collect()
         })
     });
     answers.each(|place, bytes| sizes[place] = bytes).await;
@@ -48,10 +53,15 @@ pub async fn handle(
         // A replica that has just left has no size.
         let Some(bytes) = bytes else { continue };
         let partition = DescribeLogDirsPartition::default().with_partition_index(index);
-        listed.entry(&topic.name).or_default().push(partition.with_partition_size(bytes as i64));
+        listed
+            .entry(&topic.name)
+            .or_default()
+            .push(partition.with_partition_size(bytes as i64));
     }
     let topics = listed.into_iter().map(|(name, partitions)| {
-        DescribeLogDirsTopic::default().with_name(topic_name(name)).with_partitions(partitions)
+        DescribeLogDirsTopic::default()
+            .with_name(topic_name(name))
+            .with_partitions(partitions)
     });
     let path = shard.node.folder.path();
     let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
@@ -60,7 +70,12 @@ pub async fn handle(
         .with_topics(topics.collect());
     // A local file system answers this from memory. On failure, both stay -1: unknown.
     if let Ok(disk) = rustix::fs::statvfs(&path) {
-        let bytes = |blocks: u64| blocks.saturating_mul(disk.f_frsize).try_into().unwrap_or(i64::MAX);
+        let bytes = |blocks: u64| {
+            blocks
+                .saturating_mul(disk.f_frsize)
+                .try_into()
+                .unwrap_or(i64::MAX)
+        };
         (folder.total_bytes, folder.usable_bytes) = (bytes(disk.f_blocks), bytes(disk.f_bavail));
     }
     DescribeLogDirsResponse::default().with_results(vec![folder])
@@ -73,7 +88,9 @@ fn replicas_asked_for<'a>(
     request: &DescribeLogDirsRequest,
 ) -> Vec<(&'a Topic, i32)> {
     let is_here = |&(topic, index): &(&Topic, i32)| {
-        topic.partition(index).is_some_and(|partition| partition.replicas.contains(&node))
+        topic
+            .partition(index)
+            .is_some_and(|partition| partition.replicas.contains(&node))
     };
     let Some(asked) = &request.topics else {
         let all = image.topics().flat_map(|topic| {
@@ -83,10 +100,16 @@ fn replicas_asked_for<'a>(
     };
     let named = asked.iter().flat_map(|asked| {
         let topic = image.topic_by_name(&asked.topic);
-        asked.partitions.iter().filter_map(move |&index| Some((&**topic?, index)))
+        asked
+            .partitions
+            .iter()
+            .filter_map(move |&index| Some((&**topic?, index)))
     });
     let mut seen = BTreeSet::new();
-    named.filter(is_here).filter(|(topic, index)| seen.insert((topic.id, *index))).collect()
+    named
+        .filter(is_here)
+        .filter(|(topic, index)| seen.insert((topic.id, *index)))
+        .collect()
 }
 
 #[cfg(test)]
@@ -99,18 +122,28 @@ mod tests {
 
     #[test]
     fn only_this_nodes_replicas_are_listed_and_once_each() {
-        let image = four_nodes().with_replicas("t", &[&[5], &[6], &[6, 5]]).image();
+        let image = four_nodes()
+            .with_replicas("t", &[&[5], &[6], &[6, 5]])
+            .image();
         let topic = |text, partitions: &[i32]| {
-            DescribableLogDirTopic::default().with_topic(name(text)).with_partitions(partitions.to_vec())
+            DescribableLogDirTopic::default()
+                .with_topic(name(text))
+                .with_partitions(partitions.to_vec())
         };
         for (topics, expected) in [
             (None, &[0, 2][..]),
             (Some(vec![]), &[]),
-            (Some(vec![topic("t", &[2, 1, 2, 9, -1]), topic("no", &[0])]), &[2]),
+            (
+                Some(vec![topic("t", &[2, 1, 2, 9, -1]), topic("no", &[0])]),
+                &[2],
+            ),
         ] {
             let request = DescribeLogDirsRequest::default().with_topics(topics);
             let replicas = replicas_asked_for(&image, NODE_ID, &request);
-            assert_eq!(Vec::from_iter(replicas.iter().map(|(_, index)| *index)), expected);
+            assert_eq!(
+                Vec::from_iter(replicas.iter().map(|(_, index)| *index)),
+                expected
+            );
         }
     }
 }

@@ -369,10 +369,12 @@ mod tests {
 
     #[test]
     fn every_version_leaves_out_fenced_brokers() {
-        let cluster = four_nodes().with_replicas("t", &[&[7], &[7, 8]]);
+        let cluster = four_nodes()
+            .with_replicas("t", &[&[7]])
+            .with_replicas("u", &[&[7, 8]]);
         cluster.fence(7);
         for version in versions::<MetadataRequest>(VERSIONS) {
-            let response = cluster.call(handle, asking(&["t"]), version);
+            let response = cluster.call(handle, asking(&["t", "u"]), version);
             assert_eq!(
                 Vec::from_iter(response.brokers.iter().map(|b| b.node_id)),
                 [5, 6, 8]
@@ -381,9 +383,7 @@ mod tests {
                 response.brokers[1].rack.as_deref(),
                 (version > 0).then_some("r6")
             );
-            let [leaderless, short] = &response.topics[0].partitions[..] else {
-                panic!()
-            };
+            let [leaderless, short] = [0, 1].map(|n| &response.topics[n].partitions[0]);
             assert_eq!((leaderless.error_code, leaderless.leader_id.0), (5, -1));
             let expected = if version == 0 {
                 (9, vec![8])

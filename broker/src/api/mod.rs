@@ -9,6 +9,7 @@ mod create_topics;
 mod delete_topics;
 mod describe_cluster;
 mod describe_configs;
+mod describe_log_dirs;
 mod describe_quorum;
 mod describe_topic_partitions;
 mod elect_leaders;
@@ -78,6 +79,7 @@ apis! {
         InitProducerId => init_producer_id,
         OffsetForLeaderEpoch => offset_for_leader_epoch,
         DescribeConfigs => describe_configs,
+        DescribeLogDirs => describe_log_dirs,
         CreatePartitions => create_partitions,
         ElectLeaders => elect_leaders,
         IncrementalAlterConfigs => incremental_alter_configs,

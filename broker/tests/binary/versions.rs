@@ -26,7 +26,7 @@ use kafka_protocol::protocol::Request;
 use crate::requests::*;
 
 /// What Kafka 4.1 advertises of the APIs that are served.
-pub const ADVERTISED: [(ApiKey, i16, i16); 22] = [
+pub const ADVERTISED: [(ApiKey, i16, i16); 23] = [
     (ApiKey::Produce, 0, 13),
     (ApiKey::Fetch, 4, 18),
     (ApiKey::ListOffsets, 1, 10),
@@ -38,6 +38,7 @@ pub const ADVERTISED: [(ApiKey, i16, i16); 22] = [
     (ApiKey::InitProducerId, 0, 5),
     (ApiKey::OffsetForLeaderEpoch, 2, 4),
     (ApiKey::DescribeConfigs, 1, 4),
+    (ApiKey::DescribeLogDirs, 1, 4),
     (ApiKey::CreatePartitions, 0, 3),
     (ApiKey::ElectLeaders, 0, 2),
     (ApiKey::IncrementalAlterConfigs, 0, 1),
@@ -168,6 +169,14 @@ impl Sample {
     /// What a lone node, which is node 1, answers about its cluster.
     fn of_cluster(api: ApiKey, v: i16, name: TopicName) -> Self {
         match api {
+            ApiKey::DescribeLogDirs => {
+                let request = DescribeLogDirsRequest::default().with_topics(None);
+                Self::new(request, v, move |reply| {
+                    let topics = &reply.results[0].topics;
+                    let topic = topics.iter().find(|topic| topic.name == name);
+                    topic.is_some_and(|topic| topic.partitions[0].partition_size > 0)
+                })
+            }
             ApiKey::CreatePartitions => {
                 let topic = CreatePartitionsTopic::default()
                     .with_name(name)
