@@ -23,13 +23,21 @@ pub enum Command {
     Run(Box<RunArgs>),
     /// Retry until one write is acknowledged, and print the Unix time of that
     FirstAck(FirstAckArgs),
+    /// Print the brokers, and every partition's leader and replicas, as JSON
+    Describe(DescribeArgs),
+}
+
+#[derive(Debug, Args)]
+pub struct ClusterArgs {
+    /// Brokers of the cluster, of which one must answer
+    #[arg(long, value_name = "HOST:PORT,...", value_parser = address, value_delimiter = ',', required = true)]
+    pub bootstrap: Vec<String>,
 }
 
 #[derive(Debug, Args)]
 pub struct RunArgs {
-    /// Any broker of the cluster
-    #[arg(long, value_name = "HOST:PORT", value_parser = address)]
-    bootstrap: String,
+    #[command(flatten)]
+    cluster: ClusterArgs,
     /// The workload to start from
     #[arg(long, value_name = "NAME", default_value = "bulk")]
     workload: Name,
@@ -42,8 +50,11 @@ pub struct RunArgs {
     /// Unmeasured load to apply first [default: 1s, or 0s with --bytes]
     #[arg(long, value_name = "TIME", value_parser = time)]
     warm_up: Option<Duration>,
-    /// Give up on a broker that makes no progress for this long
-    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = positive_time)]
+    /// Measure until standard input closes, and say on stderr when measuring begins
+    #[arg(long, conflicts_with = "duration")]
+    pub until_eof: bool,
+    /// Give up on a write, a fetch or a step of the setup after this long
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = positive_time)]
     timeout: Duration,
     /// Print JSON in place of the table
     #[arg(long)]
@@ -58,6 +69,9 @@ pub struct RunArgs {
     /// A setting for the topic to be created; may be repeated
     #[arg(long, value_name = "NAME=VALUE", value_parser = setting, help_heading = "Topic")]
     topic_config: Vec<(String, String)>,
+    /// Copies of each partition of the topic to be created [default: the workload's, or the broker's]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(i16).range(1..), help_heading = "Topic")]
+    replication_factor: Option<i16>,
     /// Do not delete the topic that this run creates
     #[arg(long, help_heading = "Topic")]
     keep_topic: bool,
@@ -103,11 +117,23 @@ pub struct FirstAckArgs {
     pub timeout: Duration,
 }
 
+#[derive(Debug, Args)]
+pub struct DescribeArgs {
+    #[command(flatten)]
+    pub cluster: ClusterArgs,
+    /// Also ask which node leads the controller, which needs a quorum
+    #[arg(long)]
+    pub controller: bool,
+    /// Give up on a question after this long
+    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = positive_time)]
+    pub timeout: Duration,
+}
+
 impl RunArgs {
     pub fn target(&self) -> Target {
         let fresh = || format!("dhara-loadgen-{:012x}", fastrand::u64(..1 << 48));
         Target {
-            bootstrap: self.bootstrap.clone(),
+            bootstrap: self.cluster.bootstrap.clone(),
             topic: self.topic.clone().unwrap_or_else(fresh),
             keep_topic: self.keep_topic || self.phase == Some(Phase::Fill),
             timeout: self.timeout,
@@ -133,6 +159,7 @@ impl RunArgs {
                 None => base.traffic,
             },
             partitions: self.partitions.unwrap_or(base.partitions),
+            replication_factor: self.replication_factor.or(base.replication_factor),
             connections: self.connections.unwrap_or(base.connections),
             record_bytes: self.record_size.unwrap_or(base.record_bytes),
             records_per_batch: self.records_per_batch.unwrap_or(base.records_per_batch),
@@ -157,7 +184,7 @@ impl RunArgs {
         };
         Extent {
             warm_up: self.warm_up.unwrap_or(base.warm_up),
-            duration: self.duration.or(base.duration),
+            duration: self.duration.or(base.duration).filter(|_| !self.until_eof),
             bytes: self.bytes.or(base.bytes),
         }
     }
@@ -277,6 +304,8 @@ mod tests {
             ("--partitions 0", "1..=1000000"),
             ("--duration 0s", "more than zero"),
             ("--timeout 900000years", "exceed a year"),
+            ("--bootstrap a:1,b", "HOST:PORT"),
+            ("--until-eof --duration 1s", "cannot be used with"),
             ("--bytes lots", "such as 100"),
             ("--record-size 7", "at least 8"),
             ("--record-size 18000PB", "100 MiB"),

@@ -4,7 +4,7 @@ use std::ops::Add;
 use std::time::{Duration, Instant, SystemTime};
 
 /// Nanoseconds since the Unix epoch. Unlike an `Instant`, it can travel in a record.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Time(pub u64);
 
 impl Time {
@@ -13,8 +13,8 @@ impl Time {
         Duration::from_nanos(self.0.saturating_sub(earlier.0))
     }
 
-    pub fn since_epoch(self) -> Duration {
-        self.since(Self(0))
+    pub fn unix_seconds(self) -> f64 {
+        self.since(Self(0)).as_secs_f64()
     }
 
     pub fn timestamp_ms(self) -> i64 {

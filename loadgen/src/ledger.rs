@@ -75,8 +75,26 @@ pub struct Tally {
     pub send_lag: Latencies,
     /// Paced requests that were due, but for which the broker never made room.
     pub unsent_requests: u64,
+    /// Requests that were refused for good, or not acknowledged in time.
     pub failed_requests: u64,
-    /// How many partitions answered with each error code.
+    /// How many partitions were refused for good with each error code.
+    pub errors: BTreeMap<i16, u64>,
+    /// Why the first request that was not acknowledged in time was not.
+    pub expiry: Option<String>,
+    pub retries: Retries,
+    /// When the write that waited longest was due, and when it was acknowledged.
+    pub longest_wait: Option<(Time, Time)>,
+    /// When the last partition that had waited for a new leader took a write again.
+    pub resumed_at: Option<Time>,
+}
+
+/// The setbacks that were not failures, those of the warm-up among them.
+#[derive(Default)]
+pub struct Retries {
+    /// One for each time that a batch was sent again.
+    pub batches: u64,
+    pub broken_connections: u64,
+    /// How many partitions answered with each retriable error code.
     pub errors: BTreeMap<i16, u64>,
 }
 
@@ -108,6 +126,11 @@ impl Ledger {
     /// When requests stop falling due.
     pub fn end(&self) -> Time {
         self.end
+    }
+
+    /// Brings the end forward.
+    pub fn end_by(&mut self, now: Time) {
+        self.end = self.end.min(now);
     }
 
     /// Whether a request that is due at `due` belongs to the run. Once false, it stays so.
@@ -147,6 +170,10 @@ impl Ledger {
     pub fn record_acknowledged(&mut self, volume: Volume, due: Time, now: Time) {
         self.acknowledged_records += volume.records;
         self.tally.produced.add(volume, due, now, self.measure_from);
+        let is_shorter = |(from, to): (Time, Time)| to.0 - from.0 < now.0 - due.0;
+        if now >= self.measure_from && self.tally.longest_wait.is_none_or(is_shorter) {
+            self.tally.longest_wait = Some((due, now));
+        }
     }
 
     pub fn record_fetched(&mut self, volume: Volume, sent: Time, now: Time) {
@@ -166,6 +193,16 @@ impl Ledger {
         for &code in codes {
             *self.tally.errors.entry(code).or_default() += 1;
         }
+    }
+
+    /// Records one request that was not acknowledged in time.
+    pub fn record_expiry(&mut self, codes: &[i16], cause: &str) {
+        self.record_failure(codes);
+        self.tally.expiry.get_or_insert_with(|| cause.to_owned());
+    }
+
+    pub fn record_retriable(&mut self, code: i16) {
+        *self.tally.retries.errors.entry(code).or_default() += 1;
     }
 
     pub fn record_producer_finished(&mut self, unsent_requests: u64) {
@@ -196,6 +233,7 @@ mod tests {
         assert_eq!((produced.requests, produced.volume), (1, volume));
         assert_eq!(produced.elapsed, Duration::from_nanos(50));
         assert_eq!(produced.latency.0.max(), 60);
+        assert_eq!(ledger.tally.longest_wait, Some((Time(90), Time(150))));
 
         ledger.record_fetched(volume, Time(150), Time(160));
         assert!(!ledger.is_all_consumed());

@@ -1,16 +1,19 @@
 //! `dhara-loadgen`: an ordinary Kafka client that measures any broker.
 //!
 //! [`cli`] turns flags into a [`workload`]. [`run`] prepares the [`topic`] and opens a
-//! [`session`] for each connection. Sessions decide what to send and what replies mean, free of
-//! I/O, and share a [`ledger`]; the [`driver`] moves their bytes. A [`report`] ends the run.
+//! [`session`] for each producer and consumer. Sessions decide what to send and what replies mean,
+//! free of I/O, and share [`routes`] and a [`ledger`]; the [`driver`] moves their bytes. A
+//! [`report`] ends the run.
 
 mod cli;
 mod clock;
 mod cpu;
+mod describe;
 mod driver;
 mod first_ack;
 mod ledger;
 mod report;
+mod routes;
 mod run;
 mod session;
 mod topic;
@@ -40,7 +43,7 @@ fn main() -> ExitCode {
 fn execute(command: Command) -> Result<()> {
     match command {
         Command::Run(args) => {
-            let report = run::run(&args.target(), &args.workload()?)?;
+            let report = run::run(&args.target(), &args.workload()?, args.until_eof)?;
             if args.json {
                 writeln!(io::stdout(), "{}", serde_json::to_string_pretty(&report)?)?;
             } else {
@@ -55,7 +58,12 @@ fn execute(command: Command) -> Result<()> {
         }
         Command::FirstAck(args) => {
             let at = first_ack::first_ack(&args.bootstrap, &args.topic, args.timeout)?;
-            writeln!(io::stdout(), "{:.6}", at.since_epoch().as_secs_f64())?;
+            writeln!(io::stdout(), "{:.6}", at.unix_seconds())?;
+        }
+        Command::Describe(args) => {
+            let mut connection = topic::connect_to_any(&args.cluster.bootstrap, args.timeout)?;
+            let cluster = describe::describe(&mut connection, args.controller)?;
+            writeln!(io::stdout(), "{}", serde_json::to_string(&cluster)?)?;
         }
     }
     Ok(())

@@ -3,30 +3,28 @@
 //! Everything slow (connecting, producer ids, offsets) is done before the clock starts.
 
 use std::rc::Rc;
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 
 use anyhow::{Result, ensure};
 use dhara_net::client::{Connection, Leader, LogEdge, TopicMetadata};
 use kafka_protocol::messages::{FetchRequest, ProduceRequest};
 use rustix::process::{Resource, getrlimit, setrlimit};
-use signal_hook::consts::{SIGINT, SIGTERM};
 
-use crate::clock::Clock;
+use crate::clock::{Clock, Time};
 use crate::cpu::CpuSample;
-use crate::driver::{Driver, Link};
+use crate::driver::{Client, Driver, Stops};
 use crate::ledger::Ledger;
 use crate::report::Report;
+use crate::routes::Routes;
 use crate::session::{
-    BatchTemplate, Consumer, Goal, MAX_PRODUCE_VERSION, Producer, RequestTemplate, Schedule,
+    BatchTemplate, Consumer, Goal, MAX_PRODUCE_VERSION, Producer, RequestTemplate, Schedule, Shared,
 };
 use crate::topic::{Origin, Target, retry};
 use crate::workload::{Extent, Traffic, Workload};
 
 /// Applies `workload`. An `Err` means that it never began; a later failure is in the report.
-pub fn run(target: &Target, workload: &Workload) -> Result<Report> {
+pub fn run(target: &Target, workload: &Workload, until_eof: bool) -> Result<Report> {
     allow_all_descriptors();
-    let interrupted = catch_interrupts()?;
+    let stops = Stops::watch(until_eof)?;
     let origin = target.ensure_topic(workload)?;
     if origin == Origin::Found
         && workload.traffic != Traffic::Read
@@ -42,7 +40,7 @@ pub fn run(target: &Target, workload: &Workload) -> Result<Report> {
             target,
             workload,
             topic,
-            interrupted,
+            stops,
             clock: Clock::start(),
         };
         run.apply()
@@ -60,7 +58,7 @@ struct Run<'a> {
     target: &'a Target,
     workload: &'a Workload,
     topic: TopicMetadata,
-    interrupted: Arc<AtomicBool>,
+    stops: Stops,
     clock: Clock,
 }
 
@@ -86,7 +84,8 @@ impl Run<'_> {
         }
     }
 
-    fn produce(&self, mut links: Vec<Link>) -> Result<Report> {
+    fn produce(&self, mut clients: Vec<Client>) -> Result<Report> {
+        let routes = self.routes()?;
         let workload = self.workload;
         let batches = workload.batches_per_request as usize;
         let batch = Rc::new(BatchTemplate::new(
@@ -109,20 +108,24 @@ impl Run<'_> {
         let (start, producers) = (self.clock.now(), ready.len());
         for (number, (seat, connection, identity)) in ready.into_iter().enumerate() {
             let version = connection.version_up_to::<ProduceRequest>(MAX_PRODUCE_VERSION)?;
-            let template = RequestTemplate::new(&self.topic, version, batches, batch.clone());
+            let template = RequestTemplate::new(&self.topic, version, batch.clone());
             let schedule = (workload.requests_per_second)
                 .map(|rate| Schedule::new(start, rate, number, producers));
             // Producers start far apart, or they would all crowd the same partitions.
             let partitions = &seat.leader.partitions;
             let first = seat.index * partitions.len() / seat.of;
-            let producer = Producer::new(identity, template, partitions, first, schedule);
-            links.push(Link::new(connection, producer)?);
+            let producer = Producer::new(identity, template, batches, partitions, first, schedule);
+            clients.push(Client::new(connection, producer));
         }
-        Ok(self.measure(links, Ledger::new(start, workload.extent, producers)))
+        self.measure(
+            clients,
+            routes,
+            Ledger::new(start, workload.extent, producers),
+        )
     }
 
     /// A consumer on each leader, from the present end of its partitions.
-    fn followers(&self) -> Result<Vec<Link>> {
+    fn followers(&self) -> Result<Vec<Client>> {
         let follow = |leader: &Leader| {
             let mut connection = self.target.connect(&leader.address)?;
             let from = self.offsets(&mut connection, &leader.partitions, LogEdge::End)?;
@@ -133,7 +136,8 @@ impl Run<'_> {
 
     /// Each leader's partitions are dealt among its connections.
     fn read(&self) -> Result<Report> {
-        let mut links = Vec::new();
+        let routes = self.routes()?;
+        let mut clients = Vec::new();
         for Seat { leader, index, of } in self.seats()? {
             let share: Vec<_> = leader
                 .partitions
@@ -148,9 +152,18 @@ impl Run<'_> {
             let mut connection = self.target.connect(&leader.address)?;
             let from = self.offsets(&mut connection, &share, LogEdge::Start)?;
             let until = self.offsets(&mut connection, &share, LogEdge::End)?;
-            links.push(self.consumer(connection, from, Goal::Reach(until))?);
+            clients.push(self.consumer(connection, from, Goal::Reach(until))?);
         }
-        Ok(self.measure(links, Ledger::new(self.clock.now(), Extent::default(), 0)))
+        let ledger = Ledger::new(self.clock.now(), Extent::default(), 0);
+        self.measure(clients, routes, ledger)
+    }
+
+    /// The leaders with their epochs, and every other broker too.
+    fn routes(&self) -> Result<Routes> {
+        let mut routes = Routes::new(&self.topic, &self.target.bootstrap);
+        let mut connection = self.target.connect_to_any()?;
+        routes.learn(Time(0), &self.target.ask_for_leaders(&mut connection)?);
+        Ok(routes)
     }
 
     fn offsets(
@@ -163,9 +176,15 @@ impl Run<'_> {
         Ok(partitions.iter().copied().zip(offsets).collect())
     }
 
-    fn consumer(&self, connection: Connection, from: Vec<(i32, i64)>, goal: Goal) -> Result<Link> {
+    fn consumer(
+        &self,
+        connection: Connection,
+        from: Vec<(i32, i64)>,
+        goal: Goal,
+    ) -> Result<Client> {
         let version = connection.version::<FetchRequest>()?;
-        Link::new(connection, Consumer::new(&self.topic, version, from, goal))
+        let consumer = Consumer::new(&self.topic, version, from, goal);
+        Ok(Client::new(connection, consumer))
     }
 
     /// Deals the workload's connections among the leaders.
@@ -187,32 +206,26 @@ impl Run<'_> {
         }))
     }
 
-    fn measure(&self, mut links: Vec<Link>, mut ledger: Ledger) -> Report {
+    fn measure(&self, clients: Vec<Client>, routes: Routes, ledger: Ledger) -> Result<Report> {
+        let shared = Shared {
+            routes,
+            ledger,
+            timeout: self.target.timeout,
+        };
         let rate = self.workload.requests_per_second;
-        let mut driver = Driver::new(&self.clock, &self.interrupted, self.target.timeout, rate);
-        let outcome = driver.drive(&mut links, &mut ledger);
+        let mut driver = Driver::new(&self.clock, &self.stops, self.target, rate, shared)?;
+        let outcome = driver.drive(clients);
         let cpu = driver
             .cpu_at_start
             .map(|start| CpuSample::take().since(&start));
-        Report::new(
+        Ok(Report::new(
             self.workload,
             &self.topic.name,
-            &ledger.tally,
+            &driver.shared.ledger.tally,
             cpu.unwrap_or_default(),
             outcome,
-        )
+        ))
     }
-}
-
-/// The first signal ends the run in good order, so that its topic is removed. A second ends
-/// the process.
-fn catch_interrupts() -> Result<Arc<AtomicBool>> {
-    let interrupted = Arc::new(AtomicBool::new(false));
-    for signal in [SIGINT, SIGTERM] {
-        signal_hook::flag::register_conditional_default(signal, interrupted.clone())?;
-        signal_hook::flag::register(signal, interrupted.clone())?;
-    }
-    Ok(interrupted)
 }
 
 /// The usual soft limit of 1,024 would cap the connections.

@@ -6,8 +6,10 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use dhara_net::client::{Connection, Error, LogEdge, NewTopic, TopicMetadata};
+use dhara_net::client::{Connection, Error, LogEdge, NewTopic, TopicMetadata, topic_name};
 use kafka_protocol::ResponseError;
+use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
+use kafka_protocol::messages::{MetadataRequest, MetadataResponse};
 
 use crate::workload::{Traffic, Workload};
 
@@ -19,10 +21,11 @@ const PER_PARTITION: Duration = Duration::from_millis(20);
 /// Where the load goes.
 #[derive(Clone, Debug)]
 pub struct Target {
-    pub bootstrap: String,
+    /// Never empty.
+    pub bootstrap: Vec<String>,
     pub topic: String,
     pub keep_topic: bool,
-    /// How long a broker may make no progress.
+    /// How long a write, a fetch or a step of the setup may take.
     pub timeout: Duration,
 }
 
@@ -37,9 +40,22 @@ impl Target {
         Connection::connect(address, self.timeout)
     }
 
+    pub fn connect_to_any(&self) -> Result<Connection, Error> {
+        connect_to_any(&self.bootstrap, self.timeout)
+    }
+
+    /// The topic's partitions as one broker sees them, with or without leaders.
+    pub fn ask_for_leaders(&self, connection: &mut Connection) -> Result<MetadataResponse, Error> {
+        let wanted = MetadataRequestTopic::default().with_name(Some(topic_name(&self.topic)));
+        let request = MetadataRequest::default()
+            .with_topics(Some(vec![wanted]))
+            .with_allow_auto_topic_creation(false);
+        connection.call(&request)
+    }
+
     /// Creates the topic, unless it exists.
     pub fn ensure_topic(&self, workload: &Workload) -> Result<Origin> {
-        let mut connection = self.connect(&self.bootstrap)?;
+        let mut connection = self.connect_to_any()?;
         match connection.topic_metadata(&self.topic) {
             Err(error) if error.code() == Some(ResponseError::UnknownTopicOrPartition) => {}
             Err(error) if !error.is_retriable() => return Err(error.into()),
@@ -52,6 +68,7 @@ impl Target {
         );
         connection.set_timeout(self.patience(workload));
         let topic = NewTopic {
+            replication_factor: workload.replication_factor.unwrap_or(-1),
             configs: workload.topic_configs.clone(),
             ..NewTopic::new(&self.topic, workload.partitions as i32)
         };
@@ -68,7 +85,7 @@ impl Target {
     pub fn await_leaders(&self, workload: &Workload, origin: Origin) -> Result<TopicMetadata> {
         let patience = self.patience(workload);
         let wanted = workload.partitions as usize;
-        let mut bootstrap = self.connect(&self.bootstrap)?;
+        let mut bootstrap = self.connect_to_any()?;
         let topic = retry(patience, || {
             let topic = bootstrap.topic_metadata(&self.topic)?;
             if origin == Origin::Created && topic.partition_count() < wanted {
@@ -97,7 +114,7 @@ impl Target {
 
     pub fn remove_topic(&self, workload: &Workload) -> Result<()> {
         let delete = || {
-            let mut connection = self.connect(&self.bootstrap)?;
+            let mut connection = self.connect_to_any()?;
             connection.set_timeout(self.patience(workload));
             connection.delete_topic(&self.topic)
         };
@@ -107,6 +124,16 @@ impl Target {
     fn patience(&self, workload: &Workload) -> Duration {
         self.timeout + PER_PARTITION * workload.partitions
     }
+}
+
+/// Connects to the first of `addresses` that answers within its share of `timeout`.
+pub fn connect_to_any(addresses: &[String], timeout: Duration) -> Result<Connection, Error> {
+    let (last, others) = addresses.split_last().expect("--bootstrap is required");
+    let connect = |address: &String| Connection::connect(address, timeout / addresses.len() as u32);
+    let found = others.iter().find_map(|address| connect(address).ok());
+    let mut connection = found.map_or_else(|| connect(last), Ok)?;
+    connection.set_timeout(timeout);
+    Ok(connection)
 }
 
 /// Repeats `attempt` while the broker's refusal is retriable, for up to `patience`.

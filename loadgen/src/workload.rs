@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use serde::Serialize;
 
-/// Requests that a producer keeps unanswered: the most that idempotence allows.
+/// Requests that a producer keeps unsettled: the most that idempotence allows.
 pub const IN_FLIGHT: usize = 5;
 
 /// A batch's first value opens with the time at which it was due.
@@ -33,6 +33,10 @@ pub enum Name {
     Single,
     /// 2,000 requests a second, with a consumer
     Steady,
+    /// As `keyed`, over 300 partitions with three copies
+    Replicated,
+    /// 250 requests a second to partitions with three copies, with a consumer
+    Steady3,
     /// Write 3 GB as `bulk` does, then fetch it flat out
     Read,
 }
@@ -54,6 +58,8 @@ pub struct Workload {
     pub name: Name,
     pub traffic: Traffic,
     pub partitions: u32,
+    /// `None` is the broker's default.
+    pub replication_factor: Option<i16>,
     pub connections: u32,
     /// The size of a value. Records have no key and no headers.
     pub record_bytes: u64,
@@ -82,6 +88,7 @@ impl Workload {
             name,
             traffic: Traffic::Produce,
             partitions: 16,
+            replication_factor: None,
             connections: 4,
             record_bytes: 1024,
             records_per_batch: 256,
@@ -116,6 +123,17 @@ impl Workload {
                 requests_per_second: Some(2000),
                 ..bulk
             },
+            Name::Replicated => Self {
+                partitions: 300,
+                connections: 21,
+                ..Self::named(Name::Keyed).with_three_copies(name)
+            },
+            Name::Steady3 => Self {
+                partitions: 99,
+                connections: 6,
+                requests_per_second: Some(250),
+                ..Self::named(Name::Steady).with_three_copies(name)
+            },
             Name::Read => Self {
                 traffic: Traffic::FillAndRead,
                 topic_configs: vec![("segment.bytes".to_owned(), (32 << 20).to_string())],
@@ -125,6 +143,15 @@ impl Workload {
                 },
                 ..bulk
             },
+        }
+    }
+
+    fn with_three_copies(self, name: Name) -> Self {
+        Self {
+            name,
+            replication_factor: Some(3),
+            topic_configs: vec![("min.insync.replicas".to_owned(), "2".to_owned())],
+            ..self
         }
     }
 

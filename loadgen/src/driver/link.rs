@@ -1,10 +1,10 @@
-//! One non-blocking socket, with its queues and the session that talks on it.
+//! One non-blocking socket, and the replies that have arrived in part.
 
-use std::io::{ErrorKind, IoSlice, Write};
+use std::io::{self, ErrorKind, IoSlice, Write};
 use std::mem;
 use std::net::TcpStream;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use bytes::{Buf, Bytes};
 use dhara_net::client::{Connection, wire};
 use rustix::buffer::spare_capacity;
@@ -12,8 +12,7 @@ use rustix::io::Errno;
 use rustix::net::RecvFlags;
 
 use crate::clock::{Clock, Time};
-use crate::ledger::Ledger;
-use crate::session::{Outbox, Session};
+use crate::session::Outbox;
 
 /// The least room that a read is given.
 const READ_BYTES: usize = 8 << 10;
@@ -21,11 +20,15 @@ const READ_BYTES: usize = 8 << 10;
 /// Linux's `IOV_MAX`.
 const MAX_PIECES: usize = 1024;
 
+pub enum Fault {
+    Closed,
+    Io(io::Error),
+    /// The broker sent what no broker may, so trying again would not help.
+    Protocol(anyhow::Error),
+}
+
 pub struct Link {
-    pub(super) address: String,
     pub(super) stream: TcpStream,
-    pub(super) session: Box<dyn Session>,
-    outbox: Outbox,
     /// Begins at the start of a frame.
     inbox: Vec<u8>,
     /// False from a refused write until the socket reports room.
@@ -33,21 +36,17 @@ pub struct Link {
 }
 
 impl Link {
-    pub fn new(connection: Connection, session: impl Session + 'static) -> Result<Self> {
-        let address = connection.address().to_owned();
+    pub fn new(connection: Connection) -> io::Result<Self> {
         let stream = connection.into_stream();
         stream.set_nonblocking(true)?;
         Ok(Self {
-            address,
             stream,
-            session: Box::new(session),
-            outbox: Outbox::default(),
             inbox: Vec::new(),
             writable: true,
         })
     }
 
-    /// Hands the session every reply that has arrived.
+    /// Hands `handle` the payload of every reply that has arrived.
     ///
     /// A short read has emptied the socket, which saves the call that would say so. But a close
     /// that came with the data raises no further event, so `hung_up` reads on to the end.
@@ -55,28 +54,35 @@ impl Link {
         &mut self,
         hung_up: bool,
         clock: &Clock,
-        ledger: &mut Ledger,
-    ) -> Result<()> {
+        mut handle: impl FnMut(Time, Bytes) -> Result<()>,
+    ) -> Result<(), Fault> {
         loop {
-            let frame_bytes = wire::frame_bytes(&self.inbox)?.unwrap_or(0);
+            let frame_bytes = wire::frame_bytes(&self.inbox)
+                .map_err(|error| Fault::Protocol(error.into()))?
+                .unwrap_or(0);
             self.inbox
                 .reserve(frame_bytes.saturating_sub(self.inbox.len()).max(READ_BYTES));
             let room = self.inbox.capacity() - self.inbox.len();
             let buffer = spare_capacity(&mut self.inbox);
             let read = match rustix::net::recv(&self.stream, buffer, RecvFlags::empty()) {
-                Ok((0, _)) | Err(Errno::CONNRESET) => bail!("the broker closed the connection"),
+                Ok((0, _)) | Err(Errno::CONNRESET) => return Err(Fault::Closed),
                 Ok((read, _)) => read,
                 Err(Errno::AGAIN) => return Ok(()),
-                Err(error) => return Err(error.into()),
+                Err(error) => return Err(Fault::Io(error.into())),
             };
-            self.deliver(clock.now(), ledger)?;
+            self.deliver(clock.now(), &mut handle)
+                .map_err(Fault::Protocol)?;
             if read < room && !hung_up {
                 return Ok(());
             }
         }
     }
 
-    fn deliver(&mut self, now: Time, ledger: &mut Ledger) -> Result<()> {
+    fn deliver(
+        &mut self,
+        now: Time,
+        handle: &mut impl FnMut(Time, Bytes) -> Result<()>,
+    ) -> Result<()> {
         if whole_frame(&self.inbox)?.is_none() {
             return Ok(());
         }
@@ -84,34 +90,28 @@ impl Link {
         while let Some(frame_bytes) = whole_frame(&received)? {
             let payload = received.slice(wire::LENGTH_BYTES..frame_bytes);
             received.advance(frame_bytes);
-            self.session.handle_reply(now, payload, ledger)?;
+            handle(now, payload)?;
         }
         // Sessions keep no payload, so this takes the same allocation back.
         self.inbox = received.into();
         Ok(())
     }
 
-    /// Lets the session fill its free slots, and sends all that is queued in one write.
+    /// Sends all that is queued in one write.
     ///
     /// The copy into the socket is most of what `bulk` costs. Even so it beats `sendfile` of the
     /// shared body from a file in memory, which measured 2.4 GB/s on loopback against 4.1.
-    pub(super) fn send(&mut self, now: Time, ledger: &mut Ledger) -> Result<()> {
-        self.session.advance(now, ledger, &mut self.outbox)?;
-        while self.writable && !self.outbox.is_empty() {
-            let pieces: Vec<_> = self
-                .outbox
-                .pieces()
-                .take(MAX_PIECES)
-                .map(IoSlice::new)
-                .collect();
+    pub(super) fn send(&mut self, outbox: &mut Outbox) -> Result<(), Fault> {
+        while self.writable && !outbox.is_empty() {
+            let pieces: Vec<_> = outbox.pieces().take(MAX_PIECES).map(IoSlice::new).collect();
             match self.stream.write_vectored(&pieces) {
-                Ok(written) => self.outbox.consume(written),
+                Ok(written) => outbox.consume(written),
                 Err(error) => match error.kind() {
                     ErrorKind::WouldBlock => self.writable = false,
                     ErrorKind::BrokenPipe | ErrorKind::ConnectionReset => {
-                        bail!("the broker closed the connection")
+                        return Err(Fault::Closed);
                     }
-                    _ => return Err(error.into()),
+                    _ => return Err(Fault::Io(error)),
                 },
             }
         }

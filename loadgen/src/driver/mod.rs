@@ -1,24 +1,29 @@
 //! The loop that moves every session's bytes, on one thread.
 //!
-//! It returns when all sessions have finished, or with an error as soon as a connection breaks,
-//! a broker has made no progress for the timeout, or the user interrupts.
+//! It returns when all sessions have finished, or with an error as soon as a broker breaks the
+//! protocol, a consumer gives up, or the user interrupts.
 
+mod client;
+mod errands;
 mod link;
 mod poller;
+mod stops;
 
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 
-pub use link::Link;
+pub use client::Client;
+use errands::{Done, Errands};
 use poller::Poller;
+pub use stops::Stops;
 
 use crate::clock::{Clock, Time};
 use crate::cpu::CpuSample;
-use crate::ledger::Ledger;
+use crate::session::Shared;
+use crate::topic::Target;
 
-/// How often every link is looked at, for stalls and for the end of the run.
+/// How often every session is looked at, for retries, for stalls and for the end of the run.
 const SWEEP: Duration = Duration::from_millis(20);
 
 /// A sleeping core wakes late, and a paced request would be charged for that. So the loop wakes
@@ -27,9 +32,12 @@ const LONGEST_LEAD: Duration = Duration::from_micros(100);
 
 pub struct Driver<'a> {
     clock: &'a Clock,
-    interrupted: &'a AtomicBool,
-    timeout: Duration,
+    stops: &'a Stops,
     lead: Duration,
+    poller: Poller,
+    errands: Errands,
+    next_sweep: Time,
+    pub shared: Shared,
     /// Taken as the warm-up ends.
     pub cpu_at_start: Option<CpuSample>,
 }
@@ -37,78 +45,104 @@ pub struct Driver<'a> {
 impl<'a> Driver<'a> {
     pub fn new(
         clock: &'a Clock,
-        interrupted: &'a AtomicBool,
-        timeout: Duration,
+        stops: &'a Stops,
+        target: &Target,
         requests_per_second: Option<u32>,
-    ) -> Self {
+        shared: Shared,
+    ) -> Result<Self> {
         // Polling takes at most a quarter of the core, so that it never looks like saturation.
         let quarter_gap = |rate| Duration::from_millis(250) / rate;
-        Self {
+        let poller = Poller::new()?;
+        Ok(Self {
             clock,
-            interrupted,
-            timeout,
+            stops,
             lead: requests_per_second
                 .map_or(Duration::ZERO, quarter_gap)
                 .min(LONGEST_LEAD),
+            errands: Errands::new(target, poller.waker()),
+            poller,
+            next_sweep: clock.now(),
+            shared,
             cpu_at_start: None,
-        }
+        })
     }
 
-    pub fn drive(&mut self, links: &mut [Link], ledger: &mut Ledger) -> Result<()> {
-        let mut poller = Poller::new(links.iter().map(|link| &link.stream))?;
-        let mut next_sweep = self.clock.now();
+    pub fn drive(&mut self, mut clients: Vec<Client>) -> Result<()> {
+        for (index, client) in clients.iter_mut().enumerate() {
+            if let Some(connection) = client.first.take() {
+                let broker = (self.shared.routes.broker_at(connection.address()))
+                    .context("the topic has too many leaders")?;
+                client.attach(index, broker, connection, &self.poller)?;
+            }
+        }
+        let mut events = Vec::new();
         loop {
             let now = self.clock.now();
-            if now >= next_sweep {
-                next_sweep = self.sweep(now, links, ledger)?;
+            self.finish_errands(now, &mut clients)?;
+            if now >= self.next_sweep {
+                self.sweep(now, &mut clients)?;
             }
-            if links.iter().all(|link| link.session.is_finished(ledger)) {
+            let ledger = &self.shared.ledger;
+            if clients
+                .iter()
+                .all(|client| client.session.is_finished(ledger))
+            {
                 return Ok(());
             }
-            let wake = Time(next_sweep.0 - self.lead.as_nanos() as u64);
-            for ready in poller.wait(self.clock.now(), wake)? {
-                let link = &mut links[ready.index];
-                link.writable |= ready.writable;
-                if ready.readable || ready.hung_up {
-                    link.receive(ready.hung_up, self.clock, ledger)
-                        .with_context(|| link.address.clone())?;
-                }
-                self.send(link, ledger, &mut next_sweep)?;
+            if let Some(broker) = self.shared.routes.next_question(now) {
+                self.errands.ask_for_leaders(broker, &self.shared.routes)?;
+            }
+            let wake = Time(self.next_sweep.0 - self.lead.as_nanos() as u64);
+            events.extend(self.poller.wait(self.clock.now(), wake)?);
+            for ready in events.drain(..) {
+                let client = &mut clients[ready.client];
+                client.receive(&ready, self.clock, &mut self.shared)?;
+                self.send(ready.client, client)?;
             }
         }
     }
 
-    /// Does all that waits for the clock, and returns when to do so again.
-    fn sweep(&mut self, now: Time, links: &mut [Link], ledger: &mut Ledger) -> Result<Time> {
-        ensure!(!self.interrupted.load(Ordering::Relaxed), "interrupted");
-        let mut next_sweep = now + SWEEP;
+    fn finish_errands(&mut self, now: Time, clients: &mut [Client]) -> Result<()> {
+        while let Some((broker, done)) = self.errands.next_done() {
+            match done {
+                Done::Dialed { client, outcome } => match outcome {
+                    // The poller reports the new socket as writable, which starts its traffic.
+                    Ok(new) => clients[client].attach(client, broker, new, &self.poller)?,
+                    Err(error) => clients[client].detach(now, broker, error.to_string()),
+                },
+                Done::Asked(answer) => {
+                    (self.shared.routes).handle_answer(now, broker, answer.as_ref());
+                    self.next_sweep = now;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Does all that waits for the clock, and works out when to do so again.
+    fn sweep(&mut self, now: Time, clients: &mut [Client]) -> Result<()> {
+        ensure!(!self.stops.is_interrupted(), "interrupted");
+        let ledger = &mut self.shared.ledger;
+        if self.stops.is_input_closed() {
+            ledger.end_by(now);
+        }
+        self.next_sweep = now + SWEEP;
         if now < ledger.measure_from {
-            next_sweep = next_sweep.min(ledger.measure_from);
+            self.next_sweep = self.next_sweep.min(ledger.measure_from);
         } else if self.cpu_at_start.is_none() {
             self.cpu_at_start = Some(CpuSample::take());
-        }
-        for link in links {
-            if link
-                .session
-                .waiting_since()
-                .is_some_and(|since| now.since(since) > self.timeout)
-            {
-                bail!(
-                    "{} made no progress for {:?}; if it is only slow, raise --timeout",
-                    link.address,
-                    self.timeout
-                );
+            if self.stops.watches_input() {
+                eprintln!("measuring until standard input closes");
             }
-            self.send(link, ledger, &mut next_sweep)?;
         }
-        Ok(next_sweep)
+        (clients.iter_mut().enumerate()).try_for_each(|(index, client)| self.send(index, client))
     }
 
-    fn send(&self, link: &mut Link, ledger: &mut Ledger, next_sweep: &mut Time) -> Result<()> {
-        link.send(self.clock.now(), ledger)
-            .with_context(|| link.address.clone())?;
-        if let Some(due) = link.session.next_due().filter(|&due| ledger.admits(due)) {
-            *next_sweep = due.min(*next_sweep);
+    fn send(&mut self, index: usize, client: &mut Client) -> Result<()> {
+        client.send(index, self.clock.now(), &mut self.shared, &mut self.errands)?;
+        let is_admitted = |due: &Time| self.shared.ledger.admits(*due);
+        if let Some(due) = client.session.next_due().filter(is_admitted) {
+            self.next_sweep = due.min(self.next_sweep);
         }
         Ok(())
     }

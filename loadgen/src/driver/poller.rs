@@ -3,10 +3,12 @@
 use std::io;
 use std::net::TcpStream;
 use std::os::fd::OwnedFd;
+use std::sync::Arc;
 use std::time::Duration;
 
 use rustix::buffer::spare_capacity;
 use rustix::event::epoll::{self, Event, EventData, EventFlags};
+use rustix::event::{EventfdFlags, eventfd};
 use rustix::io::Errno;
 use rustix::time::{
     Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, timerfd_create,
@@ -14,8 +16,14 @@ use rustix::time::{
 };
 
 use crate::clock::Time;
+use crate::routes::Broker;
 
 const TIMER: u64 = u64::MAX;
+const WAKER: u64 = u64::MAX - 1;
+
+/// The most sockets that one wait reports.
+const MAX_EVENTS: usize = 1024;
+
 const ZERO: Timespec = Timespec {
     tv_sec: 0,
     tv_nsec: 0,
@@ -24,39 +32,61 @@ const ZERO: Timespec = Timespec {
 pub struct Poller {
     epoll: OwnedFd,
     timer: OwnedFd,
+    waker: Waker,
     armed_for: Option<Time>,
     events: Vec<Event>,
 }
 
+/// Ends the poller's wait, from any thread.
+#[derive(Clone)]
+pub struct Waker(Arc<OwnedFd>);
+
+impl Waker {
+    pub fn wake(&self) {
+        // Only a count of 2⁶⁴ could refuse this.
+        let _ = rustix::io::write(&self.0, &1u64.to_ne_bytes());
+    }
+}
+
 /// What has changed on a socket since it was last reported.
 pub struct Ready {
-    pub index: usize,
+    pub client: usize,
+    pub broker: Broker,
     pub readable: bool,
     pub writable: bool,
     pub hung_up: bool,
 }
 
 impl Poller {
-    pub fn new<'a>(streams: impl ExactSizeIterator<Item = &'a TcpStream>) -> io::Result<Self> {
+    pub fn new() -> io::Result<Self> {
         let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)?;
         let timer = timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?;
-        // Edge-triggered, the timer need never be read: setting it again clears it.
+        let waker = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
+        // Edge-triggered, neither need ever be read.
         let edges = EventFlags::IN | EventFlags::ET;
         epoll::add(&epoll, &timer, EventData::new_u64(TIMER), edges)?;
-        let events = Vec::with_capacity(streams.len() + 1);
-        for (index, stream) in (0..).zip(streams) {
-            let flags = edges | EventFlags::OUT | EventFlags::RDHUP;
-            epoll::add(&epoll, stream, EventData::new_u64(index), flags)?;
-        }
+        epoll::add(&epoll, &waker, EventData::new_u64(WAKER), edges)?;
         Ok(Self {
             epoll,
             timer,
+            waker: Waker(Arc::new(waker)),
             armed_for: None,
-            events,
+            events: Vec::with_capacity(MAX_EVENTS),
         })
     }
 
-    /// Waits for a socket, a signal or `until`. It does not sleep if `until` has come.
+    pub fn waker(&self) -> Waker {
+        self.waker.clone()
+    }
+
+    /// Watches `stream` until it is closed.
+    pub fn add(&self, stream: &TcpStream, client: usize, broker: Broker) -> io::Result<()> {
+        let data = EventData::new_u64((client as u64) << 32 | broker as u64);
+        let flags = EventFlags::IN | EventFlags::OUT | EventFlags::RDHUP | EventFlags::ET;
+        Ok(epoll::add(&self.epoll, stream, data, flags)?)
+    }
+
+    /// Waits for a socket, a waker, a signal or `until`. It does not sleep if `until` has come.
     pub fn wait(&mut self, now: Time, until: Time) -> io::Result<impl Iterator<Item = Ready>> {
         let sleep = until.since(now);
         if !sleep.is_zero() && self.armed_for != Some(until) {
@@ -76,11 +106,12 @@ impl Poller {
         Ok(self
             .events
             .iter()
-            .filter(move |event| !is_timer(event))
+            .filter(|event| { event.data }.u64() < WAKER)
             .map(|event| {
                 let (flags, data) = (event.flags, event.data);
                 Ready {
-                    index: data.u64() as usize,
+                    client: (data.u64() >> 32) as usize,
+                    broker: data.u64() as u32 as Broker,
                     readable: flags.contains(EventFlags::IN),
                     writable: flags.contains(EventFlags::OUT),
                     hung_up: flags

@@ -9,6 +9,7 @@ use std::collections::BTreeMap;
 use dhara_net::client::error_name;
 use serde::Serialize;
 
+use crate::clock::Time;
 use crate::cpu::CpuUsage;
 use crate::ledger::{Flow, Latencies, Tally};
 use crate::workload::Workload;
@@ -26,13 +27,32 @@ pub struct Report {
     pub send_lag_ms: Option<Percentiles>,
     pub unsent_requests: u64,
     pub failed_requests: u64,
-    /// How many partitions answered with each error.
+    /// How many partitions were refused for good with each error.
     pub errors: BTreeMap<String, u64>,
+    pub retries: Retries,
+    pub longest_outage: Option<Outage>,
+    /// When the last partition that had waited for a new leader took a write again.
+    pub resumed_at: Option<f64>,
     pub cpu: CpuUsage,
     pub generator_saturated: bool,
     pub warnings: Vec<String>,
     /// Why the run does not count, if it does not.
     pub failure: Option<String>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Retries {
+    pub batches: u64,
+    pub broken_connections: u64,
+    pub errors: BTreeMap<String, u64>,
+}
+
+/// One record's wait for its acknowledgement. Moments are in Unix seconds.
+#[derive(Debug, Serialize)]
+pub struct Outage {
+    pub seconds: f64,
+    pub began_at: f64,
+    pub ended_at: f64,
 }
 
 #[derive(Debug, Serialize)]
@@ -74,18 +94,25 @@ impl Report {
             send_lag_ms: Percentiles::of(&tally.send_lag),
             unsent_requests: tally.unsent_requests,
             failed_requests: tally.failed_requests,
-            errors: tally
-                .errors
-                .iter()
-                .map(|(&code, &n)| (error_name(code), n))
-                .collect(),
+            errors: by_name(&tally.errors),
+            retries: Retries {
+                batches: tally.retries.batches,
+                broken_connections: tally.retries.broken_connections,
+                errors: by_name(&tally.retries.errors),
+            },
+            longest_outage: tally.longest_wait.map(|(began, ended)| Outage {
+                seconds: ended.since(began).as_secs_f64(),
+                began_at: began.unix_seconds(),
+                ended_at: ended.unix_seconds(),
+            }),
+            resumed_at: tally.resumed_at.map(Time::unix_seconds),
             cpu,
             generator_saturated: cpu.generator_load() >= SATURATED,
             warnings: Vec::new(),
             failure: None,
         };
         report.warnings = report.find_warnings();
-        report.failure = report.find_failure(outcome);
+        report.failure = report.find_failure(tally.expiry.as_deref(), outcome);
         report
     }
 
@@ -107,10 +134,15 @@ impl Report {
         warnings
     }
 
-    fn find_failure(&self, outcome: anyhow::Result<()>) -> Option<String> {
+    fn find_failure(&self, expiry: Option<&str>, outcome: anyhow::Result<()>) -> Option<String> {
         let mut causes = Vec::new();
         if self.failed_requests > 0 {
-            let names: Vec<_> = self.errors.keys().map(String::as_str).collect();
+            let names: Vec<_> = self
+                .errors
+                .keys()
+                .map(String::as_str)
+                .chain(expiry)
+                .collect();
             causes.push(format!(
                 "{} of the requests failed: {}",
                 self.failed_requests,
@@ -123,6 +155,10 @@ impl Report {
         }
         (!causes.is_empty()).then(|| causes.join("; then "))
     }
+}
+
+fn by_name(counts: &BTreeMap<i16, u64>) -> BTreeMap<String, u64> {
+    (counts.iter().map(|(&code, &n)| (error_name(code), n))).collect()
 }
 
 impl Throughput {
@@ -158,7 +194,6 @@ impl Percentiles {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::clock::Time;
     use crate::ledger::{Ledger, Volume};
     use crate::workload::{Extent, Name};
 

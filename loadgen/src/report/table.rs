@@ -10,6 +10,7 @@ impl Display for Report {
         self.write_rates(f)?;
         self.write_latencies(f)?;
         self.write_cpu(f)?;
+        self.write_retries(f)?;
         for (name, partitions) in &self.errors {
             writeln!(f, "error      {name}: {partitions}")?;
         }
@@ -95,6 +96,21 @@ impl Report {
             ["p50", "p90", "p99", "p99.9", "p99.99", "max"],
             rows,
         )
+    }
+
+    fn write_retries(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let (batches, broken) = (self.retries.batches, self.retries.broken_connections);
+        if batches + broken > 0 {
+            writeln!(f, "retried    batches: {batches}, connections: {broken}")?;
+        }
+        for (name, partitions) in &self.retries.errors {
+            writeln!(f, "retried    {name}: {partitions}")?;
+        }
+        if let Some(outage) = self.longest_outage.as_ref().filter(|_| batches > 0) {
+            let (seconds, began) = (outage.seconds, outage.began_at);
+            writeln!(f, "outage     {seconds:.3} s, from Unix time {began:.3}")?;
+        }
+        Ok(())
     }
 
     fn write_cpu(&self, f: &mut Formatter<'_>) -> fmt::Result {

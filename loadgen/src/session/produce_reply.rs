@@ -13,8 +13,8 @@ pub struct ProduceReply {
     pub correlation_id: i32,
     /// How many partitions it answers for.
     pub partitions: usize,
-    /// The code of each partition that failed.
-    pub errors: Vec<i16>,
+    /// Each partition that failed, and its code.
+    pub errors: Vec<(i32, i16)>,
 }
 
 /// `None` if the payload is malformed.
@@ -38,8 +38,8 @@ pub fn parse(payload: &[u8], version: i16) -> Option<ProduceReply> {
         for _ in 0..reader.array_length()? {
             reply.partitions += 1;
             match partition_error(&mut reader, version)? {
-                0 => {}
-                code => reply.errors.push(code),
+                (_, 0) => {}
+                error => reply.errors.push(error),
             }
         }
         reader.skip_tags()?;
@@ -49,8 +49,8 @@ pub fn parse(payload: &[u8], version: i16) -> Option<ProduceReply> {
     reader.rest.is_empty().then_some(reply)
 }
 
-fn partition_error(reader: &mut Reader, version: i16) -> Option<i16> {
-    let _index = reader.take::<4>()?;
+fn partition_error(reader: &mut Reader, version: i16) -> Option<(i32, i16)> {
+    let index = i32::from_be_bytes(reader.take()?);
     let code = i16::from_be_bytes(reader.take()?);
     let _base_offset_and_append_time = reader.take::<16>()?;
     if version >= LOG_START_OFFSET_FROM {
@@ -65,7 +65,7 @@ fn partition_error(reader: &mut Reader, version: i16) -> Option<i16> {
         reader.skip_string()?;
     }
     reader.skip_tags()?;
-    Some(code)
+    Some((index, code))
 }
 
 struct Reader<'a> {
@@ -138,10 +138,12 @@ pub mod tests {
     use super::*;
     use crate::session::MAX_PRODUCE_VERSION;
 
-    /// A reply with one partition for each of `codes`, and every optional field on a failure.
-    pub fn encode(correlation_id: i32, codes: &[i16], version: i16) -> Vec<u8> {
-        let partitions = codes.iter().map(|&code| {
-            let mut partition = PartitionProduceResponse::default().with_error_code(code);
+    /// A reply with each partition's code, and every optional field on a failure.
+    pub fn encode(correlation_id: i32, codes: &[(i32, i16)], version: i16) -> Vec<u8> {
+        let partitions = codes.iter().map(|&(index, code)| {
+            let mut partition = PartitionProduceResponse::default()
+                .with_index(index)
+                .with_error_code(code);
             if code != 0 && version >= 8 {
                 partition.error_message = Some("why".repeat(60).into());
                 partition.record_errors = vec![BatchIndexAndErrorMessage::default()];
@@ -169,11 +171,11 @@ pub mod tests {
     #[test]
     fn every_version_is_read_whole_or_not_at_all() {
         for version in 3..=MAX_PRODUCE_VERSION {
-            let payload = encode(9, &[0, 6, 0, 87], version);
+            let payload = encode(9, &[(0, 0), (5, 6), (2, 0), (3, 87)], version);
             let expected = ProduceReply {
                 correlation_id: 9,
                 partitions: 4,
-                errors: vec![6, 87],
+                errors: vec![(5, 6), (3, 87)],
             };
             assert_eq!(parse(&payload, version), Some(expected), "v{version}");
             for cut in 0..payload.len() {

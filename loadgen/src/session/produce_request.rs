@@ -1,7 +1,7 @@
 //! Produce requests, v3-13, put together from bytes that were encoded once.
 //!
 //! The general encoder would copy every batch. Here a request is a fixed opening, with its
-//! correlation id patched in, and a stamped batch for each partition.
+//! length and correlation id patched in, and a stamped batch for each partition.
 
 use std::rc::Rc;
 
@@ -24,23 +24,18 @@ const TIMEOUT_MS: i32 = 30_000;
 
 pub struct RequestTemplate {
     pub(super) version: i16,
-    pub(super) batches: usize,
     batch: Rc<BatchTemplate>,
-    /// From the frame's length to the count of partitions.
+    /// From the frame's length to the topic's name or id.
     opening: Vec<u8>,
     batch_length: Vec<u8>,
+    /// What each batch adds to a request.
+    partition_bytes: usize,
 }
 
 impl RequestTemplate {
-    /// Requests of `batches` batches, to be acknowledged by all replicas.
-    pub fn new(
-        topic: &TopicMetadata,
-        version: i16,
-        batches: usize,
-        batch: Rc<BatchTemplate>,
-    ) -> Self {
+    /// Requests for copies of `batch`, to be acknowledged by all replicas.
+    pub fn new(topic: &TopicMetadata, version: i16, batch: Rc<BatchTemplate>) -> Self {
         let flexible = version >= FLEXIBLE_FROM;
-        let length_of = |length| encode_length(length, flexible);
 
         let mut opening = vec![0; LENGTH_BYTES];
         opening.put_i16(ApiKey::Produce as i16);
@@ -52,61 +47,59 @@ impl RequestTemplate {
         opening.put_slice(if flexible { &[0, 0] } else { &[0xff, 0xff] });
         opening.put_i16(ACKS_ALL);
         opening.put_i32(TIMEOUT_MS);
-        opening.extend(length_of(1));
+        put_length(&mut opening, 1, flexible);
         if version >= TOPIC_ID_FROM {
             opening.put_slice(topic.id.as_bytes());
         } else {
             if flexible {
-                opening.extend(length_of(topic.name.len()));
+                put_length(&mut opening, topic.name.len(), flexible);
             } else {
                 opening.put_i16(topic.name.len() as i16);
             }
             opening.put_slice(topic.name.as_bytes());
         }
-        opening.extend(length_of(batches));
 
-        let batch_length = length_of(batch.batch_bytes());
+        let mut batch_length = Vec::new();
+        put_length(&mut batch_length, batch.batch_bytes(), flexible);
         let tags = usize::from(flexible);
-        let partition_bytes = size_of::<i32>() + batch_length.len() + batch.batch_bytes() + tags;
-        let payload_bytes = opening.len() - LENGTH_BYTES + batches * partition_bytes + 2 * tags;
-        opening[..LENGTH_BYTES].copy_from_slice(&(payload_bytes as u32).to_be_bytes());
         Self {
             version,
-            batches,
+            partition_bytes: size_of::<i32>() + batch_length.len() + batch.batch_bytes() + tags,
             batch,
             opening,
             batch_length,
         }
     }
 
-    pub fn records_per_batch(&self) -> u64 {
-        self.batch.volume().records
-    }
-
-    pub fn volume(&self) -> Volume {
+    pub fn volume(&self, batches: usize) -> Volume {
         let Volume { records, bytes } = self.batch.volume();
         Volume {
-            records: records * self.batches as u64,
-            bytes: bytes * self.batches as u64,
+            records: records * batches as u64,
+            bytes: bytes * batches as u64,
         }
     }
 
-    /// Queues one request. `next_batch` gives each batch's partition and first sequence number.
+    /// Queues one request. `batches` gives `count` partitions, each with a first sequence number.
     pub fn write(
         &self,
         correlation_id: i32,
         producer: ProducerIdentity,
         due: Time,
-        mut next_batch: impl FnMut() -> (i32, i32),
+        count: usize,
+        batches: impl Iterator<Item = (i32, i32)>,
         out: &mut Outbox,
     ) {
         let flexible = self.version >= FLEXIBLE_FROM;
         let buffer = out.buffer();
-        let at = buffer.len() + CORRELATION_ID_AT;
+        let start = buffer.len();
         buffer.extend_from_slice(&self.opening);
-        buffer[at..at + 4].copy_from_slice(&correlation_id.to_be_bytes());
-        for _ in 0..self.batches {
-            let (partition, sequence) = next_batch();
+        put_length(buffer, count, flexible);
+        let opening = &mut buffer[start..];
+        let rest = count * self.partition_bytes + 2 * usize::from(flexible);
+        let payload_bytes = (opening.len() - LENGTH_BYTES + rest) as u32;
+        opening[..LENGTH_BYTES].copy_from_slice(&payload_bytes.to_be_bytes());
+        opening[CORRELATION_ID_AT..][..4].copy_from_slice(&correlation_id.to_be_bytes());
+        for (partition, sequence) in batches {
             out.buffer().put_i32(partition);
             out.buffer().extend_from_slice(&self.batch_length);
             self.batch.stamp(producer, sequence, due, out);
@@ -121,18 +114,16 @@ impl RequestTemplate {
     }
 }
 
-fn encode_length(length: usize, flexible: bool) -> Vec<u8> {
+fn put_length(out: &mut impl BufMut, length: usize, flexible: bool) {
     if !flexible {
-        return (length as u32).to_be_bytes().into();
+        return out.put_u32(length as u32);
     }
-    let mut varint = Vec::new();
     let mut rest = length + 1;
     while rest >= 0x80 {
-        varint.push(rest as u8 | 0x80);
+        out.put_u8(rest as u8 | 0x80);
         rest >>= 7;
     }
-    varint.push(rest as u8);
-    varint
+    out.put_u8(rest as u8);
 }
 
 #[cfg(test)]
@@ -152,10 +143,10 @@ mod tests {
         let batch = Rc::new(BatchTemplate::new(3, 500, &mut fastrand::Rng::with_seed(1)));
         let producer = ProducerIdentity { id: 1, epoch: 0 };
         for version in 3..=MAX_PRODUCE_VERSION {
-            let template = RequestTemplate::new(&topic, version, 130, batch.clone());
+            let template = RequestTemplate::new(&topic, version, batch.clone());
             let mut out = Outbox::default();
-            let mut batches = (0..).map(|index| (index, index * 10));
-            template.write(42, producer, Time(0), || batches.next().unwrap(), &mut out);
+            let batches = (0..130).map(|index| (index, index * 10));
+            template.write(42, producer, Time(0), 130, batches, &mut out);
 
             let [(42, request)] = &out.take_requests::<ProduceRequest>(version)[..] else {
                 panic!("v{version} is not one request with its correlation id");

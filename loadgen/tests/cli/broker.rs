@@ -1,7 +1,8 @@
 //! A two-node cluster in memory: just enough of Kafka to hold the generator to its promises.
 //!
-//! Node `n` leads the partitions whose index is `n` modulo 2. Batches are checked by a decoder
-//! that is not ours, and a write that is misdirected or out of sequence is refused.
+//! Node `n` leads the partitions whose index is `n` modulo 2, until node 0 fails. Batches are
+//! checked by a decoder that is not ours. A write that is misdirected or out of sequence is
+//! refused, and one of a producer's last five is acknowledged again without being stored.
 
 use std::collections::BTreeMap;
 use std::io::{self, Read, Write};
@@ -23,6 +24,17 @@ pub enum Conduct {
     Refuse(ResponseError),
     Ignore,
     HangUp,
+    /// Node 0 stores its tenth request, and then fails before it answers.
+    FailOver(Failure),
+}
+
+/// How node 0 behaves once it has failed. Node 1 takes over on the third Metadata request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Failure {
+    Dies,
+    Freezes,
+    /// It refuses writes and fetches, but its metadata still names it as leader.
+    Resigns,
 }
 
 #[derive(Default)]
@@ -39,6 +51,10 @@ pub struct State {
     ports: Vec<u16>,
     conduct: Conduct,
     producers: i64,
+    requests_to_node_0: usize,
+    failure: Option<Failure>,
+    questions_since_failure: usize,
+    pub replication_factor: i16,
     /// The cluster holds one topic at most, whatever its name.
     pub partitions: Vec<Partition>,
 }
@@ -73,6 +89,11 @@ impl Cluster {
         format!("127.0.0.1:{}", self.state().ports[0])
     }
 
+    /// Node 1's.
+    pub fn other_address(&self) -> String {
+        format!("127.0.0.1:{}", self.state().ports[1])
+    }
+
     pub fn state(&self) -> MutexGuard<'_, State> {
         self.0.lock().unwrap()
     }
@@ -92,12 +113,13 @@ fn serve(mut stream: TcpStream, node: i32, state: &Mutex<State>) -> io::Result<(
         let mut state = state.lock().unwrap();
         let reply = match ApiKey::try_from(call.header.request_api_key).unwrap() {
             ApiKey::ApiVersions => call.answer(|_: ApiVersionsRequest| versions()),
-            ApiKey::Metadata => call.answer(|_: MetadataRequest| state.metadata()),
+            ApiKey::Metadata => call.answer(|_: MetadataRequest| state.metadata(node)),
             ApiKey::CreateTopics => call.answer(|request| state.create(request)),
             ApiKey::DeleteTopics => call.answer(|_: DeleteTopicsRequest| state.delete()),
             ApiKey::InitProducerId => call.answer(|_: InitProducerIdRequest| state.producer_id()),
             ApiKey::ListOffsets => call.answer(|request| state.list_offsets(request)),
-            ApiKey::Fetch => call.answer(|request| state.fetch(request)),
+            ApiKey::Fetch => call.answer(|request| state.fetch(node, request)),
+            ApiKey::DescribeQuorum => call.answer(|_: DescribeQuorumRequest| quorum()),
             ApiKey::Produce => match state.conduct {
                 Conduct::Ignore => continue,
                 Conduct::HangUp => return Ok(()),
@@ -105,7 +127,11 @@ fn serve(mut stream: TcpStream, node: i32, state: &Mutex<State>) -> io::Result<(
             },
             other => panic!("{other:?} was not advertised"),
         };
-        drop(state);
+        match state.failure.filter(|_| node == 0) {
+            Some(Failure::Dies) => return Ok(()),
+            Some(Failure::Freezes) => continue,
+            Some(Failure::Resigns) | None => drop(state),
+        }
         stream.write_all(&reply)?;
     }
 }
@@ -142,6 +168,7 @@ fn versions() -> ApiVersionsResponse {
         ListOffsets,
         Fetch,
         Produce,
+        DescribeQuorum,
     ];
     let api_keys = served.map(|key| {
         api_versions_response::ApiVersion::default()
@@ -151,9 +178,31 @@ fn versions() -> ApiVersionsResponse {
     ApiVersionsResponse::default().with_api_keys(api_keys.into())
 }
 
+fn quorum() -> DescribeQuorumResponse {
+    use describe_quorum_response::*;
+    let log = PartitionData::default()
+        .with_leader_id(BrokerId(1))
+        .with_leader_epoch(7);
+    DescribeQuorumResponse::default()
+        .with_topics(vec![TopicData::default().with_partitions(vec![log])])
+}
+
 impl State {
-    fn metadata(&self) -> MetadataResponse {
+    fn has_failed_over(&self) -> bool {
+        self.questions_since_failure >= 3
+    }
+
+    fn leads(&self, node: i32, partition: i32) -> bool {
+        match node {
+            0 => partition % 2 == 0 && self.failure.is_none(),
+            _ => partition % 2 == 1 || self.has_failed_over(),
+        }
+    }
+
+    fn metadata(&mut self, node: i32) -> MetadataResponse {
         use metadata_response::*;
+        self.questions_since_failure += usize::from(node == 1 && self.failure.is_some());
+        let knows_of_failover = node == 1 && self.has_failed_over();
         let brokers = (0..).zip(&self.ports).map(|(node, &port)| {
             MetadataResponseBroker::default()
                 .with_node_id(BrokerId(node))
@@ -163,9 +212,13 @@ impl State {
         let partitions = (0..self.partitions.len() as i32).map(|index| {
             MetadataResponsePartition::default()
                 .with_partition_index(index)
-                .with_leader_id(BrokerId(index % 2))
+                .with_leader_id(BrokerId(if knows_of_failover { 1 } else { index % 2 }))
+                .with_leader_epoch(i32::from(knows_of_failover && index % 2 == 0))
+                .with_replica_nodes(vec![BrokerId(index % 2)])
         });
-        let mut topic = MetadataResponseTopic::default().with_partitions(partitions.collect());
+        let mut topic = MetadataResponseTopic::default()
+            .with_name(Some(dhara_net::client::topic_name("t")))
+            .with_partitions(partitions.collect());
         if self.partitions.is_empty() {
             topic.error_code = ResponseError::UnknownTopicOrPartition.code();
         }
@@ -176,6 +229,7 @@ impl State {
 
     fn create(&mut self, request: CreateTopicsRequest) -> CreateTopicsResponse {
         let count = request.topics[0].num_partitions as usize;
+        self.replication_factor = request.topics[0].replication_factor;
         self.partitions.resize_with(count, Partition::default);
         CreateTopicsResponse::default().with_topics(vec![Default::default()])
     }
@@ -203,14 +257,17 @@ impl State {
     }
 
     /// Answers at once, with one batch a partition, and grants no session.
-    fn fetch(&self, request: FetchRequest) -> FetchResponse {
+    fn fetch(&self, node: i32, request: FetchRequest) -> FetchResponse {
         use fetch_response::*;
         let answers = request.topics[0].partitions.iter().map(|wanted| {
             let batches = &self.partitions[wanted.partition as usize].batches;
             let batch = batches.iter().find(|(next, _)| *next > wanted.fetch_offset);
-            PartitionData::default()
-                .with_partition_index(wanted.partition)
-                .with_records(batch.map(|(_, batch)| batch.clone().into()))
+            let answer = PartitionData::default().with_partition_index(wanted.partition);
+            if self.leads(node, wanted.partition) {
+                answer.with_records(batch.map(|(_, batch)| batch.clone().into()))
+            } else {
+                answer.with_error_code(ResponseError::NotLeaderOrFollower.code())
+            }
         });
         let topic = FetchableTopicResponse::default().with_partitions(answers.collect());
         FetchResponse::default().with_responses(vec![topic])
@@ -221,7 +278,7 @@ impl State {
         let answers = request.topic_data[0].partition_data.iter().map(|data| {
             let outcome = match self.conduct {
                 Conduct::Refuse(error) => Err(error),
-                _ if data.index % 2 != node => Err(ResponseError::NotLeaderOrFollower),
+                _ if !self.leads(node, data.index) => Err(ResponseError::NotLeaderOrFollower),
                 _ => self.partitions[data.index as usize].append(data.records.as_ref().unwrap()),
             };
             PartitionProduceResponse::default()
@@ -229,6 +286,10 @@ impl State {
                 .with_error_code(outcome.map_or_else(|error| error.code(), |()| 0))
         });
         let topic = TopicProduceResponse::default().with_partition_responses(answers.collect());
+        self.requests_to_node_0 += usize::from(node == 0);
+        if let (Conduct::FailOver(failure), 10) = (self.conduct, self.requests_to_node_0) {
+            self.failure = Some(failure);
+        }
         ProduceResponse::default().with_responses(vec![topic])
     }
 }
@@ -238,6 +299,9 @@ impl Partition {
         let decoded = RecordBatchDecoder::decode(&mut batch.clone());
         let records = decoded.map_err(|_| ResponseError::CorruptMessage)?.records;
         let sequence = self.sequences.entry(records[0].producer_id).or_default();
+        if (1..=5 * records.len() as i32).contains(&(*sequence - records[0].sequence)) {
+            return Ok(());
+        }
         if records[0].sequence != *sequence {
             return Err(ResponseError::OutOfOrderSequenceNumber);
         }

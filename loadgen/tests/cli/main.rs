@@ -2,13 +2,14 @@
 
 mod broker;
 
+use std::io::{BufRead, BufReader};
 use std::net::TcpListener;
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use kafka_protocol::ResponseError;
 use serde_json::{Value, json};
 
-use broker::{Cluster, Conduct};
+use broker::{Cluster, Conduct, Failure};
 
 struct Output {
     succeeded: bool,
@@ -117,14 +118,14 @@ fn removes_only_a_topic_that_it_made() {
 
 #[test]
 fn a_refused_write_is_reported_by_its_code() {
-    let cluster = Cluster::start(Conduct::Refuse(ResponseError::KafkaStorageError));
+    let cluster = Cluster::start(Conduct::Refuse(ResponseError::InvalidRecord));
     let output = loadgen(
         &cluster.address(),
         "run --json --workload single --bytes 300",
     );
     let report: Value = serde_json::from_str(&output.stdout).unwrap();
     assert!(!output.succeeded);
-    assert_eq!(report["errors"], json!({ "KAFKA_STORAGE_ERROR": 3 }));
+    assert_eq!(report["errors"], json!({ "INVALID_RECORD": 3 }));
 }
 
 #[test]
@@ -132,6 +133,10 @@ fn a_stalled_or_vanished_broker_is_an_error() {
     for (conduct, expected) in [
         (Conduct::Ignore, "made no progress"),
         (Conduct::HangUp, "closed the connection"),
+        (
+            Conduct::Refuse(ResponseError::NotEnoughReplicas),
+            "answered NOT_ENOUGH_REPLICAS",
+        ),
     ] {
         let cluster = Cluster::start(conduct);
         let output = loadgen(&cluster.address(), "run --duration 1h --timeout 2s");
@@ -142,6 +147,89 @@ fn a_stalled_or_vanished_broker_is_an_error() {
         );
         assert!(cluster.state().partitions.is_empty());
     }
+}
+
+#[test]
+fn every_record_is_stored_and_consumed_once_across_a_failover() {
+    for failure in [Failure::Dies, Failure::Freezes, Failure::Resigns] {
+        for (flags, consumed) in [
+            ("--workload steady3 --partitions 8", json!(1600)),
+            (
+                "--workload replicated --connections 2 --rate 100",
+                json!(null),
+            ),
+        ] {
+            let cluster = Cluster::start(Conduct::FailOver(failure));
+            let flags = format!("{flags} --bytes 1600KiB --keep-topic");
+            let report = report(&cluster, &flags);
+            let case = format!("{failure:?}, {flags}: {report}");
+            assert_eq!(report["produce"]["records"], 1600, "{case}");
+            assert_eq!(report["fetch"]["records"], consumed, "{case}");
+            assert_eq!(stored_records(&cluster), 1600, "{case}");
+            assert_eq!(cluster.state().replication_factor, 3);
+        }
+    }
+}
+
+#[test]
+fn a_failover_is_reported_as_retries_and_an_outage() {
+    let cluster = Cluster::start(Conduct::FailOver(Failure::Dies));
+    let flags = "--workload single --connections 2 --rate 100 --warm-up 0s --duration 300ms";
+    let report = report(&cluster, &format!("{flags} --keep-topic"));
+    assert_eq!(report["failed_requests"], 0);
+    assert_eq!(report["retries"]["broken_connections"], 1, "{report}");
+    assert!(report["retries"]["batches"].as_u64() > Some(0), "{report}");
+    let outage = &report["longest_outage"];
+    assert!(outage["began_at"].as_f64() < outage["ended_at"].as_f64());
+    assert!(report["resumed_at"].is_f64(), "{report}");
+}
+
+#[test]
+fn any_bootstrap_address_will_do() {
+    let cluster = Cluster::start(Conduct::Serve);
+    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+    let addresses = format!(
+        "{},{}",
+        silent.local_addr().unwrap(),
+        cluster.other_address()
+    );
+    let output = loadgen(&addresses, "describe --timeout 4s");
+    assert!(output.succeeded, "{}", output.stderr);
+}
+
+#[test]
+fn describes_the_partitions_and_the_controller() {
+    let cluster = Cluster::start(Conduct::Serve);
+    report(&cluster, "--partitions 1 --bytes 1kB --keep-topic");
+    let output = loadgen(&cluster.address(), "describe --controller");
+    let expected = json!({
+        "brokers": [0, 1],
+        "controller": { "leader": 1, "epoch": 7 },
+        "topics": { "t": [{ "index": 0, "leader": 0, "epoch": 0, "replicas": [0], "isr": [] }] },
+    });
+    assert_eq!(
+        serde_json::from_str::<Value>(&output.stdout).unwrap(),
+        expected
+    );
+}
+
+#[test]
+fn closing_standard_input_ends_a_run_in_good_order() {
+    let cluster = Cluster::start(Conduct::Serve);
+    let mut generator = Command::new(env!("CARGO_BIN_EXE_dhara-loadgen"))
+        .args("run --workload single --warm-up 0s --until-eof --keep-topic --json".split(' '))
+        .args(["--bootstrap", &cluster.address()])
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
+    let mut notices = BufReader::new(generator.stderr.take().unwrap()).lines();
+    assert!(notices.next().unwrap().unwrap().starts_with("measuring"));
+    let output = generator.wait_with_output().unwrap();
+    assert!(output.status.success());
+    let report: Value = serde_json::from_slice(&output.stdout).unwrap();
+    assert_eq!(report["produce"]["records"], stored_records(&cluster));
 }
 
 #[test]

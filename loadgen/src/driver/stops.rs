@@ -1,0 +1,48 @@
+//! The two ways in which a run is ended from outside.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::{io, thread};
+
+use signal_hook::consts::{SIGINT, SIGTERM};
+
+pub struct Stops {
+    interrupted: Arc<AtomicBool>,
+    /// `None` unless the run lasts until standard input closes.
+    input_closed: Option<Arc<AtomicBool>>,
+}
+
+impl Stops {
+    /// The first signal fails the run, but lets it remove its topic. A second ends the process.
+    pub fn watch(until_eof: bool) -> io::Result<Self> {
+        let interrupted = Arc::new(AtomicBool::new(false));
+        for signal in [SIGINT, SIGTERM] {
+            signal_hook::flag::register_conditional_default(signal, interrupted.clone())?;
+            signal_hook::flag::register(signal, interrupted.clone())?;
+        }
+        let input_closed = until_eof.then(Arc::<AtomicBool>::default);
+        if let Some(closed) = input_closed.clone() {
+            thread::Builder::new().spawn(move || {
+                // Input that cannot be read is as good as closed.
+                let _ = io::copy(&mut io::stdin(), &mut io::sink());
+                closed.store(true, Ordering::Relaxed);
+            })?;
+        }
+        Ok(Self {
+            interrupted,
+            input_closed,
+        })
+    }
+
+    pub fn is_interrupted(&self) -> bool {
+        self.interrupted.load(Ordering::Relaxed)
+    }
+
+    pub fn watches_input(&self) -> bool {
+        self.input_closed.is_some()
+    }
+
+    pub fn is_input_closed(&self) -> bool {
+        (self.input_closed.as_ref()).is_some_and(|closed| closed.load(Ordering::Relaxed))
+    }
+}
