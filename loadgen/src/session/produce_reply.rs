@@ -3,6 +3,8 @@
 //! The general decoder builds vectors and maps for every reply, and a flat-out run takes
 //! hundreds of thousands a second. No length here is trusted: a loop ends when the bytes do.
 
+use dhara_net::varint;
+
 use super::produce_request::{FLEXIBLE_FROM, TOPIC_ID_FROM};
 
 const LOG_START_OFFSET_FROM: i16 = 5;
@@ -86,15 +88,7 @@ impl Reader<'_> {
     }
 
     fn varint(&mut self) -> Option<usize> {
-        let mut value = 0;
-        for shift in [0, 7, 14, 21, 28] {
-            let [byte] = self.take()?;
-            value |= usize::from(byte & 0x7f) << shift;
-            if byte < 0x80 {
-                return Some(value);
-            }
-        }
-        None
+        Some(varint::take(&mut self.rest).ok()? as usize)
     }
 
     /// Null counts as empty.

@@ -24,6 +24,8 @@ struct Rig {
 impl Rig {
     fn new(goal: Goal, producers: usize) -> Self {
         let topic = topic(2);
+        let mut lines = Lines::default();
+        lines.open(0);
         Self {
             consumer: Consumer::new(&topic, VERSION, vec![(0, 10), (1, 20)], goal),
             shared: Shared {
@@ -31,7 +33,7 @@ impl Rig {
                 ledger: Ledger::new(Time(0), Extent::default(), producers),
                 timeout: Duration::from_secs(10),
             },
-            lines: Lines::default(),
+            lines,
         }
     }
 
