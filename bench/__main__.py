@@ -12,13 +12,14 @@ import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from bench import host, kafka, report, workloads
+from bench import cluster, cluster_workloads, host, kafka, report, workloads
 from bench.errors import BenchError
 from bench.results import Sample
 from bench.rounds import Rounds
 from bench.settings import Settings
 
 BROKERS = ("dhara", "kafka")
+GROUPS = {"one-node": workloads.ALL, "cluster": cluster_workloads.ALL}
 GB = 10**9
 MOST_BYTES_A_RUN = 20 * GB
 FIO_BYTES = 4 * GB
@@ -39,8 +40,11 @@ def main() -> int:
 
 
 def _benchmark(arguments: argparse.Namespace) -> int:
-    binaries = _binaries(arguments.brokers, build=not arguments.no_build)
+    binaries = _binaries(arguments.brokers, arguments.binaries, build=not arguments.no_build)
     conditions = host.describe()
+    if "dhara" in arguments.brokers and set(arguments.workloads) & set(cluster_workloads.ALL):
+        shards = arguments.shards or cluster.DHARA_SHARDS
+        conditions["dhara in a cluster"] = f"--profile {cluster.DHARA_PROFILE} --shards {shards}"
     if "kafka" in arguments.brokers:
         kafka.classpath()
         conditions |= {"kafka": kafka.version(), "java": str(kafka.java_release(kafka.java()))}
@@ -63,17 +67,18 @@ def _benchmark(arguments: argparse.Namespace) -> int:
     return 1 if any(sample.outcome.failure for sample in rounds.samples) else 0
 
 
-def _binaries(brokers: Sequence[str], build: bool) -> Path:
-    """The folder of the release binaries."""
+def _binaries(brokers: Sequence[str], chosen: Path | None, build: bool) -> Path:
+    """The folder of the binaries, which are the release ones unless another is chosen."""
     packages = ["dhara-loadgen", *(["dhara"] if "dhara" in brokers else [])]
-    if build:
+    if build and chosen is None:
         command = ["cargo", "build", "--release", *(f"--package={name}" for name in packages)]
         if subprocess.run(command, cwd=kafka.ROOT).returncode != 0:
             raise BenchError("the build failed")
-    folder = kafka.ROOT / os.environ.get("CARGO_TARGET_DIR", "target") / "release"
+    release = kafka.ROOT / os.environ.get("CARGO_TARGET_DIR", "target") / "release"
+    folder = chosen.resolve() if chosen else release
     for name in packages:
         if not (folder / name).is_file():
-            raise BenchError(f"there is no {folder / name}: leave out --no-build")
+            raise BenchError(f"there is no {folder / name}: build it first")
     return folder
 
 
@@ -91,6 +96,8 @@ def _settings(arguments: argparse.Namespace, binaries: Path, scratch: Path) -> S
         rounds=arguments.rounds,
         duration_s=arguments.duration,
         jit_warm_up_s=arguments.jit_warm_up,
+        endurance_s=arguments.endurance,
+        idle_s=arguments.idle,
         fill_bytes=fill_bytes,
         cap_bytes=cap_bytes,
         shards=arguments.shards,
@@ -126,18 +133,31 @@ def _parser() -> argparse.ArgumentParser:
     )
     add = parser.add_argument
     folder = kafka.CACHE / "bench"
-    add("--workloads", type=_some_of(workloads.ALL), default=",".join(workloads.ALL), help="to run")
+    add(
+        "--workloads",
+        type=_workloads,
+        default="one-node",
+        help="to run, or the groups one-node, cluster",
+    )
     add("--brokers", type=_some_of(BROKERS), default=",".join(BROKERS), help="to run them on")
     add("--rounds", type=_whole(1, 100), default=3, help="runs of each, for the median")
     add("--duration", type=_seconds(0.1), default="5s", help="measured in each rate run")
     add("--jit-warm-up", type=_seconds(0), default="70s", help="of bursts, before Kafka counts")
+    add("--endurance", type=_seconds(1), default="600s", help="of load in `endurance`")
+    add("--idle", type=_seconds(1), default="15s", help="`idle` waits, and then measures")
     add("--fill-gb", type=_gigabytes, default=3, help="written for `read` and `recovery`")
-    add("--shards", type=_whole(1, 1024), help="for Dhara, all on its one CPU")
+    add("--shards", type=_whole(1, 1024), help="for each node of Dhara")
     add("--first-port", type=_whole(1024, 65000), default=19300, help="on loopback")
     add("--data-dir", type=Path, default=folder, help="a folder on the disk to measure")
     add("--json", type=Path, default=folder / "results.json", help="where every sample goes")
     add("--no-build", action="store_true", help="use the release binaries as they are")
+    add("--binaries", type=Path, help="a folder of binaries to use as they are")
     return parser
+
+
+def _workloads(text: str) -> tuple[str, ...]:
+    chosen = _some_of([*workloads.ALL, *cluster_workloads.ALL, *GROUPS])(text)
+    return tuple(name for each in chosen for name in GROUPS.get(each, [each]))
 
 
 def _some_of(known: Sequence[str]) -> Callable[[str], tuple[str, ...]]:

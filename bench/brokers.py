@@ -15,6 +15,7 @@ import time
 import uuid
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
@@ -39,12 +40,28 @@ JVM_FLAGS = (
 )
 
 
+@dataclass(frozen=True)
+class Seat:
+    """A node's place in a cluster."""
+
+    node_id: int
+    # For clients, and for peers.
+    ports: Sequence[int]
+    # ID@HOST:PORT of every node's peer port.
+    voters: str
+    # Kafka's nodes must be told it.
+    cluster_id: str
+
+
 class Broker(abc.ABC):
     name: str
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, seat: Seat | None) -> None:
         self.settings = settings
-        self.ports = host.free_ports(settings.first_port, 2)
+        self.ports = seat.ports if seat else host.free_ports(settings.first_port, 2)
+        self.cpus: Sequence[int] = settings.both_cpus if seat else [settings.broker_cpu]
+        self.load_cpus: Sequence[int] = [settings.load_cpu]
+        self.is_frozen = False
         self.address = f"127.0.0.1:{self.ports[0]}"
         self.folder = Path(tempfile.mkdtemp(prefix=f"{self.name}-", dir=settings.scratch))
         self.data = self.folder / "data"
@@ -70,16 +87,21 @@ class Broker(abc.ABC):
     def drop_own_cache(self) -> None:
         """Lets go of any records held in the process's memory, if need be by stopping."""
 
+    @abc.abstractmethod
+    def hasten_return_of_leaders(self) -> None:
+        """Has preferred replicas lead again soon."""
+
     def counters(self) -> Counter[str]:
         """The broker's own account of the paths that it has used."""
         return Counter()
 
     def launch(self) -> float:
         """Starts the process, and returns the Unix time just before."""
-        command = host.pinned(self.settings.broker_cpu, self.command())
+        command = host.pinned(self.cpus, self.command())
         with self.log.open("ab") as log:
             started = time.time()
             self._process = host.spawn(command, log)
+        self.is_frozen = False
         return started
 
     def check_running(self) -> None:
@@ -93,9 +115,16 @@ class Broker(abc.ABC):
         assert self._process is not None
         return host.memory_mib(self._process.pid, field)
 
+    def cpu_seconds(self) -> float:
+        self.check_running()
+        assert self._process is not None
+        return host.cpu_seconds(self._process.pid)
+
     def send(self, number: signal.Signals) -> None:
         assert self._process is not None
         self._process.send_signal(number)
+        if number in (signal.SIGSTOP, signal.SIGCONT):
+            self.is_frozen = number == signal.SIGSTOP
 
     def stop(self) -> None:
         """Ends the process cleanly."""
@@ -122,10 +151,18 @@ class Dhara(Broker):
     name = "dhara"
 
     def __init__(
-        self, settings: Settings, flags: Sequence[str] = (), descriptors: int | None = None
+        self,
+        settings: Settings,
+        flags: Sequence[str] = (),
+        descriptors: int | None = None,
+        seat: Seat | None = None,
+        shards: int | None = None,
     ) -> None:
-        super().__init__(settings)
-        self._flags = flags
+        super().__init__(settings, seat)
+        self._flags = list(flags)
+        if seat:
+            self._flags += ["--node-id", str(seat.node_id), "--voters", seat.voters]
+        self._shards = shards or settings.shards
         self._descriptors = descriptors
 
     def prepare(self) -> None:
@@ -134,8 +171,8 @@ class Dhara(Broker):
     def command(self) -> list[str]:
         command = [str(self.settings.binaries / "dhara"), "serve", "--data-dir", str(self.data)]
         command += ["--listen", self.address, "--http", "off", *self._flags]
-        if self.settings.shards is not None:
-            command += ["--shards", str(self.settings.shards)]
+        if self._shards is not None:
+            command += ["--shards", str(self._shards)]
         if self._descriptors is not None:
             command = ["prlimit", f"--nofile={self._descriptors}", *command]
         return command
@@ -143,13 +180,16 @@ class Dhara(Broker):
     def drop_own_cache(self) -> None:
         self.stop()
 
+    def hasten_return_of_leaders(self) -> None:
+        """Dhara does so by itself, within seconds."""
+
     def counters(self) -> Counter[str]:
         """Asks each shard to log its counters, and sums them."""
         self.check_running()
         known = len(self._counter_lines())
         self.send(signal.SIGUSR1)
         deadline = time.monotonic() + 10
-        while len(lines := self._counter_lines()[known:]) < (self.settings.shards or 1):
+        while len(lines := self._counter_lines()[known:]) < (self._shards or 1):
             self.check_running()
             if time.monotonic() > deadline:
                 raise BenchError("dhara logged no counters after SIGUSR1")
@@ -176,13 +216,20 @@ class Kafka(Broker):
 
     name = "kafka"
 
-    def __init__(self, settings: Settings, overrides: Mapping[str, object] | None = None) -> None:
-        super().__init__(settings)
+    def __init__(
+        self,
+        settings: Settings,
+        overrides: Mapping[str, object] | None = None,
+        seat: Seat | None = None,
+    ) -> None:
+        super().__init__(settings, seat)
         controller = f"127.0.0.1:{self.ports[1]}"
+        seat = seat or Seat(1, self.ports, f"1@{controller}", self.new_cluster_id())
+        self._cluster_id = seat.cluster_id
         properties = {
             "process.roles": "broker,controller",
-            "node.id": 1,
-            "controller.quorum.voters": f"1@{controller}",
+            "node.id": seat.node_id,
+            "controller.quorum.voters": seat.voters,
             "controller.listener.names": "CONTROLLER",
             "listeners": f"PLAINTEXT://{self.address},CONTROLLER://{controller}",
             "advertised.listeners": f"PLAINTEXT://{self.address}",
@@ -196,11 +243,14 @@ class Kafka(Broker):
         self._properties = self.folder / "server.properties"
         self._properties.write_text("".join(f"{k}={v}\n" for k, v in properties.items()))
 
+    @staticmethod
+    def new_cluster_id() -> str:
+        return base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
+
     def prepare(self) -> None:
         if not self.data.exists():
-            cluster_id = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
-            flags = [f"--cluster-id={cluster_id}", f"--config={self._properties}"]
-            host.run(_java("kafka.tools.StorageTool", "format", *flags), "formatting for Kafka")
+            flags = [f"--cluster-id={self._cluster_id}", f"--config={self._properties}"]
+            self._tool("formatting for Kafka", "kafka.tools.StorageTool", "format", *flags)
 
     def command(self) -> list[str]:
         return _java(*JVM_FLAGS, "kafka.Kafka", str(self._properties))
@@ -208,18 +258,28 @@ class Kafka(Broker):
     def drop_own_cache(self) -> None:
         """Kafka's only cache is the page cache."""
 
+    def hasten_return_of_leaders(self) -> None:
+        """Kafka would wait for up to five minutes."""
+        flags = ["--bootstrap-server", self.address, "--all-topic-partitions"]
+        tool = "org.apache.kafka.tools.LeaderElectionCommand"
+        self._tool("electing Kafka's leaders", tool, *flags, "--election-type", "preferred")
+
     def clear(self) -> None:
         """Deletes the load's topics, and waits until their files are gone."""
         if any(not folder.endswith("-delete") for folder in self._partition_folders()):
             flags = ["--bootstrap-server", self.address, "--delete", "--if-exists"]
-            tool = _java("org.apache.kafka.tools.TopicCommand", *flags)
-            host.run([*tool, "--topic", f"{TOPIC_PREFIX}.*"], "deleting Kafka's topics")
+            flags += ["--topic", f"{TOPIC_PREFIX}.*"]
+            self._tool("deleting Kafka's topics", "org.apache.kafka.tools.TopicCommand", *flags)
         deadline = time.monotonic() + 120
         while self._partition_folders():
             self.check_running()
             if time.monotonic() > deadline:
                 raise BenchError("Kafka still has the files of deleted topics after two minutes")
             time.sleep(0.1)
+
+    def _tool(self, what: str, *arguments: str) -> None:
+        quick_start = ("-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC")
+        host.run(host.pinned(self.settings.both_cpus, _java(*quick_start, *arguments)), what)
 
     def _partition_folders(self) -> list[str]:
         return [name for name in os.listdir(self.data) if name.startswith(TOPIC_PREFIX)]

@@ -41,6 +41,13 @@ def memory_mib(pid: int, field: str) -> float:
     return _kibibytes(Path(f"/proc/{pid}/status"), field) / 1024
 
 
+def cpu_seconds(pid: int) -> float:
+    """What a process's threads have used, its io_uring workers among them."""
+    after_name = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    user, system = after_name[11:13]
+    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+
 def _kibibytes(path: Path, field: str) -> int:
     value = _proc_field(path, field)
     if value is None:
@@ -76,16 +83,18 @@ def drop_page_cache(data: Path) -> None:
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
-def pinned(cpu: int, command: Sequence[str | Path]) -> list[str]:
-    return ["taskset", "-c", str(cpu), *map(str, command)]
+def pinned(cpus: Sequence[int], command: Sequence[str | Path]) -> list[str]:
+    return ["taskset", "-c", ",".join(map(str, cpus)), *map(str, command)]
 
 
-def spawn(command: Sequence[str], output: IO[bytes] | None = None) -> subprocess.Popen[str]:
+def spawn(
+    command: Sequence[str], output: IO[bytes] | None = None, stdin: int = subprocess.DEVNULL
+) -> subprocess.Popen[str]:
     """Starts a child that Ctrl-C does not reach, so that we alone decide how it ends."""
     sink = subprocess.PIPE if output is None else output
     return subprocess.Popen(
         command,
-        stdin=subprocess.DEVNULL,
+        stdin=stdin,
         stdout=sink,
         stderr=sink,
         text=True,
@@ -94,9 +103,11 @@ def spawn(command: Sequence[str], output: IO[bytes] | None = None) -> subprocess
 
 
 @contextlib.contextmanager
-def child(command: Sequence[str]) -> Iterator[subprocess.Popen[str]]:
+def child(
+    command: Sequence[str], stdin: int = subprocess.DEVNULL
+) -> Iterator[subprocess.Popen[str]]:
     """A child with piped output, killed if it is still running when the block ends."""
-    with spawn(command) as process:
+    with spawn(command, stdin=stdin) as process:
         try:
             yield process
         finally:
@@ -123,7 +134,7 @@ def fio(cpu: int, folder: Path) -> dict[str, float]:
     rates = {}
     try:
         for mode in ("write", "read"):
-            output = run(pinned(cpu, [*command, f"--rw={mode}", "--end_fsync=1"]), "fio")
+            output = run(pinned([cpu], [*command, f"--rw={mode}", "--end_fsync=1"]), "fio")
             job = json.loads(output[output.index("{") :])["jobs"][0]
             rates[mode] = job[mode]["bw_bytes"] / 1e6
     finally:

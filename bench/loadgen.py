@@ -1,42 +1,95 @@
-"""Running `dhara-loadgen` against a broker, pinned to the load's CPU."""
+"""Running `dhara-loadgen` against a broker or a cluster, on the CPUs that the load may use."""
 
+import contextlib
 import json
 import subprocess
 import time
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Protocol
 
 from bench import host
 from bench.brokers import Broker
 from bench.errors import BenchError
+from bench.settings import Settings
 
 # The generator's JSON, which docs/loadgen.md describes.
 Report = dict[str, Any]
 
+# The generator ends by itself if a write waits this long. It is the Java producer's limit.
+TIMEOUT = "120s"
+POLL_S = 0.25
 
-def run(broker: Broker, *flags: object) -> Report:
+
+class Target(Protocol):
+    settings: Settings
+    load_cpus: Sequence[int]
+
+    @property
+    def address(self) -> str: ...
+
+    def check_running(self) -> None: ...
+
+
+def run(target: Target, *flags: object, meanwhile: Callable[[], None] | None = None) -> Report:
     """One run. Its report may hold a `failure`; a run that never began raises."""
-    command = _command(broker, "run", "--json", "--timeout", "60s", *flags)
-    # The generator ends by itself if the broker stalls.
-    with host.child(command) as generator:
-        output, errors = generator.communicate()
-    broker.check_running()
-    if not output:
-        raise BenchError(errors.strip().removeprefix("error: "))
-    report: Report = json.loads(output)
-    return report
+    with host.child(_run_command(target, *flags)) as generator:
+        while True:
+            try:
+                output, errors = generator.communicate(timeout=POLL_S if meanwhile else None)
+                return _report(target, output, errors)
+            except subprocess.TimeoutExpired:
+                assert meanwhile is not None
+                meanwhile()
 
 
-def run_cleanly(broker: Broker, *flags: object) -> Report:
+def run_cleanly(
+    target: Target, *flags: object, meanwhile: Callable[[], None] | None = None
+) -> Report:
     """One run, in which nothing may fail."""
-    report = run(broker, *flags)
+    report = run(target, *flags, meanwhile=meanwhile)
     if report["failure"]:
         raise BenchError(report["failure"])
     return report
 
 
+class Attended:
+    """A run that goes on until it is finished."""
+
+    def __init__(self, target: Target, generator: subprocess.Popen[str]) -> None:
+        self._target = target
+        self._generator = generator
+
+    def has_ended(self) -> bool:
+        return self._generator.poll() is not None
+
+    def finish(self) -> Report:
+        """Closes the generator's input, and waits until its last writes are settled."""
+        return _report(self._target, *self._generator.communicate())
+
+
+@contextlib.contextmanager
+def attended(target: Target, *flags: object) -> Iterator[Attended]:
+    """A run whose warm-up is over."""
+    with host.child(_run_command(target, "--until-eof", *flags), subprocess.PIPE) as generator:
+        assert generator.stderr is not None
+        notice = ""
+        while not notice.startswith("measuring"):
+            last, notice = notice, generator.stderr.readline()
+            if not notice:
+                target.check_running()
+                raise BenchError(_cause(last))
+        yield Attended(target, generator)
+
+
+def describe(target: Target, address: str, *flags: str) -> dict[str, Any]:
+    command = _command(target, "describe", address, *flags)
+    description: dict[str, Any] = json.loads(host.run(command, "describing the cluster"))
+    return description
+
+
 def launch(broker: Broker, topic: str = "ready") -> float:
     """Starts `broker`, and returns the seconds from then to its first acknowledgement."""
-    command = _command(broker, "first-ack", "--topic", topic, "--timeout", "180s")
+    command = _command(broker, "first-ack", broker.address, "--topic", topic, "--timeout", "180s")
     broker.prepare()
     with host.child(command) as probe:
         # The probe is loaded and trying before the clock starts.
@@ -49,11 +102,26 @@ def launch(broker: Broker, topic: str = "ready") -> float:
             except subprocess.TimeoutExpired:
                 broker.check_running()
     if probe.returncode != 0:
-        raise BenchError(errors.strip().removeprefix("error: "))
+        raise BenchError(_cause(errors))
     return float(output) - started
 
 
-def _command(broker: Broker, verb: str, *flags: object) -> list[str]:
-    settings = broker.settings
-    generator = [str(settings.binaries / "dhara-loadgen"), verb, "--bootstrap", broker.address]
-    return host.pinned(settings.load_cpu, [*generator, *map(str, flags)])
+def _report(target: Target, output: str, errors: str) -> Report:
+    target.check_running()
+    if not output:
+        raise BenchError(_cause(errors))
+    report: Report = json.loads(output)
+    return report
+
+
+def _cause(errors: str) -> str:
+    return errors.strip().removeprefix("error: ")
+
+
+def _run_command(target: Target, *flags: object) -> list[str]:
+    return _command(target, "run", target.address, "--json", "--timeout", TIMEOUT, *flags)
+
+
+def _command(target: Target, verb: str, address: str, *flags: object) -> list[str]:
+    generator = [str(target.settings.binaries / "dhara-loadgen"), verb, "--bootstrap", address]
+    return host.pinned(target.load_cpus, [*generator, *map(str, flags)])

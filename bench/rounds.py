@@ -1,17 +1,17 @@
 """The order of the runs.
 
-One broker runs at a time, on a disk with nothing left to write. The order of the contenders is
-reversed every other round, so that a machine that drifts favours none. A run that fails is
-recorded, and the rest go on.
+One broker or cluster runs at a time, on a disk with nothing left to write. The order of the
+contenders is reversed every other round, so that a machine that drifts favours none. A run that
+fails is recorded, and the rest go on.
 """
 
 import contextlib
 import os
 import shutil
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
-from bench import host, loadgen, warm_kafka, workloads
+from bench import cluster_workloads, host, loadgen, warm_kafka, workloads
 from bench.brokers import Broker, Dhara, Kafka
 from bench.errors import BenchError
 from bench.results import (
@@ -25,6 +25,7 @@ from bench.results import (
     Sample,
 )
 from bench.settings import Settings
+from bench.turns import Clusters
 
 
 class Rounds:
@@ -32,6 +33,7 @@ class Rounds:
         self.samples: list[Sample] = []
         self._settings = settings
         self._warm_kafka: Kafka | None = None
+        self._clusters = Clusters(settings)
 
     def run(self) -> None:
         # `start` goes first, before anything has dropped the brokers' own files from the cache.
@@ -39,10 +41,14 @@ class Rounds:
         served = self._selected(*workloads.RATES, "read")
         with contextlib.ExitStack() as stack:
             if served and "kafka" in self._settings.brokers:
-                _progress(f"warming Kafka for {self._settings.jit_warm_up_s:.0f} s")
                 self._warm_kafka = stack.enter_context(warm_kafka.warmed(self._settings, served))
             self._repeat(served, with_fio=bool(self._selected("bulk", "read")))
         self._repeat(self._selected("recovery", "budget"))
+        # The rates go first, because a restart costs Kafka its compiled code.
+        with self._clusters:
+            self._repeat(self._selected(*cluster_workloads.RATES))
+            for name in self._selected("failover", "rolling", "endurance", "idle"):
+                self._repeat([name])
 
     def _selected(self, *names: str) -> list[str]:
         return [name for name in names if name in self._settings.workloads]
@@ -55,13 +61,14 @@ class Rounds:
                 for contender in contenders(name, self._settings.brokers, number):
                     os.sync()
                     try:
-                        outcomes = self._run_one(name, contender)
+                        self._record(contender.label, number, self._run_one(name, contender))
                     except BenchError as error:
-                        outcomes = [Outcome(name, failure=str(error))]
-                    self._record(contender.label, number, outcomes)
+                        self._record(contender.label, number, [Outcome(name, failure=str(error))])
 
-    def _run_one(self, name: str, contender: Contender) -> list[Outcome]:
+    def _run_one(self, name: str, contender: Contender) -> Iterable[Outcome]:
         settings = self._settings
+        if name in cluster_workloads.ALL:
+            return self._clusters.run(name, contender)
         if name == "budget":
             flags = ["--memory", f"{workloads.BUDGET_MIB}MiB"]
             with Dhara(settings, flags, workloads.BUDGET_DESCRIPTORS) as confined:
@@ -94,7 +101,7 @@ class Rounds:
             return [Outcome("disk", warnings=[str(error)])]
         return [Outcome(f"disk, {mode}", {"mb_per_s": rate}) for mode, rate in rates.items()]
 
-    def _record(self, contender: str, number: int, outcomes: Sequence[Outcome]) -> None:
+    def _record(self, contender: str, number: int, outcomes: Iterable[Outcome]) -> None:
         for outcome in outcomes:
             self.samples.append(Sample(contender, number, outcome))
             figures = " ".join(f"{name}={value:.6g}" for name, value in outcome.figures.items())
@@ -106,11 +113,16 @@ def contenders(workload: str, brokers: Sequence[str], round_number: int) -> list
     """Who runs `workload` in a round, in order."""
     if workload == "bulk":
         entrants = list(CONTENDERS)
-    elif workload in workloads.RATES:
+    elif workload in (*workloads.RATES, "replicated"):
         entrants = [DHARA, KAFKA, KAFKA_FLUSHING]
     elif workload == "budget":
         # It passes or fails, so there is no median to take.
         entrants = [DHARA] if round_number == 1 else []
+    elif workload in ("rolling", "idle"):
+        entrants = [DHARA, KAFKA] if round_number == 1 else []
+    elif workload == "endurance":
+        # It is long and compares nothing, so Kafka runs it only when it is alone.
+        entrants = [DHARA if "dhara" in brokers else KAFKA] if round_number == 1 else []
     else:
         entrants = [DHARA, KAFKA]
     if round_number % 2 == 0:

@@ -11,6 +11,9 @@ class Settings:
     rounds: int
     duration_s: float
     jit_warm_up_s: float
+    endurance_s: float
+    # How long `idle` lets the nodes settle, and then how long it measures.
+    idle_s: float
     # What `read` and `recovery` write first.
     fill_bytes: int
     # The most that any one run writes.
@@ -22,3 +25,7 @@ class Settings:
     binaries: Path
     # Holds every broker's folder, and is deleted at the end.
     scratch: Path
+
+    @property
+    def both_cpus(self) -> tuple[int, int]:
+        return self.broker_cpu, self.load_cpu

@@ -6,11 +6,12 @@ Outside its turns it is stopped with SIGSTOP and holds no data, so it takes noth
 import contextlib
 import itertools
 import signal
+import sys
 import time
 from collections.abc import Iterator, Sequence
 
 from bench import loadgen
-from bench.brokers import Kafka
+from bench.brokers import TOPIC_PREFIX, Kafka
 from bench.settings import Settings
 from bench.workloads import fresh_topic
 
@@ -28,7 +29,30 @@ OVERRIDES = {
 BURST = "--warm-up 0s --duration 1500ms --bytes 500MB"
 REST_S = 1.5
 # The code is the same with fewer partitions, which are quicker to create.
-SHAPES = {"keyed": "--partitions 64", "steady": "--partitions 16"}
+SHAPES = {
+    "keyed": "--partitions 64",
+    "steady": "--partitions 16",
+    "replicated": "--partitions 99",
+    "steady3": "--partitions 15 --rate 1000",
+}
+
+
+def warm(target: loadgen.Target, workloads: Sequence[str], keep_topics: bool = False) -> None:
+    """Runs `workloads` in bursts. The last rates that it prints should have stopped rising."""
+    seconds = target.settings.jit_warm_up_s
+    print(f"warming Kafka for {seconds:.0f} s", file=sys.stderr, flush=True)
+    deadline = time.monotonic() + seconds
+    rates = []
+    for workload in itertools.cycle(workloads):
+        if time.monotonic() >= deadline:
+            break
+        topic = f"{TOPIC_PREFIX}{workload} --keep-topic" if keep_topics else fresh_topic()
+        flags = f"--workload {workload} --topic {topic} {BURST} {SHAPES.get(workload, '')}"
+        report = loadgen.run_cleanly(target, *flags.split())
+        if workload == workloads[0]:
+            rates.append(f"{(report['produce'] or report['fetch'])['records_per_second']:.0f}")
+        time.sleep(REST_S)
+    print(f"{workloads[0]}, records/s: {' '.join(rates)}", file=sys.stderr, flush=True)
 
 
 @contextlib.contextmanager
@@ -36,13 +60,7 @@ def warmed(settings: Settings, workloads: Sequence[str]) -> Iterator[Kafka]:
     """A stopped Kafka that has run each of `workloads`."""
     with Kafka(settings, OVERRIDES) as broker:
         loadgen.launch(broker)
-        deadline = time.monotonic() + settings.jit_warm_up_s
-        for workload in itertools.cycle(workloads):
-            if time.monotonic() >= deadline:
-                break
-            flags = f"--workload {workload} {BURST} {SHAPES.get(workload, '')}"
-            loadgen.run_cleanly(broker, "--topic", fresh_topic(), *flags.split())
-            time.sleep(REST_S)
+        warm(broker, workloads)
         broker.clear()
         broker.send(signal.SIGSTOP)
         yield broker

@@ -6,6 +6,7 @@ from collections import Counter
 from bench import host, loadgen
 from bench.brokers import TOPIC_PREFIX, Broker
 from bench.results import Contender, Outcome
+from bench.settings import Settings
 
 RATES = ("bulk", "keyed", "single", "steady")
 ALL = (*RATES, "read", "start", "recovery", "budget")
@@ -24,30 +25,31 @@ def fresh_topic() -> str:
 def rate(broker: Broker, workload: str, contender: Contender) -> list[Outcome]:
     """`bulk`, `keyed`, `single` or `steady`, on a running broker."""
     flags = ["--workload", workload, "--topic", fresh_topic()]
-    flags += _extent(broker, broker.settings.cap_bytes)
+    flags += extent(broker.settings, broker.settings.cap_bytes)
     flags += [f"--topic-config={setting}" for setting in contender.topic_configs]
     if contender.broker == "dhara":
         # Its whole folder is about to go.
         flags.append("--keep-topic")
     report = loadgen.run_cleanly(broker, *flags)
+    figures = _by_the_byte(report, "produce") if workload == "bulk" else rate_figures(report)
+    return [outcome_of(workload, figures, report, broker.counters())]
 
+
+def rate_figures(report: loadgen.Report) -> dict[str, float]:
+    """Latencies for a paced run, and the cost of a record for one that is flat out."""
     produced = report["produce"]
-    if workload == "bulk":
-        figures = _by_the_byte(report, "produce")
-    elif workload == "steady":
-        figures = {
+    if report["workload"]["requests_per_second"]:
+        return {
             "records_per_s": produced["records_per_second"],
             "ack_p50_ms": produced["latency_ms"]["p50"],
             "ack_p99_ms": produced["latency_ms"]["p99"],
             "end_to_end_p50_ms": report["end_to_end_ms"]["p50"],
             "end_to_end_p99_ms": report["end_to_end_ms"]["p99"],
         }
-    else:
-        figures = {
-            "records_per_s": produced["records_per_second"],
-            "cpu_us_per_record": 1e6 * _broker_cpu_s(report) / produced["records"],
-        }
-    return [_outcome(workload, figures, report, broker.counters())]
+    return {
+        "records_per_s": produced["records_per_second"],
+        "cpu_us_per_record": 1e6 * _broker_cpu_s(report) / produced["records"],
+    }
 
 
 def read(broker: Broker) -> list[Outcome]:
@@ -64,7 +66,7 @@ def read(broker: Broker) -> list[Outcome]:
         counters = broker.counters()
         report = loadgen.run_cleanly(broker, *flags, "--phase", "read")
         figures = _by_the_byte(report, "fetch")
-        outcomes.append(_outcome(line, figures, report, broker.counters() - counters))
+        outcomes.append(outcome_of(line, figures, report, broker.counters() - counters))
     return outcomes
 
 
@@ -95,24 +97,26 @@ def budget(broker: Broker) -> list[Outcome]:
     loadgen.launch(broker)
     outcomes = []
     for line, shape in phases.items():
-        extent = _extent(broker, broker.settings.cap_bytes // len(phases), warm_up="0s")
+        limits = extent(broker.settings, broker.settings.cap_bytes // len(phases), warm_up="0s")
         counters = broker.counters()
         report = loadgen.run(
-            broker, *shape.split(), *extent, "--topic", fresh_topic(), "--keep-topic"
+            broker, *shape.split(), *limits, "--topic", fresh_topic(), "--keep-topic"
         )
         peak = broker.memory_mib("VmHWM")
         figures = {"peak_resident_mib": peak, "failed_requests": report["failed_requests"]}
         if report["produce"]:
             figures["mb_per_s"] = report["produce"]["megabytes_per_second"]
-        outcome = _outcome(line, figures, report, broker.counters() - counters)
+        outcome = outcome_of(line, figures, report, broker.counters() - counters)
+        if report["retries"]["batches"] and outcome.failure is None:
+            outcome.failure = "some writes had to be retried"
         if peak > BUDGET_MIB and outcome.failure is None:
             outcome.failure = f"resident memory reached {peak:.0f} MiB, above {BUDGET_MIB} MiB"
         outcomes.append(outcome)
     return outcomes
 
 
-def _extent(broker: Broker, cap_bytes: int, warm_up: str = WARM_UP) -> list[str]:
-    duration = f"{round(1000 * broker.settings.duration_s)}ms"
+def extent(settings: Settings, cap_bytes: int, warm_up: str = WARM_UP) -> list[str]:
+    duration = f"{round(1000 * settings.duration_s)}ms"
     return ["--warm-up", warm_up, "--duration", duration, "--bytes", str(cap_bytes)]
 
 
@@ -130,11 +134,22 @@ def _broker_cpu_s(report: loadgen.Report) -> float:
     return max(0.0, float(cpu["host_busy_seconds"] - cpu["generator_seconds"]))
 
 
-def _outcome(
-    line: str, figures: dict[str, float], report: loadgen.Report, counters: Counter[str]
+def outcome_of(
+    line: str,
+    figures: dict[str, float],
+    report: loadgen.Report,
+    counters: Counter[str],
+    expects_retries: bool = False,
 ) -> Outcome:
     cpu = report["cpu"]
     if cpu["wall_seconds"] > 0:
         figures["generator_percent"] = 100 * cpu["generator_seconds"] / cpu["wall_seconds"]
         figures["steal_percent"] = 100 * cpu["host_steal_seconds"] / cpu["wall_seconds"]
-    return Outcome(line, figures, report["warnings"], report["failure"], dict(counters), report)
+    warnings = list(report["warnings"])
+    retries = report["retries"]
+    if expects_retries:
+        figures["retried_batches"] = retries["batches"]
+    elif retries["batches"]:
+        causes = ", ".join(retries["errors"]) or "lost connections"
+        warnings.append(f"{retries['batches']} batches were sent again, after {causes}")
+    return Outcome(line, figures, warnings, report["failure"], dict(counters), report)

@@ -1,7 +1,12 @@
 """The benchmark's arithmetic and order of runs. No broker is started."""
 
+import pytest
+
 from bench import report
 from bench.brokers import sum_counters
+from bench.cluster import Partition, View
+from bench.cluster_workloads import Changes, failover_figures
+from bench.errors import BenchError
 from bench.results import DHARA, KAFKA, KAFKA_FLUSHING, KAFKA_REUSING, Outcome, Sample
 from bench.rounds import contenders
 
@@ -31,6 +36,50 @@ def test_the_order_alternates_between_rounds():
     assert contenders("keyed", both, 2) == [KAFKA_FLUSHING, KAFKA, DHARA]
     assert contenders("bulk", ["kafka"], 1) == [KAFKA, KAFKA_REUSING, KAFKA_FLUSHING]
     assert contenders("budget", both, 1) == [DHARA]
+
+
+def test_the_long_workloads_run_once():
+    both = ("dhara", "kafka")
+    assert contenders("failover", both, 2) == [KAFKA, DHARA]
+    assert contenders("endurance", both, 1) == [DHARA]
+    assert contenders("endurance", ["kafka"], 1) == [KAFKA]
+    assert not any(contenders(name, both, 2) for name in ("rolling", "endurance", "idle"))
+
+
+def test_a_failover_lasts_until_the_last_partition_is_back():
+    def seconds(ended_at, resumed_at):
+        outage = {"seconds": 1, "ended_at": ended_at}
+        run = {"longest_outage": outage, "resumed_at": resumed_at}
+        return failover_figures(run, signalled_at=100)["failover_s"]
+
+    assert (seconds(102, 103), seconds(102, 101), seconds(102, None)) == (3, 2, 2)
+    with pytest.raises(BenchError, match="cannot be timed"):
+        seconds(99, None)
+
+
+def view(leader, epoch, isr, topic="t"):
+    return View([1, 2, 3], {(topic, 0): Partition(leader, epoch, [1, 2, 3], isr)})
+
+
+def test_a_view_tells_whether_the_cluster_has_recovered():
+    assert view(2, 1, [3, 1, 2]).is_whole()
+    assert not view(2, 1, [3, 2]).is_whole()
+    assert not view(2, 1, [1, 2, 3]).is_balanced()
+    assert [view(leader, 1, [2]).is_led_without(1) for leader in (1, -1, 2)] == [False, False, True]
+
+
+def test_changes_are_counted_once_and_a_new_topic_is_none():
+    changes = Changes(view(1, 0, [1, 2, 3]))
+    for later in [
+        view(1, 0, [1, 2]),
+        view(1, 0, [1, 2, 3]),
+        view(2, 2, [2, 3]),
+        view(1, 0, [1, 2, 3]),
+        view(2, 2, [2, 3]),
+        view(1, 0, [1, 2, 3], topic="next"),
+    ]:
+        changes.add(later)
+    assert (changes.leader_epochs, changes.isr_shrinks) == (2, 2)
 
 
 def test_counters_are_summed_over_shards():
