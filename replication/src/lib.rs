@@ -1,7 +1,9 @@
 //! Agreement between nodes, free of I/O: replicated partitions and the Raft controller.
 
 pub mod controller;
+pub mod hello;
 pub mod link;
 pub mod metadata;
 pub mod partitions;
+pub mod release;
 pub mod replica;

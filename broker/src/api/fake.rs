@@ -6,12 +6,11 @@ use std::sync::Arc;
 
 use bytes::BytesMut;
 use dhara_replication::controller::{
-    Bootstrap, Command, Controller, Layout, NewTopic, Outcome, Output,
+    Bootstrap, Command, Layout, LoneController, MemoryFolder, NewTopic, Outcome,
 };
-use dhara_replication::metadata::Image;
+use dhara_replication::metadata::{FORMAT_LEVEL, Image, Profile};
 use futures_lite::future::block_on;
 use kafka_protocol::protocol::{Decodable, Encodable, Message, VersionRange};
-use tempfile::TempDir;
 use uuid::Uuid;
 
 use super::cluster::Cluster;
@@ -24,26 +23,31 @@ pub(super) const MAX_PARTITIONS: usize = 9000;
 pub(super) struct FakeCluster {
     /// The producer ids that are left.
     pub producer_ids: RefCell<Range<i64>>,
-    controller: RefCell<Controller>,
+    controller: RefCell<LoneController>,
     settings: Settings,
-    _dir: TempDir,
 }
 
 impl FakeCluster {
     pub fn new(settings: &[(&str, &str)]) -> Self {
-        let dir = tempfile::tempdir().unwrap();
-        let bootstrap = Bootstrap {
-            node_id: NODE_ID,
+        let profile = Profile {
+            id: NODE_ID,
             disk_id: Uuid::max(),
             host: "host".into(),
             port: 9092,
+            rack: None,
+            peer_address: None,
+            shards: 1,
             max_partitions: MAX_PARTITIONS,
+            defaults: Default::default(),
+            format_level: FORMAT_LEVEL,
+            incarnation: 0,
         };
+        let folder = Box::new(MemoryFolder::default());
+        let controller = LoneController::open_in(folder, Bootstrap::alone(profile), 0).unwrap();
         Self {
             producer_ids: RefCell::default(),
-            controller: Controller::open(dir.path(), bootstrap).unwrap().into(),
+            controller: controller.into(),
             settings: Settings::new(settings.iter().copied()).unwrap(),
-            _dir: dir,
         }
     }
 
@@ -104,13 +108,7 @@ impl Cluster for FakeCluster {
     }
 
     async fn submit(&self, command: Command) -> Outcome {
-        let (mut controller, mut out) = (self.controller.borrow_mut(), Vec::new());
-        controller.submit(0, command);
-        controller.poll(&mut out).unwrap();
-        let Some(Output::Reply { outcome, .. }) = out.pop() else {
-            panic!("no reply")
-        };
-        outcome
+        self.controller.borrow_mut().run(command)
     }
 
     async fn sleep(&self, _: std::time::Duration) {}

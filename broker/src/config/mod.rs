@@ -22,7 +22,6 @@ use anyhow::{Context, Result};
 pub use describe::{Described, Synonym, describe_live};
 pub use edit::{Edit, edit_node};
 pub use kind::Kind;
-pub use options::address;
 pub use peering::Peering;
 pub use settings::{SettingError, Settings, Source, TopicSettings};
 pub use sources::Flags;

@@ -33,14 +33,6 @@ pub(super) fn advertise(text: &str) -> Result<(String, u16)> {
     Ok((host.to_owned(), port))
 }
 
-/// `HOST:PORT`, with an IPv6 address in brackets.
-pub fn address(host: &str, port: u16) -> String {
-    match host.contains(':') {
-        true => format!("[{host}]:{port}"),
-        false => format!("{host}:{port}"),
-    }
-}
-
 fn host_and_port(text: &str) -> Result<(&str, u16)> {
     let form = || {
         format!(

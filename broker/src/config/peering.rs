@@ -1,6 +1,7 @@
 //! `--voters` and `--peer-listen`: how a node finds its cluster, and is found by it.
 
 use anyhow::{Context, Result, bail, ensure};
+use dhara_net::client::host_and_port;
 
 use super::options;
 use super::suggest::clip;
@@ -72,7 +73,7 @@ pub(super) fn voters(text: &str) -> Result<Vec<(i32, String)>> {
         let place = || format!("in {:?}", clip(entry));
         let id = options::integer(id, 0..=i32::MAX.into()).with_context(place)?;
         let (host, port) = options::advertise(address).with_context(place)?;
-        let address = options::address(&host.to_ascii_lowercase(), port);
+        let address = host_and_port(&host.to_ascii_lowercase(), port.into());
         for (other, taken) in &voters {
             ensure!(*other != id, "node {id} is listed twice");
             ensure!(

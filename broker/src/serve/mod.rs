@@ -1,30 +1,40 @@
 //! `dhara serve`: checks the host, recovers the data folder, starts the threads and sees them end.
 
+mod clean_stop;
 mod consensus;
 mod listen;
 mod logging;
+mod peers;
+mod signals;
 mod sizing;
 mod supervise;
 
+use std::net::TcpListener;
 use std::os::unix::process::CommandExt;
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use bytesize::ByteSize;
-use dhara_replication::controller::{Bootstrap, Controller};
-use dhara_replication::metadata::Image;
+use dhara_net::client::host_and_port;
+use dhara_replication::controller::{Bootstrap, Controller, Policy};
+use dhara_replication::hello::Identity;
+use dhara_replication::metadata;
 use dhara_replication::partitions;
+use dhara_replication::release::Release;
 use dhara_replication::replica::ReplicaState;
 use dhara_storage::disk::{Ring, UringDisk};
 use dhara_storage::{DataFolder, Handover, SpaceKeeper, Topic};
 use dhara_tuning::{Host, Plan, Profile};
 use uuid::Uuid;
 
+use self::clean_stop::CleanStop;
 use self::consensus::Consensus;
+use self::peers::Peers;
+use self::signals::Signals;
 pub(crate) use self::sizing::{MAX_SCRATCH_BYTES, Sizing};
-use self::supervise::{Ending, Signals, Supervisor};
+use self::supervise::{Ending, Supervisor};
 use crate::config::Config;
 use crate::shard::{self, Node, Places};
 use crate::{clock, executor};
@@ -41,6 +51,7 @@ pub fn run(config: Config) -> Result<()> {
     let signals = Signals::take_over()?;
     executor::prepare();
     let log = logging::Log::start()?;
+    signals.limit_stop()?;
     match serve(config, signals)? {
         Ending::Stopped => Ok(()),
         // A retry that succeeded would prove nothing, so the node starts over and recovers.
@@ -66,12 +77,11 @@ fn serve(config: Config, signals: Signals) -> Result<Ending> {
         shards: plan.shards.len(),
     };
     let folder = DataFolder::open(&config.data_dir, config.node_id)?;
-    let listener = listen::bind(&config.listen)?;
+    let listener = listen::bind(&config.listen, "--listen")?;
     let bound = listener.local_addr()?;
-    let (host, port) = match config.advertise {
-        Some(address) => address,
-        None => listen::advertised(&config.listen, &listener)?,
-    };
+    let peer_listener = (config.peering.as_ref())
+        .map(|peering| listen::bind(&peering.listen, "--peer-listen"))
+        .transpose()?;
     if !folder.direct {
         let path = folder.path();
         tracing::warn!(
@@ -80,33 +90,45 @@ fn serve(config: Config, signals: Signals) -> Result<Ending> {
     }
 
     let mut space = SpaceKeeper::open(&folder)?;
-    let bootstrap = Bootstrap {
-        node_id: config.node_id,
-        disk_id: folder.disk_id,
-        host: host.clone(),
-        port,
-        max_partitions: sizing.partitions,
+    let clean_stop = CleanStop::in_folder(folder.path());
+    let (host, port) = match config.advertise.clone() {
+        Some(address) => address,
+        None => listen::advertised(&config.listen, &listener)?,
     };
-    let controller = Controller::open(&folder.path().join("metadata"), bootstrap)?;
-    let image = controller.image();
-    let held = image.replica_count(config.node_id);
-    if held > sizing.partitions {
-        tracing::warn!(
-            "the node has {held} partitions, more than --memory allows, so it may use more memory than that"
-        );
-    }
+    let profile = metadata::Profile {
+        id: config.node_id,
+        disk_id: folder.disk_id,
+        peer_address: (config.peering.as_ref().zip(peer_listener.as_ref()))
+            .map(|(peering, to)| listen::peer_address(peering, to, config.node_id, &host))
+            .transpose()?,
+        host,
+        port,
+        rack: config.settings.rack.clone(),
+        shards: places.shards as u32,
+        max_partitions: sizing.partitions,
+        defaults: config.settings.defaults(),
+        format_level: Release::THIS.format_level,
+        incarnation: Uuid::new_v4().as_u64_pair().0,
+    };
+    let bootstrap = bootstrap(&config, profile.clone(), clean_stop.read());
+    let voters = bootstrap.voters.len();
+    let (controller, store) = Controller::open(&folder.path().join("metadata"), bootstrap)?;
+    clean_stop.reserve();
     let journal_bytes = space.plan_journals(&folder, places.shards, sizing.tail_bytes)?;
-    let handovers = recover(&folder, &image, &sizing, places.shards, journal_bytes)?;
+    let topic = controller.stored_topics();
+    let handovers = recover(&folder, &topic, &sizing, places.shards, journal_bytes)?;
+    drop(topic);
     space.check()?;
 
     let node = Arc::new(Node {
         id: config.node_id,
-        settings: config.settings,
+        settings: config.settings.with_voters(voters),
         sizing,
         places,
         folder,
         allowance: space.allowance(),
         pacers: Default::default(),
+        is_serving: AtomicBool::new(false),
         connections: AtomicUsize::new(0),
     });
     let mut bus = dhara_net::bus::connect(places.count())?.into_iter();
@@ -119,7 +141,6 @@ fn serve(config: Config, signals: Signals) -> Result<Ending> {
             node: Arc::clone(&node),
             spin: plan.spin,
             bus: bus(),
-            image: Arc::clone(&image),
             logs,
             listener: listener.take(),
         };
@@ -130,31 +151,72 @@ fn serve(config: Config, signals: Signals) -> Result<Ending> {
             || shard::run(start),
         )?;
     }
-    let consensus = Consensus::new(
+    let peers = peer_listener.map(|listener| open_to_peers(listener, &profile, &sizing));
+    let (consensus, jobs) = Consensus::new(
+        Arc::clone(&node),
         controller,
+        profile.incarnation,
         bus(),
-        places,
-        space.allowance(),
-        sizing.partitions,
+        peers.transpose()?,
     );
+    let (own_bus, store_bus, store_node) = (bus(), bus(), Arc::clone(&node));
+    spawn("metadata-disk".into(), None, &failures, move || {
+        consensus::run_store(store, jobs, &store_node, store_bus);
+        Ok(())
+    })?;
     spawn("consensus".into(), plan.consensus, &failures, || {
         consensus.run();
         Ok(())
     })?;
-    drop(image);
 
     let supervisor = Supervisor {
-        bus: bus(),
-        places,
+        bus: own_bus,
+        node: Arc::clone(&node),
         signals,
         space,
+        clean_stop,
         stillborn,
     };
     supervisor.run(|| {
         let (id, path) = (node.id, node.folder.path());
-        let host = if host.contains(':') { format!("[{host}]") } else { host };
-        tracing::info!("node {id} is listening on {bound} and advertised as {host}:{port}, with its data in {path:?}");
+        let advertised = host_and_port(&profile.host, profile.port.into());
+        tracing::info!("node {id} is listening on {bound} and advertised as {advertised}, with its data in {path:?}");
     })
+}
+
+fn bootstrap(config: &Config, profile: metadata::Profile, clean_epoch: Option<i64>) -> Bootstrap {
+    let (peering, settings) = (config.peering.as_ref(), &config.settings);
+    Bootstrap {
+        profile,
+        voters: peering.map_or(Vec::new(), |peering| peering.voters.clone()),
+        clean_epoch,
+        policy: Policy {
+            return_leaders: settings.auto_leader_rebalance,
+            balance_replicas: settings.auto_replica_balance,
+        },
+        session_timeout_ms: settings.broker_session_timeout_ms,
+        release: Release::THIS,
+    }
+}
+
+fn open_to_peers(
+    listener: TcpListener,
+    profile: &metadata::Profile,
+    sizing: &Sizing,
+) -> Result<Peers> {
+    tracing::info!(
+        "node {} takes peers at {}, and serves clients once it has joined its cluster",
+        profile.id,
+        profile.peer_address.as_deref().unwrap_or_default()
+    );
+    let identity = Identity {
+        protocols: Release::THIS.protocols,
+        cluster_id: None,
+        node: profile.id,
+        epoch: None,
+        shards: profile.shards,
+    };
+    Peers::new(listener, identity, sizing.peer_sockets).context("cannot wait on the peer port")
 }
 
 /// Places the shards, and divides the memory and the descriptors among them.
@@ -164,14 +226,20 @@ fn fit_to_host(config: &Config) -> Result<(Plan, Sizing)> {
     let (host, profile) = (Host::read()?, Profile::load(&config.profile)?);
     let memory_bytes = config.memory_bytes.unwrap_or(host.memory_bytes / 4);
     let mut plan = profile.plan(&host, config.shards)?;
-    let most = Sizing::most_shards(memory_bytes as usize, descriptors);
+    let has_peers = config.peering.is_some();
+    let most = Sizing::most_shards(memory_bytes as usize, descriptors, has_peers);
     if config.shards.is_none() && plan.shards.len() > most {
         tracing::warn!(
             "--memory and `ulimit -n` allow only {most} shard(s), so some CPUs are left unused"
         );
         plan = profile.plan(&host, Some(most))?;
     }
-    let sizing = Sizing::new(memory_bytes as usize, descriptors, plan.shards.len())?;
+    let sizing = Sizing::new(
+        memory_bytes as usize,
+        descriptors,
+        plan.shards.len(),
+        has_peers,
+    )?;
     if memory_bytes as usize / plan.shards.len() < HUGE_PAGES_FROM_BYTES {
         // A kernel that refuses has none.
         let _ = rustix::thread::disable_transparent_huge_pages(true);
@@ -193,7 +261,7 @@ fn fit_to_host(config: &Config) -> Result<(Plan, Sizing)> {
 
 fn recover(
     folder: &DataFolder,
-    image: &Image,
+    topic: &dyn Fn(Uuid) -> Topic,
     sizing: &Sizing,
     shards: usize,
     journal_bytes: u64,
@@ -207,11 +275,7 @@ fn recover(
             .min(sizing.tail_bytes * shards / (2 << 20))
             .clamp(1, MAX_RECOVERING_LOGS),
         owner: &|key| partitions::owner(key, shards),
-        topic: &|id| match image.topic_by_id(id) {
-            Some(topic) => Topic::Named(topic.name.to_string()),
-            None if image.is_deleted(id) => Topic::Deleted,
-            None => Topic::Unknown,
-        },
+        topic,
         seed: Uuid::new_v4().as_u64_pair().0,
         now_ms: clock::wall_ms(),
     };

@@ -1,10 +1,13 @@
 //! Divides `--memory` and the descriptor limit among the shards and their uses.
 //!
-//! Each share is a ceiling that is taken on demand. The lasting ones add up to 90%. The rest,
+//! Each share is a ceiling that is taken on demand. The lasting ones add up to 90%, or 94% in a
+//! cluster. The rest,
 //! with what the cautious costs for each item leave unused, is scratch and the allocator's slack.
 
 use anyhow::{Result, ensure};
 use bytesize::ByteSize;
+
+use super::peers;
 
 const MIB: usize = 1 << 20;
 /// The program, the consensus shard and the allocator's own needs.
@@ -24,6 +27,8 @@ const BASE_DESCRIPTORS: usize = 32;
 /// Rings, doorbells, the journal and the checkpoint.
 const SHARD_BASE_DESCRIPTORS: usize = 14;
 const MIN_SHARD_DESCRIPTORS: usize = 24;
+/// The consensus shard's sockets. As many again are left for replication.
+const PEER_SOCKETS: std::ops::RangeInclusive<usize> = 32..=8192;
 /// Of the 64 large pipes that an unprivileged user gets.
 const NODE_PIPES: usize = 32;
 
@@ -40,7 +45,6 @@ pub struct Sizing {
     pub producer_bytes: usize,
     pub session_bytes: usize,
     /// For what leaders have pushed, until it is appended.
-    #[allow(dead_code, reason = "shards do not replicate yet")]
     pub link_bytes: usize,
     /// For work that never waits: one inflated batch, or one large reply while it is built.
     pub scratch_bytes: usize,
@@ -52,35 +56,71 @@ pub struct Sizing {
     pub partitions: usize,
     /// The node's.
     pub connections: usize,
+    /// The consensus shard's.
+    pub peer_sockets: usize,
+}
+
+/// What the node takes before any shard does.
+struct Base {
+    bytes: usize,
+    descriptors: usize,
+    peer_sockets: usize,
+}
+
+impl Base {
+    fn new(descriptors: usize, has_peers: bool) -> Self {
+        let (peer_bytes, peer_sockets) = match has_peers {
+            true => (
+                2 * peers::QUEUE_BYTES,
+                (descriptors / 8).clamp(*PEER_SOCKETS.start(), *PEER_SOCKETS.end()),
+            ),
+            false => (0, 0),
+        };
+        Self {
+            bytes: BASE_BYTES + peer_bytes,
+            descriptors: BASE_DESCRIPTORS + 2 * peer_sockets,
+            peer_sockets,
+        }
+    }
 }
 
 impl Sizing {
     /// The most shards that fit, and at least one.
-    pub fn most_shards(memory_bytes: usize, descriptors: usize) -> usize {
+    pub fn most_shards(memory_bytes: usize, descriptors: usize, has_peers: bool) -> usize {
+        let base = Base::new(descriptors, has_peers);
         let by_memory =
-            memory_bytes.saturating_sub(BASE_BYTES) / (SHARD_BASE_BYTES + MIN_SHARD_BYTES);
-        let by_descriptors = descriptors.saturating_sub(BASE_DESCRIPTORS)
+            memory_bytes.saturating_sub(base.bytes) / (SHARD_BASE_BYTES + MIN_SHARD_BYTES);
+        let by_descriptors = descriptors.saturating_sub(base.descriptors)
             / (SHARD_BASE_DESCRIPTORS + MIN_SHARD_DESCRIPTORS);
         by_memory.min(by_descriptors).max(1)
     }
 
-    pub fn new(memory_bytes: usize, descriptors: usize, shards: usize) -> Result<Self> {
-        let least = BASE_BYTES + shards * (SHARD_BASE_BYTES + MIN_SHARD_BYTES);
+    pub fn new(
+        memory_bytes: usize,
+        descriptors: usize,
+        shards: usize,
+        has_peers: bool,
+    ) -> Result<Self> {
+        let base = Base::new(descriptors, has_peers);
+        let least = base.bytes + shards * (SHARD_BASE_BYTES + MIN_SHARD_BYTES);
         ensure!(
             memory_bytes >= least,
             "--memory {} is too little for {shards} shard(s). Give at least {}MiB, or use fewer --shards",
             ByteSize(memory_bytes as u64),
             least / MIB
         );
-        let least = BASE_DESCRIPTORS + shards * (SHARD_BASE_DESCRIPTORS + MIN_SHARD_DESCRIPTORS);
+        let for_shards = shards * (SHARD_BASE_DESCRIPTORS + MIN_SHARD_DESCRIPTORS);
+        // The peers' part grows with the whole.
+        let is_enough = |all: &usize| *all >= Base::new(*all, has_peers).descriptors + for_shards;
+        let least = (for_shards..).find(is_enough).expect("some number is");
         ensure!(
-            descriptors >= least,
+            is_enough(&descriptors),
             "{descriptors} file descriptors are too few for {shards} shard(s). \
              Raise `ulimit -n` to at least {least}, or use fewer --shards"
         );
-        let memory = (memory_bytes - BASE_BYTES) / shards - SHARD_BASE_BYTES;
+        let memory = (memory_bytes - base.bytes) / shards - SHARD_BASE_BYTES;
         let percent = |share: usize| memory / 100 * share;
-        let descriptors = (descriptors - BASE_DESCRIPTORS) / shards - SHARD_BASE_DESCRIPTORS;
+        let descriptors = (descriptors - base.descriptors) / shards - SHARD_BASE_DESCRIPTORS;
         let open_files = (descriptors / 4).min(1 << 16);
         let reads = (descriptors / 64).clamp(1, 64);
         let pipes = (NODE_PIPES / shards).min(descriptors / 64).clamp(1, 8);
@@ -103,6 +143,7 @@ impl Sizing {
             files_per_reply,
             partitions: shards * percent(14) / PARTITION_BYTES,
             connections: shards * sockets.min(percent(4) / CONNECTION_BYTES),
+            peer_sockets: base.peer_sockets,
         })
     }
 }
@@ -114,20 +155,27 @@ mod tests {
     #[test]
     fn the_stated_hosts_get_what_the_manual_promises() {
         for shards in 1..=4 {
-            let sizing = Sizing::new(256 * MIB, 4096, shards).unwrap();
+            let sizing = Sizing::new(256 * MIB, 4096, shards, false).unwrap();
             assert!(
                 sizing.partitions >= 12_000 && sizing.connections >= 2_000,
                 "{sizing:?}"
             );
         }
-        let most = Sizing::most_shards(100 * MIB, 1024);
-        assert!(Sizing::new(100 * MIB, 1024, most).unwrap().frame_bytes > 1_048_588 + 4096);
-        let refusal = Sizing::new(100 * MIB, 1024, most + 1)
+        let most = Sizing::most_shards(100 * MIB, 1024, false);
+        assert!(
+            Sizing::new(100 * MIB, 1024, most, false)
+                .unwrap()
+                .frame_bytes
+                > 1_048_588 + 4096
+        );
+        let refusal = Sizing::new(100 * MIB, 1024, most + 1, false)
             .unwrap_err()
             .to_string();
         assert!(refusal.contains("at least 110MiB"), "{refusal}");
-        let most = Sizing::most_shards(1 << 40, 256);
-        assert!(Sizing::new(1 << 40, 256, most).unwrap().connections > 0);
-        assert!(Sizing::new(1 << 40, 256, most + 1).is_err());
+        for has_peers in [false, true] {
+            let most = Sizing::most_shards(1 << 40, 256, has_peers);
+            let sizing = |shards| Sizing::new(1 << 40, 256, shards, has_peers);
+            assert!(sizing(most).unwrap().connections > 0 && sizing(most + 1).is_err());
+        }
     }
 }

@@ -1,37 +1,24 @@
 //! The main thread once the shards run: it takes signals, watches the disk's free space, and ends
 //! the node.
 
-use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use dhara_net::bus::Endpoint;
 use dhara_storage::SpaceKeeper;
-use nix::sys::signal::{SigSet, Signal};
-use nix::sys::signalfd::{SfdFlags, SignalFd};
 
-use crate::shard::{Message, Places, Shard, ToMain};
+use super::clean_stop::CleanStop;
+use super::signals::Signals;
+use crate::shard::{Message, Node, Shard, ToConsensus, ToMain};
 
 const TICK: Duration = Duration::from_millis(100);
-/// Whatever is not at rest by then stays in the journals, for the next start.
-const STOP_PATIENCE: Duration = Duration::from_secs(8);
-const COUNT_PATIENCE: Duration = Duration::from_secs(1);
-
-/// The signals that the node answers.
-pub struct Signals(SignalFd);
-
-impl Signals {
-    /// Call before any thread is started, so that each inherits the mask and none is interrupted.
-    pub fn take_over() -> Result<Self> {
-        let set = SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT, Signal::SIGUSR1]);
-        set.thread_block()?;
-        Ok(Self(SignalFd::with_flags(
-            &set,
-            SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC,
-        )?))
-    }
-}
+/// The three stages of a stop end this long after its start, at the latest.
+const HANDED_OVER_BY: Duration = Duration::from_secs(5);
+const SETTLED_BY: Duration = Duration::from_secs(8);
+const COUNTED_BY: Duration = Duration::from_millis(8_500);
 
 pub enum Ending {
     Stopped,
@@ -39,94 +26,118 @@ pub enum Ending {
     Failed(anyhow::Error),
 }
 
+/// What the other threads have reported.
+#[derive(Default)]
+struct Heard {
+    epoch: Option<i64>,
+    has_handed_over: bool,
+    stopped: usize,
+    counted: usize,
+    failure: Option<anyhow::Error>,
+}
+
 pub struct Supervisor {
     pub bus: Endpoint<Message>,
-    pub places: Places,
+    pub node: Arc<Node>,
     pub signals: Signals,
     pub space: SpaceKeeper,
-    /// Why a shard could not start.
+    pub clean_stop: CleanStop,
+    /// Why a thread could not start.
     pub stillborn: Receiver<anyhow::Error>,
 }
 
 impl Supervisor {
-    /// Calls `serving` once every shard serves, and returns when the node should end.
+    /// Calls `serving` once clients are served, and returns when the node should end.
     pub fn run(mut self, serving: impl FnOnce()) -> Result<Ending> {
-        let mut serving = Some(serving);
-        let (mut started, mut messages) = (0, Vec::new());
+        let (mut serving, mut heard) = (Some(serving), Heard::default());
         loop {
-            if let Ok(error) = self.stillborn.try_recv() {
-                return Err(error);
-            }
-            for message in self.receive(&mut messages) {
-                match message {
-                    ToMain::Started => started += 1,
-                    ToMain::Failed(error) => return Ok(Ending::Failed(error)),
-                    ToMain::Stopped | ToMain::Counted => {}
-                }
-            }
-            if let Some(serving) = serving.take_if(|_| started == self.places.shards) {
-                serving();
-            }
-            match self.signals.0.read_signal()? {
-                Some(signal) if signal.ssi_signo == Signal::SIGUSR1 as u32 => {
-                    self.tell_all(Shard::log_counters)
-                }
-                Some(_) => return self.stop().context("the stop was not clean"),
+            self.listen(&mut heard)?;
+            match heard.failure.take() {
+                // Another start would only fail in the same way.
+                Some(error) if heard.epoch.is_none() => return Err(error),
+                Some(error) => return Ok(Ending::Failed(error)),
                 None => {}
             }
-            if let Err(error) = self.space.check() {
-                return Ok(Ending::Failed(error.into()));
+            if let Some(serving) = serving.take_if(|_| heard.epoch.is_some()) {
+                self.node.is_serving.store(true, Ordering::Release);
+                serving();
             }
-            self.bus.wait(Some(self.signals.0.as_fd()), TICK);
+            if self.signals.wants_counters()? {
+                self.tell_all(Shard::log_counters);
+            }
+            if self.signals.wants_stop() {
+                return self.stop(heard).context("the stop was not clean");
+            }
+            self.bus.wait(Some(self.signals.stop()), TICK);
         }
     }
 
-    fn stop(mut self) -> Result<Ending> {
+    fn stop(mut self, mut heard: Heard) -> Result<Ending> {
         tracing::info!("stopping");
-        self.tell_all(Shard::stop);
-        if !self.hear_from_all(|message| matches!(message, ToMain::Stopped), STOP_PATIENCE)? {
-            tracing::warn!("some writes are only in the journals, and the next start replays them");
+        let (began, shards) = (Instant::now(), self.node.places.shards);
+        // A node that is not registered leads nothing.
+        if heard.epoch.is_some() {
+            let (to, message) = self.node.places.to_consensus(ToConsensus::HandOver);
+            self.bus.send(to, message);
+            if !self.until(&mut heard, began + HANDED_OVER_BY, |h| h.has_handed_over)? {
+                tracing::warn!("the node stops without having handed its leaderships over");
+            }
         }
+        self.tell_all(Shard::stop);
+        if !self.until(&mut heard, began + SETTLED_BY, |h| h.stopped == shards)? {
+            tracing::warn!("some writes are only in the journals, and the next start replays them");
+        } else if let Some(epoch) = heard.epoch {
+            self.clean_stop.write(epoch);
+        }
+        heard.counted = 0;
         self.tell_all(Shard::log_counters);
-        self.hear_from_all(|message| matches!(message, ToMain::Counted), COUNT_PATIENCE)?;
+        self.until(&mut heard, began + COUNTED_BY, |h| h.counted >= shards)?;
         tracing::info!("stopped");
         Ok(Ending::Stopped)
     }
 
     fn tell_all(&mut self, work: fn(&Shard)) {
-        for to in 0..self.places.shards {
+        for to in 0..self.node.places.shards {
             self.bus.send(to, Message::run(move |shard| work(shard)));
         }
     }
 
-    /// Says whether every shard sent the awaited message in time.
-    fn hear_from_all(
+    /// Says whether `holds` came true in time.
+    fn until(
         &mut self,
-        is_awaited: fn(&ToMain) -> bool,
-        patience: Duration,
+        heard: &mut Heard,
+        deadline: Instant,
+        holds: impl Fn(&Heard) -> bool,
     ) -> Result<bool> {
-        let (deadline, mut heard, mut messages) = (Instant::now() + patience, 0, Vec::new());
-        while heard < self.places.shards && Instant::now() < deadline {
-            self.space.check()?;
+        while !holds(heard) && Instant::now() < deadline {
             self.bus.wait(None, TICK);
-            for message in self.receive(&mut messages) {
-                heard += usize::from(is_awaited(&message));
-                if let ToMain::Failed(error) = message {
-                    return Err(error);
-                }
-            }
+            self.listen(heard)?;
+            heard.failure.take().map_or(Ok(()), Err)?;
         }
-        Ok(heard >= self.places.shards)
+        Ok(holds(heard))
     }
 
-    fn receive<'a>(
-        &mut self,
-        messages: &'a mut Vec<Message>,
-    ) -> impl Iterator<Item = ToMain> + use<'a> {
-        self.bus.receive(messages);
-        messages.drain(..).map(|message| match message {
-            Message::Main(message) => *message,
-            _ => unreachable!("not for the main thread"),
-        })
+    /// An error is one that a restart would not mend.
+    fn listen(&mut self, heard: &mut Heard) -> Result<()> {
+        self.stillborn.try_recv().map_or(Ok(()), Err)?;
+        let mut messages = Vec::new();
+        self.bus.receive(&mut messages);
+        for message in messages {
+            let Message::Main(message) = message else {
+                unreachable!("not for the main thread");
+            };
+            match *message {
+                ToMain::Registered(epoch) => heard.epoch = Some(epoch),
+                ToMain::HandedOver => heard.has_handed_over = true,
+                ToMain::Stopped => heard.stopped += 1,
+                ToMain::Counted => heard.counted += 1,
+                ToMain::Failed(error) => _ = heard.failure.get_or_insert(error),
+                ToMain::Refused(error) => return Err(error),
+            }
+        }
+        if let Err(error) = self.space.check() {
+            heard.failure.get_or_insert(error.into());
+        }
+        Ok(())
     }
 }

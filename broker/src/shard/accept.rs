@@ -7,13 +7,21 @@ use std::time::Duration;
 use dhara_net::server::Listener;
 
 use super::{Shard, connection};
-use crate::executor;
+use crate::{clock, executor};
 
 /// After a failed accept, which a lack of descriptors would repeat at once.
 const PAUSE: Duration = Duration::from_millis(100);
+/// Clients wait this long for a node that is about to serve. Then they are turned away, to try
+/// another.
+const START_GRACE_MS: u64 = 500;
 
 pub(super) async fn run(shard: Rc<Shard>, listener: Listener) {
     let (connections, most) = (&shard.node.connections, shard.node.sizing.connections);
+    let is_serving = || shard.node.is_serving.load(Ordering::Acquire);
+    let grace_ends_ms = clock::steady_ms() + START_GRACE_MS;
+    while !is_serving() && clock::steady_ms() < grace_ends_ms {
+        executor::sleep(Duration::from_millis(1)).await;
+    }
     for to in (0..shard.node.places.shards).cycle() {
         match listener.accept().await {
             _ if shard.is_stopping.get() => return,
@@ -21,6 +29,7 @@ pub(super) async fn run(shard: Rc<Shard>, listener: Listener) {
                 shard.complain(format_args!("cannot accept a connection: {error}"));
                 executor::sleep(PAUSE).await;
             }
+            Ok(_) if !is_serving() => {}
             Ok(_) if connections.load(Ordering::Relaxed) >= most => shard.complain(format_args!(
                 "refused a connection: {most} are open. Raise `ulimit -n` and --memory for more"
             )),

@@ -1,11 +1,11 @@
-//! What travels on the bus. The shards have its first places, then come the consensus shard and the
-//! main thread.
+//! What travels on the bus. The shards have its first places, then come the consensus shard, the
+//! main thread and the thread that writes the controller's log.
 
 use std::any::Any;
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
 
-use dhara_replication::controller::{Command, Outcome};
+use dhara_replication::controller::{Command, Outcome, Stored};
 use dhara_replication::link::Route;
 use uuid::Uuid;
 
@@ -25,7 +25,6 @@ pub enum Message {
     Main(Box<ToMain>),
 }
 
-#[allow(dead_code, reason = "the consensus shard does not dial yet")]
 pub enum ToConsensus {
     Command(Command, Responder<Outcome>),
     /// A command whose answer nobody wants.
@@ -41,17 +40,25 @@ pub enum ToConsensus {
     Stepped,
     /// A shard has removed its files of a deleted topic.
     Removed(Uuid),
+    /// The controller's disk work is done.
+    Stored(Stored),
+    /// The node is stopping. Answered by [`ToMain::HandedOver`].
+    HandOver,
 }
 
 pub enum ToMain {
-    /// A shard is serving.
-    Started,
+    /// Every shard shows this start's registration, which has this broker epoch.
+    Registered(i64),
+    /// Every shard knows that the node leads nothing that another could lead.
+    HandedOver,
     /// A shard has put its logs to rest.
     Stopped,
     /// A shard has logged its counters.
     Counted,
     /// A write or a sync failed, so its thread acknowledges nothing more.
     Failed(anyhow::Error),
+    /// The controller cannot go on, and a restart would not help.
+    Refused(anyhow::Error),
 }
 
 impl Message {
@@ -68,7 +75,7 @@ pub struct Places {
 
 impl Places {
     pub fn count(self) -> usize {
-        self.shards + 2
+        self.shards + 3
     }
 
     pub fn to_consensus(self, message: ToConsensus) -> (usize, Message) {

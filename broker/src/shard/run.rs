@@ -7,7 +7,7 @@ use std::os::fd::AsRawFd;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::task::Poll;
 use std::time::Duration;
 
@@ -15,7 +15,6 @@ use anyhow::{Context, Result};
 use dhara_net::budget::Budget;
 use dhara_net::bus::Endpoint;
 use dhara_net::server::{Listener, Pipes};
-use dhara_replication::metadata::Image;
 use dhara_replication::partitions::{
     LogSettings, Outbox, Pacers, Partitions, ProducerLimits, Setup,
 };
@@ -40,6 +39,8 @@ pub struct Node {
     pub folder: DataFolder,
     pub allowance: Allowance,
     pub pacers: Pacers,
+    /// Whether every shard shows an image, and so can answer clients.
+    pub is_serving: AtomicBool,
     /// Open client connections, on all shards.
     pub connections: AtomicUsize,
 }
@@ -50,7 +51,6 @@ pub struct Start {
     pub node: Arc<Node>,
     pub spin: Duration,
     pub bus: Endpoint<Message>,
-    pub image: Arc<Image>,
     pub logs: Handover<ReplicaState>,
     /// One shard accepts connections for all.
     pub listener: Option<TcpListener>,
@@ -102,14 +102,10 @@ pub fn run(start: Start) -> Result<()> {
             node,
         });
 
-        let topics = start.image.topics().map(|topic| topic.id).collect();
-        shard.follow_image(start.image, topics);
-        shard.show_image();
         if let Some(listener) = start.listener {
             executor::spawn(accept::run(Rc::clone(&shard), Listener::new(listener)?));
         }
         executor::spawn(drive_partitions(Rc::clone(&shard)));
-        shard.tell_main(ToMain::Started);
         drive_bus(&shard).await
     })
 }

@@ -1,7 +1,11 @@
 //! Failures that stop the controller. Each message gives the cause and, where there is one, the cure.
 
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::roster::MAX_VOTERS;
+use crate::metadata::DecodeError;
 
 /// Why the controller cannot start or go on. The node must stop.
 #[derive(Debug, thiserror::Error)]
@@ -41,11 +45,46 @@ pub enum Error {
         stored: i32,
         given: i32,
     },
+    #[error(
+        "the metadata in {path:?} is that of a cluster with other nodes; start with that cluster's --voters"
+    )]
+    NeedsVoters { path: PathBuf },
+    #[error("--voters may list at most {MAX_VOTERS} nodes; the others join without being listed")]
+    TooManyVoters,
+    #[error(
+        "the metadata in {path:?} is older than the cluster knows it to have been, as a restored copy \
+         would be; start this node with an empty data folder"
+    )]
+    Outdated { path: PathBuf },
+    #[error("the voter at {address} refuses this node: {reason}")]
+    Rejected { address: Arc<str>, reason: String },
+    /// It holds whole sentences.
+    #[error("the cluster refuses this node: {0}")]
+    Refused(String),
     #[error("the controller has stopped after an earlier failure; restart the node")]
     Stopped,
 }
 
 impl Error {
+    pub(super) fn damaged(path: &Path, reason: impl ToString) -> Self {
+        Self::Damaged {
+            path: path.to_owned(),
+            reason: reason.to_string(),
+        }
+    }
+
+    /// For records in `path` that a release which reads up to level `supported` could not decode.
+    pub(super) fn undecodable(path: &Path, error: DecodeError, supported: u32) -> Self {
+        match error {
+            DecodeError::Newer(found) => Self::NewerFormat {
+                path: path.to_owned(),
+                found,
+                supported,
+            },
+            DecodeError::Malformed(_) => Self::damaged(path, error),
+        }
+    }
+
     /// Whether the cause is a lack of space, which may pass.
     pub(super) fn is_disk_full(&self) -> bool {
         use io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};

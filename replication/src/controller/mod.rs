@@ -1,28 +1,43 @@
-//! The controller: decides changes to the metadata and makes them durable through Raft.
+//! The controller: decides changes to the metadata, and has the voters agree on them through Raft.
 //!
-//! [`Controller`] joins three parts that know nothing of each other: `decide` turns a command into
-//! records, `consensus` commits them, and `store` keeps them. It guarantees that:
+//! [`Controller`] does no I/O and reads no clock, and is deterministic for a seed. Its driver hands
+//! it messages and the time, and carries out its [`Output`]s. It guarantees that:
 //!
-//! - nothing is published or answered before it is committed, and so durable;
-//! - commands take effect one after another, in the order in which they were submitted;
+//! - nothing is published or answered before it is committed, and so durable on a quorum;
+//! - a command takes effect at most once, on whichever node it was submitted;
 //! - a reply comes after an image that shows everything that its command saw or did.
 //!
-//! Its calls block on the disk, so it needs a thread of its own.
+//! | Module | Owns |
+//! |---|---|
+//! | `consensus`, `store` | Raft, and its log on disk |
+//! | `state`, `roster` | What is replicated: the image, and who votes |
+//! | `founding`, `presence` | How a cluster begins, and how this node joins it |
+//! | `requests` | This node's commands, on their way to the leader and back |
+//! | `peers`, `leader` | Who is alive, and what the leader proposes |
+//! | `decide` | What each command does |
+//! | `wire` | The messages |
 
 mod command;
 mod consensus;
 mod decide;
 mod error;
+mod founding;
+mod leader;
+mod lone;
+mod peers;
 mod placement;
-mod raft_log;
+mod presence;
+mod receive;
+mod requests;
+mod roster;
+mod start;
+mod state;
 mod store;
 #[cfg(test)]
 mod tests;
+mod wire;
 
-use std::collections::VecDeque;
-use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
 
 use fastrand::Rng;
 use uuid::Uuid;
@@ -30,327 +45,369 @@ use uuid::Uuid;
 pub use command::*;
 pub use decide::check_new_name;
 pub use error::Error;
-pub use store::Folder;
+pub use lone::LoneController;
+pub use requests::MAX_WAITING_COMMANDS;
+pub use roster::MAX_VOTERS;
+pub use start::Bootstrap;
+pub use store::{Folder, Job, MemoryFolder, Store, Stored};
+pub use wire::{Garbage, MAX_MESSAGE_BYTES};
 
-use crate::metadata::{DecodeError, FORMAT_LEVEL, Image, Profile, Record};
-use consensus::{Consensus, RaftId};
-use raft_log::{Change, RaftLog};
-use store::{Claim, DiskFolder, Store};
+use crate::metadata::Image;
+use consensus::Consensus;
+use leader::{Desk, Inbox, Leader};
+use peers::Peers;
+use presence::Presence;
+use requests::{Outlook, Requests};
+use roster::RaftId;
+use state::differences;
+use wire::{Envelope, Outbox, Parcels, Sender, To};
 
-/// How often to call [`Controller::tick`].
-pub const TICK: Duration = Duration::from_millis(100);
+/// The pace of heartbeats, and the grain of every timeout.
+const TICK_MS: u64 = 100;
 
-/// The most commands that wait for one [`Controller::poll`]. More get [`Refusal::Busy`].
-pub const MAX_WAITING_COMMANDS: usize = 4096;
+/// How long a stopping node tries to hand its work over.
+const HANDOVER_PATIENCE_MS: u64 = 3000;
 
-/// The pause after a snapshot found no room.
-const SNAPSHOT_RETRY_TICKS: u32 = 50;
-
-/// A bound on what Raft's own fields add to a stored proposal.
-const ENTRY_OVERHEAD_BYTES: usize = 96;
-
-/// Who this node is.
-#[derive(Clone, Debug)]
-pub struct Bootstrap {
-    pub node_id: i32,
-    /// The random id of the data folder.
-    pub disk_id: Uuid,
-    /// With `port`, the address that clients are told to use.
-    pub host: String,
-    pub port: u16,
-    /// How many partitions this node has memory for. Existing ones are kept if it shrinks.
-    pub max_partitions: usize,
-}
-
-/// Work for the controller's caller, to be done in order.
+/// Work for the controller's driver, to be done in order.
 #[derive(Debug)]
 pub enum Output {
     /// New metadata. `changed` holds, once each, the topics created, changed or deleted since the
-    /// last image.
+    /// last image. The first image has this run's registration, and lists every topic and tombstone.
     Image {
         image: Arc<Image>,
         changed: Vec<Uuid>,
     },
     /// The answer to the command that was submitted with `ticket`.
     Reply { ticket: u64, outcome: Outcome },
+    /// A message for the controller at this peer address. It may be lost, delayed or reordered.
+    Send { to: Arc<str>, bytes: Vec<u8> },
+    /// For [`Store::run`]. The next comes only after [`Controller::handle_stored`].
+    Store(Job),
+    /// The answer to [`Controller::stop`].
+    HandedOver,
 }
 
-/// A reply that is held until the log is applied up to `index`.
-struct HeldReply {
-    index: u64,
-    ticket: u64,
-    outcome: Outcome,
+#[derive(Clone, Copy)]
+enum Handover {
+    NotAsked,
+    Asked,
+    Until { deadline_ms: u64 },
+    Over,
 }
 
 /// One node's controller.
 pub struct Controller {
-    store: Store,
     consensus: Consensus,
+    peers: Peers,
+    presence: Presence,
+    requests: Requests,
+    /// Set while this node is in office.
+    leader: Option<Leader>,
+    inbox: Inbox,
+    outbox: Outbox,
+    parcels: Parcels,
+    policy: Policy,
     rng: Rng,
-    /// The committed state.
-    image: Arc<Image>,
-    /// The state once every proposal is committed. Commands are decided against it, so two that
-    /// share a commit cannot race.
-    proposed: Image,
-    /// The size of the proposals that the next append will hold.
-    unstored_bytes: usize,
-    waiting: Vec<(u64, Command)>,
-    held: VecDeque<HeldReply>,
-    snapshot_pause_ticks: u32,
-    failed: bool,
+    next_tick_ms: u64,
+    /// The last image that was given out.
+    published: Option<Arc<Image>>,
+    /// How far the log has been looked through for it.
+    published_index: u64,
+    /// The leader that the log last named, with its term.
+    announced: Option<(RaftId, u64)>,
+    is_beat_due: bool,
+    /// Set when a founder may have a step to take.
+    may_found: bool,
+    handover: Handover,
+    failure: Option<Error>,
 }
 
 impl Controller {
-    /// Recovers the metadata in `dir`, or founds a cluster if there is none, and registers this
-    /// broker, which raises the leader epoch of its partitions. The caller keeps other processes
-    /// out of `dir`.
-    pub fn open(dir: &Path, bootstrap: Bootstrap) -> Result<Self, Error> {
-        let folder = DiskFolder::open(dir).map_err(|source| Error::Io {
-            action: "open",
-            path: dir.to_owned(),
-            source,
-        })?;
-        let (high, low) = Uuid::new_v4().as_u64_pair();
-        Self::open_in(Box::new(folder), bootstrap, high ^ low)
-    }
-
-    /// [`Controller::open`] on any folder, with every random choice drawn from `seed`.
-    pub fn open_in(
-        folder: Box<dyn Folder>,
-        bootstrap: Bootstrap,
-        seed: u64,
-    ) -> Result<Self, Error> {
-        let mut rng = Rng::with_seed(seed);
-        let id = RaftId::of_disk(bootstrap.disk_id);
-        let (store, stored) = Store::open(folder, || {
-            let state = Record::encode_all(&[decide::found_cluster(&mut rng)], FORMAT_LEVEL);
-            Consensus::founding(id, state).encode()
-        })?;
-        let path = store.path();
-
-        let mut log = RaftLog::default();
-        for bytes in stored {
-            log.apply(Change::decode(&bytes).map_err(|error| damaged(path, error))?);
-        }
-        let mut image = Image::default();
-        apply(&mut image, &log.last_snapshot().data, &mut Vec::new(), path)?;
-        let consensus =
-            Consensus::start(id, bootstrap.node_id, log).ok_or_else(|| Error::ForeignDisk {
-                path: path.to_owned(),
-            })?;
-
-        let mut controller = Self {
-            store,
+    fn new(me: Sender, bootstrap: &Bootstrap, consensus: Consensus, rng: Rng) -> Self {
+        Self {
             consensus,
+            peers: Peers::new(&me, bootstrap.session_timeout_ms),
+            requests: Requests::new(me.incarnation),
+            presence: Presence::new(me, bootstrap),
+            leader: None,
+            inbox: Inbox::default(),
+            outbox: Outbox::new(),
+            parcels: Parcels::default(),
+            policy: bootstrap.policy,
             rng,
-            proposed: image.clone(),
-            image: Arc::new(image),
-            unstored_bytes: 0,
-            waiting: Vec::new(),
-            held: VecDeque::new(),
-            snapshot_pause_ticks: 0,
-            failed: false,
-        };
-        // Winning the election commits, and so applies, every entry of earlier terms.
-        controller.poll(&mut Vec::new())?;
-        controller.register(bootstrap)?;
-        Ok(controller)
+            next_tick_ms: 0,
+            published: None,
+            published_index: 0,
+            announced: None,
+            is_beat_due: false,
+            may_found: false,
+            handover: Handover::NotAsked,
+            failure: None,
+        }
     }
 
-    /// The committed metadata.
+    /// `None` until this node has founded or joined a cluster.
+    pub fn cluster_id(&self) -> Option<&str> {
+        self.consensus.state().cluster_id()
+    }
+
+    /// The metadata that this node knows to be committed. Before the first [`Output::Image`], it
+    /// may be old or empty.
     pub fn image(&self) -> Arc<Image> {
-        self.image.clone()
+        self.consensus.state().image.clone()
     }
 
-    /// Queues a command. [`Controller::poll`] gives exactly one reply with this `ticket`.
+    /// The node that leads the controller, as far as this one knows.
+    pub fn leader(&self) -> Option<i32> {
+        let leader = self.consensus.leader()?;
+        let seat = self.consensus.state().roster.seat(leader);
+        (seat.map(|seat| seat.node)).or_else(|| Some(self.peers.latest(leader)?.sender.node))
+    }
+
+    pub fn voter_count(&self) -> usize {
+        self.consensus.state().roster.voters().count()
+    }
+
+    /// Queues a command. [`Controller::poll`] gives exactly one reply with this `ticket`. Commands
+    /// that are open together may take effect in any order.
     pub fn submit(&mut self, ticket: u64, command: Command) {
-        if self.waiting.len() < MAX_WAITING_COMMANDS {
-            self.waiting.push((ticket, command));
-        } else {
-            self.hold(ticket, Outcome::Refused(Refusal::Busy));
+        self.requests.submit(ticket, &command);
+    }
+
+    pub fn handle_stored(&mut self, done: Stored) {
+        if let Err(error) = self.consensus.handle_stored(done) {
+            self.fail(error);
+        }
+        self.is_beat_due |= self.presence.epoch.is_none();
+    }
+
+    /// Hands this node's partitions, and the lead of the controller, to others if it can.
+    /// [`Output::HandedOver`] follows within about three seconds.
+    pub fn stop(&mut self) {
+        if let Handover::NotAsked = self.handover {
+            self.handover = Handover::Asked;
         }
     }
 
-    /// Tells the controller that one [`TICK`] has passed.
-    pub fn tick(&mut self) {
-        self.consensus.tick();
-        self.snapshot_pause_ticks = self.snapshot_pause_ticks.saturating_sub(1);
+    /// When to call [`Controller::poll`] if nothing happens before.
+    pub fn next_deadline_ms(&self) -> u64 {
+        let election_ms = self.consensus.next_deadline_ms();
+        self.next_tick_ms.min(election_ms.unwrap_or(u64::MAX))
     }
 
-    /// Decides the queued commands, commits them in one write, and adds the results to `out`.
+    /// Does all that can be done now, and adds the results to `out`. Call it after any input.
     ///
-    /// An error is final: whether the unanswered commands took effect is unknown until a restart.
-    pub fn poll(&mut self, out: &mut Vec<Output>) -> Result<(), Error> {
-        if self.failed {
-            return Err(Error::Stopped);
-        }
-        let result = self
-            .propose_waiting()
-            .and_then(|()| self.commit(out))
-            .and_then(|()| self.snapshot_if_due());
-        self.failed = result.is_err();
-        result
-    }
-
-    fn register(&mut self, bootstrap: Bootstrap) -> Result<(), Error> {
-        let Bootstrap {
-            node_id: id,
-            disk_id,
-            host,
-            port,
-            max_partitions,
-        } = bootstrap;
-        // Under another id, this node would lead none of the partitions that it holds.
-        if let Some(stored) = self
-            .image
-            .brokers()
-            .find(|b| b.profile.disk_id == disk_id && b.profile.id != id)
+    /// An error is final, and whether the unanswered commands took effect is then unknown.
+    pub fn poll(&mut self, now_ms: u64, out: &mut Vec<Output>) -> Result<(), Error> {
+        if self.failure.is_none()
+            && let Err(error) = self.work(now_ms, out)
         {
-            return Err(Error::WrongNode {
-                path: self.store.path().to_owned(),
-                stored: stored.profile.id,
-                given: id,
-            });
+            self.fail(error);
         }
-        let profile = Profile {
-            id,
-            disk_id,
-            host,
-            port,
-            rack: None,
-            peer_address: None,
-            shards: 1,
-            max_partitions,
-            defaults: Default::default(),
-            format_level: FORMAT_LEVEL,
-            incarnation: self.rng.u64(..) ^ self.image.last_broker_epoch() as u64,
-        };
-        let command = Command::Register {
-            profile,
-            clean_epoch: None,
-        };
-        let records = decide::decide(command, &self.image, &mut self.rng).records;
-        self.consensus
-            .propose(Record::encode_all(&records, FORMAT_LEVEL));
-        self.poll(&mut Vec::new())
+        match &mut self.failure {
+            Some(failure) => Err(std::mem::replace(failure, Error::Stopped)),
+            None => Ok(()),
+        }
     }
 
-    fn propose_waiting(&mut self) -> Result<(), Error> {
-        for (ticket, command) in std::mem::take(&mut self.waiting) {
-            let outcome = self.propose(command)?;
-            self.hold(ticket, outcome);
+    fn fail(&mut self, error: Error) {
+        self.failure.get_or_insert(error);
+    }
+
+    fn stir(&mut self) {
+        if let Some(leader) = &mut self.leader {
+            leader.is_stirred = true;
+        }
+    }
+
+    fn work(&mut self, now_ms: u64, out: &mut Vec<Output>) -> Result<(), Error> {
+        self.peers.advance(now_ms);
+        self.run_raft()?;
+        // Ticks that were missed are not made up for: nobody could be heard meanwhile.
+        if now_ms >= self.next_tick_ms {
+            self.next_tick_ms = now_ms + TICK_MS;
+            self.tick(now_ms)?;
+        }
+        loop {
+            self.consensus.stand_if_due(now_ms);
+            self.run_raft()?;
+            self.publish(out)?;
+            self.found();
+            if let (Some(leader), mut desk) = self.desk() {
+                leader.poll(&mut desk)?;
+            }
+            self.hand_over(now_ms, out);
+            let outlook = Outlook {
+                leader: (self.consensus.leader()).filter(|_| self.published.is_some()),
+                applied_term: self.consensus.state().term,
+                published_index: self.published_index,
+            };
+            self.requests.poll(&outlook, now_ms, &mut self.outbox, out);
+            if std::mem::take(&mut self.is_beat_due) {
+                let floor = self.requests.floor();
+                (self.presence).beat(&self.consensus, &self.peers, floor, &mut self.outbox);
+            }
+            if !self.send(now_ms, out) && !self.consensus.has_work() {
+                break;
+            }
+        }
+        out.extend(self.consensus.next_job().map(Output::Store));
+        Ok(())
+    }
+
+    fn tick(&mut self, now_ms: u64) -> Result<(), Error> {
+        self.is_beat_due = true;
+        let roster = self.consensus.state().roster.clone();
+        self.peers.tick(&roster);
+        self.parcels.tick(&mut self.outbox);
+        self.requests.tick(now_ms, &mut self.outbox);
+        if let (Some(leader), mut desk) = self.desk() {
+            leader.tick(&mut desk);
+        }
+        let is_sending_to = |id| self.parcels.is_sending_to(self.peers.address(id, &roster));
+        self.consensus.finish_snapshots(is_sending_to);
+        self.consensus.tick();
+        self.presence.tick(&self.consensus, &self.peers)
+    }
+
+    /// Lets Raft work, and takes or leaves office as it says.
+    fn run_raft(&mut self) -> Result<(), Error> {
+        if self.consensus.has_work() {
+            let roster = self.consensus.state().roster.clone();
+            let is_sending_to = |id| self.parcels.is_sending_to(self.peers.address(id, &roster));
+            self.consensus.work(is_sending_to, &mut self.outbox)?;
+        }
+        for applied in self.consensus.applied.drain(..) {
+            self.requests.handle_applied(applied);
+        }
+
+        let (term, policy) = (self.consensus.term(), self.policy);
+        let (leader, mut desk) = self.desk();
+        let is_in_office = desk.consensus.is_in_office();
+        if let Some(leader) = leader.take_if(|leader| !is_in_office || leader.term != term) {
+            leader.leave_office(&mut desk);
+        }
+        if is_in_office && leader.is_none() {
+            *leader = Some(Leader::take_office(policy, &mut desk));
+        }
+
+        if let Some(leader) = self.consensus.leader()
+            && self.announced.replace((leader, term)) != Some((leader, term))
+            && let Some(node) = self.leader()
+            && !self.presence.listed.is_empty()
+        {
+            tracing::info!("the controller is now led by node {node}");
         }
         Ok(())
     }
 
-    fn propose(&mut self, command: Command) -> Result<Outcome, Error> {
-        let claim = match command {
-            Command::CreateTopics { .. } => Claim::Growth,
-            _ => Claim::Upkeep,
+    fn desk(&mut self) -> (&mut Option<Leader>, Desk<'_>) {
+        let desk = Desk {
+            consensus: &mut self.consensus,
+            peers: &self.peers,
+            inbox: &mut self.inbox,
+            rng: &mut self.rng,
+            outbox: &mut self.outbox,
         };
-        let decision = decide::decide(command, &self.proposed, &mut self.rng);
-        if !decision.records.is_empty() {
-            // Raft cannot take a proposal back, so its room is found first.
-            let proposal = Record::encode_all(&decision.records, FORMAT_LEVEL);
-            let unstored_bytes = self.unstored_bytes + proposal.len() + ENTRY_OVERHEAD_BYTES;
-            if !self.store.make_room(unstored_bytes, claim)? {
-                return Ok(Outcome::Refused(Refusal::DiskFull));
-            }
-            self.unstored_bytes = unstored_bytes;
-            self.consensus.propose(proposal);
-            self.proposed = decision.image;
-        }
-        Ok(decision.outcome)
+        (&mut self.leader, desk)
     }
 
-    /// A refusal waits too: "it already exists" may rest on a proposal that is not yet committed.
-    fn hold(&mut self, ticket: u64, outcome: Outcome) {
-        self.held.push_back(HeldReply {
-            index: self.consensus.last_index(),
-            ticket,
-            outcome,
-        });
-    }
-
-    fn commit(&mut self, out: &mut Vec<Output>) -> Result<(), Error> {
-        let mut committed = Vec::new();
-        while let Some(step) = self.consensus.next_step() {
-            if let Some(bytes) = step.to_store() {
-                self.store.append(&bytes)?;
-                self.unstored_bytes = 0;
-            }
-            committed.extend(self.consensus.advance(step));
-        }
-
-        if !committed.is_empty() {
-            let (mut image, mut changed) = (Image::clone(&self.image), Vec::new());
-            for entry in committed {
-                apply(&mut image, &entry.data, &mut changed, self.store.path())?;
-            }
-            changed.sort_unstable();
-            changed.dedup();
-            self.image = Arc::new(image);
-            out.push(Output::Image {
-                image: self.image(),
-                changed,
-            });
-        }
-
-        let applied = self.consensus.applied_index();
-        if applied == self.consensus.last_index() {
-            // With nothing in flight the two are the same state, and can share their memory.
-            self.proposed = Image::clone(&self.image);
-        }
-        let due = self.held.partition_point(|reply| reply.index <= applied);
-        out.extend(self.held.drain(..due).map(
-            |HeldReply {
-                 ticket, outcome, ..
-             }| Output::Reply { ticket, outcome },
-        ));
-        Ok(())
-    }
-
-    fn snapshot_if_due(&mut self) -> Result<(), Error> {
-        if self.snapshot_pause_ticks > 0 || !self.store.wants_snapshot() {
+    fn publish(&mut self, out: &mut Vec<Output>) -> Result<(), Error> {
+        let index = self.consensus.state().index;
+        if index == self.published_index || !self.consensus.is_state_durable() {
             return Ok(());
         }
-        let snapshot = self
-            .consensus
-            .snapshot(Record::encode_all(&self.image.to_records(), FORMAT_LEVEL));
-        if self.store.replace(&snapshot.encode())? {
-            self.consensus.compact(snapshot);
-        } else {
-            tracing::warn!(path = ?self.store.path(), "no room for a metadata snapshot; will try again");
-            self.snapshot_pause_ticks = SNAPSHOT_RETRY_TICKS;
+        self.published_index = index;
+        self.stir();
+        self.is_beat_due |= self.presence.epoch.is_none();
+        self.presence.follow(self.consensus.state())?;
+        let mut changed = std::mem::take(&mut self.consensus.changed);
+        let image = self.image();
+        match &self.published {
+            None if self.presence.epoch.is_none() => return Ok(()),
+            None => {
+                changed.clear();
+                differences(&Image::default(), &image, &mut changed);
+            }
+            Some(published) if Arc::ptr_eq(published, &image) => return Ok(()),
+            Some(_) => {}
         }
+        changed.sort_unstable();
+        changed.dedup();
+        self.published = Some(image.clone());
+        out.push(Output::Image { image, changed });
         Ok(())
     }
-}
 
-/// Applies a committed entry or a snapshot that was kept in `path`.
-fn apply(
-    image: &mut Image,
-    bytes: &[u8],
-    changed: &mut Vec<Uuid>,
-    path: &Path,
-) -> Result<(), Error> {
-    let records = Record::decode_all(bytes, FORMAT_LEVEL).map_err(|error| match error {
-        DecodeError::Newer(found) => Error::NewerFormat {
-            path: path.to_owned(),
-            found,
-            supported: FORMAT_LEVEL,
-        },
-        DecodeError::Malformed(_) => damaged(path, error),
-    })?;
-    records
-        .iter()
-        .for_each(|record| image.apply(record, changed));
-    Ok(())
-}
+    fn found(&mut self) {
+        if std::mem::take(&mut self.may_found) && self.presence.epoch.is_none() {
+            let Presence { me, listed, .. } = &self.presence;
+            let (consensus, outbox) = (&mut self.consensus, &mut self.outbox);
+            founding::advance(me, listed, &self.peers, consensus, &mut self.rng, outbox);
+        }
+    }
 
-fn damaged(path: &Path, reason: impl ToString) -> Error {
-    Error::Damaged {
-        path: path.to_owned(),
-        reason: reason.to_string(),
+    fn hand_over(&mut self, now_ms: u64, out: &mut Vec<Output>) {
+        let is_over = match self.handover {
+            Handover::NotAsked | Handover::Over => return,
+            Handover::Asked => {
+                let deadline_ms = now_ms + HANDOVER_PATIENCE_MS;
+                self.handover = Handover::Until { deadline_ms };
+                let is_alone = self.consensus.state().roster.seats().len() <= 1;
+                self.presence.is_stopping = !is_alone;
+                self.is_beat_due = true;
+                is_alone || self.published.is_none()
+            }
+            Handover::Until { deadline_ms } => now_ms >= deadline_ms || self.pass_the_lead(),
+        };
+        if is_over {
+            self.handover = Handover::Over;
+            out.push(Output::HandedOver);
+        }
+    }
+
+    /// Once this node's partitions have gone, it passes on the lead. Returns whether all is done.
+    fn pass_the_lead(&mut self) -> bool {
+        let node = self.presence.me.node;
+        if (self.published.as_ref()).is_some_and(|image| image.is_active(node)) {
+            return false;
+        }
+        match self.desk() {
+            (Some(leader), mut desk) => !leader.hand_over(&mut desk),
+            // The successor may need this node's vote.
+            (None, desk) => desk.consensus.leader().is_some() && !desk.consensus.is_leader(),
+        }
+    }
+
+    /// Empties the outbox. Returns whether that may have brought more to do.
+    fn send(&mut self, now_ms: u64, out: &mut Vec<Output>) -> bool {
+        let mut has_more = false;
+        for (to, body) in std::mem::take(&mut self.outbox) {
+            let (me, state) = (&self.presence.me, self.consensus.state());
+            let to = match to {
+                To::Member(id) if id == me.id => Some(me.address.clone()),
+                To::Member(id) => (self.peers.address(id, &state.roster).cloned())
+                    // This node may have taken over another's address.
+                    .filter(|address| *address != me.address),
+                To::Address(address) => Some(address),
+            };
+            let Some(to) = to else {
+                continue;
+            };
+            if to == me.address {
+                let result = self.handle(&me.clone(), body, now_ms);
+                result.expect("a node makes sense to itself");
+                has_more = true;
+                continue;
+            }
+            let bytes = Envelope::seal(state.cluster_id(), me, &body);
+            if bytes.len() <= MAX_MESSAGE_BYTES {
+                out.push(Output::Send { to, bytes });
+            } else {
+                self.parcels.send(to, bytes, &mut self.outbox);
+                has_more = true;
+            }
+        }
+        has_more
     }
 }

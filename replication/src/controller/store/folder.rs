@@ -15,7 +15,8 @@ pub trait Folder: Send {
     /// Where the folder is, for messages.
     fn path(&self) -> &Path;
     fn list(&mut self) -> io::Result<Vec<String>>;
-    fn read(&mut self, name: &str) -> io::Result<Vec<u8>>;
+    /// The file's bytes and its length. Blocks at its end that were never written may be left out.
+    fn read(&mut self, name: &str) -> io::Result<(Vec<u8>, u64)>;
     /// Creates the file if need be, and makes sure that its first `bytes` have disk behind them.
     fn allocate(&mut self, name: &str, bytes: u64) -> io::Result<()>;
     /// Writes inside what is allocated.
@@ -72,11 +73,11 @@ impl Folder for DiskFolder {
             .collect()
     }
 
-    fn read(&mut self, name: &str) -> io::Result<Vec<u8>> {
+    fn read(&mut self, name: &str) -> io::Result<(Vec<u8>, u64)> {
         let (mut file, mut bytes) = (self.file(name)?, Vec::new());
         file.rewind()?;
-        file.read_to_end(&mut bytes)?;
-        Ok(bytes)
+        let length = file.read_to_end(&mut bytes)?;
+        Ok((bytes, length as u64))
     }
 
     fn allocate(&mut self, name: &str, bytes: u64) -> io::Result<()> {

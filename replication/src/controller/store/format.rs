@@ -81,7 +81,8 @@ pub(super) fn frame(generation: u64, position: u64, payload: &[u8]) -> Vec<u8> {
         payload,
     ]
     .concat();
-    bytes.resize(frame_bytes(payload.len()) as usize, 0);
+    let padding = frame_bytes(payload.len()) as usize - bytes.len();
+    bytes.extend_from_slice(&[0; BLOCK_BYTES as usize][..padding]);
     bytes
 }
 

@@ -11,14 +11,17 @@
 
 mod folder;
 mod format;
-#[cfg(test)]
-pub(super) mod simulated;
+mod job;
+mod memory;
 
 use std::io;
 use std::path::Path;
 
 pub(super) use folder::DiskFolder;
 pub use folder::Folder;
+pub(super) use job::{Change, Owner, Work};
+pub use job::{Job, Stored};
+pub use memory::MemoryFolder;
 
 use super::Error;
 use format::{Fault, MARK_POSITIONS};
@@ -47,7 +50,39 @@ pub(super) enum Claim {
     Start,
 }
 
-pub(super) struct Store {
+/// How full the store is.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Room {
+    capacity: u64,
+    snapshot_end: u64,
+    end: u64,
+}
+
+impl Room {
+    /// Whether an append of `payload_bytes` fits the files as they are.
+    pub fn fits(&self, payload_bytes: usize, claim: Claim) -> bool {
+        self.needed(payload_bytes, claim) <= self.capacity
+    }
+
+    /// Whether the appends have outgrown the snapshot, or eaten far into the reserve.
+    pub fn wants_snapshot(&self) -> bool {
+        let appended = self.end - self.snapshot_end;
+        appended >= self.snapshot_end.max(SNAPSHOT_AFTER_BYTES)
+            || (appended > 0 && self.end + RESERVE_BYTES / 2 > self.capacity)
+    }
+
+    fn needed(&self, payload_bytes: usize, claim: Claim) -> u64 {
+        let untouchable = match claim {
+            Claim::Growth => RESERVE_BYTES,
+            Claim::Upkeep => START_RESERVE_BYTES,
+            Claim::Start => 0,
+        };
+        self.end + format::frame_bytes(payload_bytes) + untouchable
+    }
+}
+
+/// The controller's files. Its calls block on the disk, so it needs a thread of its own.
+pub struct Store {
     folder: Box<dyn Folder>,
     generation: u64,
     /// The length of each file.
@@ -61,7 +96,7 @@ pub(super) struct Store {
 impl Store {
     /// Recovers the store, or founds it with the snapshot from `founding`. Returns it with the
     /// snapshot and the appends since, all durable.
-    pub fn open(
+    pub(super) fn open(
         folder: Box<dyn Folder>,
         founding: impl FnOnce() -> Vec<u8>,
     ) -> Result<(Self, Vec<Vec<u8>>), Error> {
@@ -100,18 +135,21 @@ impl Store {
         Ok((store, payloads))
     }
 
-    pub fn path(&self) -> &Path {
+    pub(super) fn room(&self) -> Room {
+        Room {
+            capacity: self.capacity,
+            snapshot_end: self.snapshot_end,
+            end: self.end,
+        }
+    }
+
+    pub(super) fn path(&self) -> &Path {
         self.folder.path()
     }
 
     /// Whether an append of `payload_bytes` will find room, growing the files if need be.
-    pub fn make_room(&mut self, payload_bytes: usize, claim: Claim) -> Result<bool, Error> {
-        let untouchable = match claim {
-            Claim::Growth => RESERVE_BYTES,
-            Claim::Upkeep => START_RESERVE_BYTES,
-            Claim::Start => 0,
-        };
-        let needed = self.end + format::frame_bytes(payload_bytes) + untouchable;
+    fn make_room(&mut self, payload_bytes: usize, claim: Claim) -> Result<bool, Error> {
+        let needed = self.room().needed(payload_bytes, claim);
         let capacity = needed.next_multiple_of(GROWTH_BYTES);
         if needed > self.capacity && self.allocate_both(capacity)? {
             self.capacity = capacity;
@@ -120,7 +158,7 @@ impl Store {
     }
 
     /// Appends one frame, which a crash leaves whole or absent.
-    pub fn append(&mut self, payload: &[u8]) -> Result<(), Error> {
+    fn append(&mut self, payload: &[u8]) -> Result<(), Error> {
         if !self.make_room(payload.len(), Claim::Start)? {
             return Err(self.disk_full());
         }
@@ -140,16 +178,9 @@ impl Store {
         Ok(())
     }
 
-    /// Whether the appends have outgrown the snapshot, or eaten far into the reserve.
-    pub fn wants_snapshot(&self) -> bool {
-        let appended = self.end - self.snapshot_end;
-        appended >= self.snapshot_end.max(SNAPSHOT_AFTER_BYTES)
-            || (appended > 0 && self.end + RESERVE_BYTES / 2 > self.capacity)
-    }
-
     /// Replaces everything with `snapshot`. Returns `false`, having changed nothing, if the disk
     /// has no room for it.
-    pub fn replace(&mut self, snapshot: &[u8]) -> Result<bool, Error> {
+    fn replace(&mut self, snapshot: &[u8]) -> Result<bool, Error> {
         let old = name_of(self.generation);
         let replaced = self.begin_generation(SPARE, snapshot)?;
         if replaced {
@@ -161,7 +192,7 @@ impl Store {
     fn recover(&mut self, generation: u64, older: &[u64]) -> Result<Vec<Vec<u8>>, Error> {
         let name = name_of(generation);
         let path = self.path().join(&name);
-        let file = self.io("read", &name, |folder, name| folder.read(name))?;
+        let (file, length) = self.io("read", &name, |folder, name| folder.read(name))?;
         let contents = match format::parse(generation, &file) {
             Ok(contents) => contents,
             Err(Fault::Newer { version }) => {
@@ -186,7 +217,7 @@ impl Store {
             );
         }
         self.generation = generation;
-        self.capacity = file.len() as u64;
+        self.capacity = length;
         self.snapshot_end = contents.snapshot_end;
         self.end = contents.end;
         self.stale_mark = contents.stale_mark;

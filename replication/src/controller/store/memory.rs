@@ -14,16 +14,14 @@ const SECTOR_BYTES: usize = 512;
 /// File names, each with an index into [`Disk::files`].
 type Names = BTreeMap<String, usize>;
 
-/// A handle on the disk. The test keeps a clone of the one that it gives the store.
+/// A handle on the disk. A test keeps a clone of the one that it gives the store.
 #[derive(Clone, Default)]
-pub(in crate::controller) struct SimulatedFolder(Arc<Mutex<Disk>>);
+pub struct MemoryFolder(Arc<Mutex<Disk>>);
 
 #[derive(Default)]
 pub(in crate::controller) struct Disk {
-    /// No file can grow.
-    pub full: bool,
-    /// After this many more operations, every one fails.
-    pub fail_after: Option<usize>,
+    full: bool,
+    fail_after: Option<usize>,
     pub syncs: usize,
     files: Vec<File>,
     names: Names,
@@ -33,14 +31,31 @@ pub(in crate::controller) struct Disk {
 
 #[derive(Default)]
 struct File {
+    /// Up to the end of the furthest write. Zeroes follow.
     bytes: Vec<u8>,
+    len: usize,
     synced_len: usize,
-    /// The synced contents of each sector that was written since, by position.
-    overwritten: BTreeMap<usize, Vec<u8>>,
+    /// What each write since the last sync replaced, with its position.
+    overwritten: Vec<(usize, Vec<u8>)>,
 }
 
-impl SimulatedFolder {
-    pub fn disk(&self) -> MutexGuard<'_, Disk> {
+impl MemoryFolder {
+    /// Leaves each unsynced sector new, old or garbled, and undoes the last few unsynced renames.
+    pub fn lose_power(&self, seed: u64) {
+        self.disk().lose_power(&mut Rng::with_seed(seed));
+    }
+
+    /// While it is full, no file can grow.
+    pub fn set_full(&self, is_full: bool) {
+        self.disk().full = is_full;
+    }
+
+    /// After this many more operations, every one fails.
+    pub fn fail_after(&self, operations: Option<usize>) {
+        self.disk().fail_after = operations;
+    }
+
+    pub(in crate::controller) fn disk(&self) -> MutexGuard<'_, Disk> {
         self.0.lock().unwrap()
     }
 
@@ -56,22 +71,24 @@ impl SimulatedFolder {
 }
 
 impl Disk {
-    /// Leaves each unsynced sector new, old or garbled, and undoes the last few unsynced renames.
-    pub fn lose_power(&mut self, rng: &mut Rng) {
+    fn lose_power(&mut self, rng: &mut Rng) {
         for file in &mut self.files {
             let lucky = rng.u8(..4) == 0;
-            for (position, old) in std::mem::take(&mut file.overwritten) {
-                let sector = &mut file.bytes[position..][..SECTOR_BYTES];
-                match rng.u8(..4) {
-                    0 if !lucky => sector.copy_from_slice(&old),
-                    1 if !lucky => rng.fill(sector),
-                    _ => {}
+            for (position, old) in file.overwritten.drain(..).rev().filter(|_| !lucky) {
+                let sectors = file.bytes[position..].chunks_mut(SECTOR_BYTES);
+                for (sector, old) in sectors.zip(old.chunks(SECTOR_BYTES)) {
+                    match rng.u8(..4) {
+                        0 => sector.copy_from_slice(old),
+                        1 => rng.fill(sector),
+                        _ => {}
+                    }
                 }
             }
             if rng.bool() {
-                file.bytes.truncate(file.synced_len);
+                file.len = file.synced_len;
+                file.bytes.truncate(file.len);
             }
-            file.synced_len = file.bytes.len();
+            file.synced_len = file.len;
         }
         self.earlier_names.push(self.names.clone());
         self.names = rng.choice(std::mem::take(&mut self.earlier_names)).unwrap();
@@ -82,6 +99,7 @@ impl Disk {
     }
 
     /// Frees a file's space, as a sparse copy of the folder would.
+    #[cfg(test)]
     pub fn empty_file(&mut self, name: &str) {
         *self.file(name) = File::default();
     }
@@ -91,7 +109,7 @@ impl Disk {
     }
 }
 
-impl Folder for SimulatedFolder {
+impl Folder for MemoryFolder {
     fn path(&self) -> &Path {
         Path::new("simulated")
     }
@@ -100,8 +118,10 @@ impl Folder for SimulatedFolder {
         Ok(self.operate()?.names())
     }
 
-    fn read(&mut self, name: &str) -> io::Result<Vec<u8>> {
-        Ok(self.operate()?.file(name).bytes.clone())
+    fn read(&mut self, name: &str) -> io::Result<(Vec<u8>, u64)> {
+        let mut disk = self.operate()?;
+        let file = disk.file(name);
+        Ok((file.bytes.clone(), file.len as u64))
     }
 
     fn allocate(&mut self, name: &str, bytes: u64) -> io::Result<()> {
@@ -111,11 +131,11 @@ impl Folder for SimulatedFolder {
             disk.names.insert(name.to_owned(), disk.files.len());
             disk.files.push(File::default());
         }
-        let missing = (bytes as usize).saturating_sub(disk.file(name).bytes.len());
+        let missing = (bytes as usize).saturating_sub(disk.file(name).len);
         if missing > 0 && disk.full {
             return Err(io::ErrorKind::StorageFull.into());
         }
-        disk.file(name).bytes.append(&mut vec![0; missing]);
+        disk.file(name).len += missing;
         Ok(())
     }
 
@@ -123,11 +143,13 @@ impl Folder for SimulatedFolder {
         let mut disk = self.operate()?;
         let (file, position) = (disk.file(name), position as usize);
         assert!(position.is_multiple_of(SECTOR_BYTES), "an unaligned write");
-        for sector in (position..position + bytes.len()).step_by(SECTOR_BYTES) {
-            let old = || file.bytes[sector..][..SECTOR_BYTES].to_vec();
-            file.overwritten.entry(sector).or_insert_with(old);
-        }
-        file.bytes[position..][..bytes.len()].copy_from_slice(bytes);
+        let end = position + bytes.len();
+        assert!(end <= file.len, "a write beyond what is allocated");
+        let missing = end.saturating_sub(file.bytes.len());
+        file.bytes.append(&mut vec![0; missing]);
+        let range = &mut file.bytes[position..end];
+        file.overwritten.push((position, range.to_vec()));
+        range.copy_from_slice(bytes);
         Ok(())
     }
 
@@ -136,7 +158,7 @@ impl Folder for SimulatedFolder {
         disk.syncs += 1;
         let file = disk.file(name);
         file.overwritten.clear();
-        file.synced_len = file.bytes.len();
+        file.synced_len = file.len;
         Ok(())
     }
 

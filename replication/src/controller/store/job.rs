@@ -1,0 +1,71 @@
+//! The controller's writes, as work that another thread can do.
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::{Claim, Room, Store};
+use crate::controller::Error;
+use crate::controller::roster::RaftId;
+use crate::controller::state::{Snapshot, State};
+use crate::controller::wire::{Entry, encode};
+
+/// Whose log this is.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(in crate::controller) struct Owner {
+    pub id: RaftId,
+    pub node: i32,
+    pub disk_id: Uuid,
+}
+
+/// One atomic write: the payload of one frame.
+#[derive(Debug, Serialize, Deserialize)]
+pub(in crate::controller) struct Change {
+    pub owner: Owner,
+    pub term: u64,
+    pub vote: u64,
+    pub commit: u64,
+    /// It replaces the whole log.
+    pub snapshot: Option<Snapshot>,
+    /// They replace any entries at or after the first one's index.
+    pub entries: Vec<Entry>,
+}
+
+/// Something for [`Store::run`] to do.
+#[derive(Debug)]
+pub struct Job(pub(in crate::controller) Box<Work>);
+
+#[derive(Debug)]
+pub(in crate::controller) enum Work {
+    Append(Change),
+    /// Replaces the file with the change and a snapshot of the state, if there is room. Encoding
+    /// the snapshot is left to the job, as it may take a while.
+    Replace(Change, State),
+    /// Tries to make room for an append of this size.
+    Grow(usize, Claim),
+}
+
+/// The result of a [`Job`], for the controller that gave it out.
+#[derive(Debug)]
+pub struct Stored {
+    /// Whether the job found room.
+    pub(in crate::controller) result: Result<bool, Error>,
+    pub(in crate::controller) room: Room,
+}
+
+impl Store {
+    /// Blocks until the job is durable, or has failed.
+    pub fn run(&mut self, job: Job) -> Stored {
+        let result = match *job.0 {
+            Work::Append(change) => self.append(&encode(&change)).map(|()| true),
+            Work::Replace(mut change, state) => {
+                change.snapshot = (!state.is_blank()).then(|| state.to_snapshot());
+                self.replace(&encode(&change))
+            }
+            Work::Grow(bytes, claim) => self.make_room(bytes, claim),
+        };
+        Stored {
+            result,
+            room: self.room(),
+        }
+    }
+}

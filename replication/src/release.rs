@@ -1,0 +1,22 @@
+//! What a release can speak and read, so that neighbouring releases work in one cluster.
+
+use std::ops::RangeInclusive;
+
+use crate::metadata::FORMAT_LEVEL;
+
+/// The versions of one release. Tests make up others.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Release {
+    /// The versions of the peer protocol. Two peers speak the highest that they share.
+    pub protocols: RangeInclusive<u32>,
+    /// The newest metadata records that it reads. It writes the cluster's level, which rises only
+    /// when every node reads the next.
+    pub format_level: u32,
+}
+
+impl Release {
+    pub const THIS: Self = Self {
+        protocols: 1..=1,
+        format_level: FORMAT_LEVEL,
+    };
+}
