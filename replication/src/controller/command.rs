@@ -15,6 +15,9 @@ pub const MAX_PARTITIONS_PER_COMMAND: usize = 10_000;
 /// The most memory that the setting overrides of all topics and nodes may take.
 pub const MAX_OVERRIDE_BYTES: usize = 8 << 20;
 
+/// The most replicas that a partition may be given.
+pub const MAX_REPLICATION_FACTOR: usize = 32;
+
 /// The most brokers that may be registered.
 pub const MAX_BROKERS: usize = 1000;
 
@@ -129,7 +132,7 @@ pub struct PartitionRef {
 }
 
 /// Something that has settings.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Resource {
     Topic(String),
     /// One node, or with `None` every node.

@@ -25,7 +25,6 @@ mod founding;
 mod leader;
 mod lone;
 mod peers;
-mod placement;
 mod presence;
 mod receive;
 mod requests;
@@ -43,7 +42,7 @@ use fastrand::Rng;
 use uuid::Uuid;
 
 pub use command::*;
-pub use decide::check_new_name;
+pub use decide::{Decision, IdleUpkeep, check_new_name, decide};
 pub use error::Error;
 pub use lone::LoneController;
 pub use requests::MAX_WAITING_COMMANDS;

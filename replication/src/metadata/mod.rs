@@ -10,7 +10,8 @@ mod record;
 mod topic;
 
 pub use broker::{Broker, Defaults, Liveness, Profile};
-pub use image::Image;
+pub use image::{DRAIN_SETTING, Image};
+pub(crate) use partition::Report;
 pub use partition::{Move, NO_LEADER, NodeIds, Partition};
 pub use record::{DecodeError, FORMAT_LEVEL, Record};
 pub use topic::{NameFault, Overrides, PastDurability, Tombstone, Topic, check_topic_name};

@@ -92,6 +92,25 @@ impl Partition {
         self.leader == NO_LEADER && self.isr.is_empty() && self.eligible.is_empty()
     }
 
+    pub(crate) fn last_known(&self) -> &[i32] {
+        self.recovery.as_ref().map_or(&[], |it| &it.last_known)
+    }
+
+    pub(crate) fn retain_last_known(&mut self, keep: impl Fn(i32) -> bool) {
+        self.trim_recovery(|recovery| recovery.last_known.retain(|node| keep(*node)));
+    }
+
+    pub(crate) fn forget_reports(&mut self) {
+        self.trim_recovery(|recovery| recovery.reports.clear());
+    }
+
+    fn trim_recovery(&mut self, trim: impl FnOnce(&mut Recovery)) {
+        self.recovery.take_if(|recovery| {
+            trim(recovery);
+            **recovery == Recovery::default()
+        });
+    }
+
     /// The replicas that it will have once any move has ended.
     pub fn target(&self) -> &[i32] {
         let leaving = self.moving.as_ref().map_or(0, |it| it.removing.len());

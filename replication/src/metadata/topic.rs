@@ -61,6 +61,13 @@ pub enum NameFault {
 }
 
 impl Topic {
+    /// The topics of Kafka's coordinators.
+    pub const INTERNAL_NAMES: [&str; 3] = [
+        "__consumer_offsets",
+        "__transaction_state",
+        "__share_group_state",
+    ];
+
     /// The partition with this number, which may come straight from a request.
     pub fn partition(&self, index: i32) -> Option<&Partition> {
         self.partitions.get(usize::try_from(index).ok()?)
@@ -73,10 +80,7 @@ impl Topic {
 
     /// Whether `name` belongs to one of Kafka's coordinators.
     pub fn is_internal_name(name: &str) -> bool {
-        matches!(
-            name,
-            "__consumer_offsets" | "__transaction_state" | "__share_group_state"
-        )
+        Self::INTERNAL_NAMES.contains(&name)
     }
 }
 

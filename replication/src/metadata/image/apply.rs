@@ -9,7 +9,7 @@ use std::sync::Arc;
 use uuid::Uuid;
 
 use super::{Image, Load, collision_key};
-use crate::metadata::{NO_LEADER, Overrides, Partition, Record, Tombstone, Topic};
+use crate::metadata::{Liveness, NO_LEADER, Overrides, Partition, Record, Tombstone, Topic};
 
 impl Image {
     /// Applies one record, and adds the topic that it creates, changes or deletes to `changed`.
@@ -24,14 +24,13 @@ impl Image {
             Record::RegisterBroker(broker) => {
                 self.last_broker_epoch = self.last_broker_epoch.max(broker.epoch);
                 self.brokers.insert(broker.profile.id, broker.clone());
+                self.stopped.remove(&broker.profile.id);
+                self.set_liveness(broker.profile.id, broker.liveness);
             }
-            Record::SetLiveness { node, liveness } => {
-                if let Some(broker) = self.brokers.get_mut(node) {
-                    broker.liveness = *liveness;
-                }
-            }
+            Record::SetLiveness { node, liveness } => self.set_liveness(*node, *liveness),
             Record::UnregisterBroker(node) => {
                 self.brokers.remove(node);
+                self.stopped.remove(node);
             }
             Record::SpendBrokerEpochs { last } => {
                 self.last_broker_epoch = self.last_broker_epoch.max(*last);
@@ -94,6 +93,11 @@ impl Image {
             },
         ];
         records.extend(self.brokers().cloned().map(Record::RegisterBroker));
+        for broker in self.stopped.iter().filter_map(|&node| self.broker(node)) {
+            let node = broker.profile.id;
+            let steps = [Liveness::Stopping, broker.liveness];
+            records.extend(steps.map(|liveness| Record::SetLiveness { node, liveness }));
+        }
         for (&node, overrides) in &self.node_overrides {
             let overrides = Overrides::clone(overrides);
             records.push(Record::SetNodeOverrides { node, overrides });
@@ -113,6 +117,15 @@ impl Image {
         entries
             .map(|(name, value)| name.len() + value.len() + ENTRY_OVERHEAD_BYTES)
             .sum()
+    }
+
+    fn set_liveness(&mut self, node: i32, liveness: Liveness) {
+        if let Some(broker) = self.brokers.get_mut(&node) {
+            broker.liveness = liveness;
+            if liveness == Liveness::Stopping {
+                self.stopped.insert(node);
+            }
+        }
     }
 
     fn set_node_overrides(&mut self, node: Option<i32>, overrides: &Overrides) {

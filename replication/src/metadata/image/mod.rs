@@ -7,10 +7,13 @@ mod apply;
 
 use std::sync::Arc;
 
-use imbl::{HashMap, OrdMap};
+use imbl::{HashMap, OrdMap, OrdSet};
 use uuid::Uuid;
 
 use super::{Broker, Liveness, Overrides, Tombstone, Topic};
+
+/// The live setting that empties a node.
+pub const DRAIN_SETTING: &str = "broker.drain";
 
 /// The level of a new cluster, which every release reads.
 const FIRST_FORMAT_LEVEL: u32 = 1;
@@ -21,6 +24,8 @@ pub struct Image {
     cluster_id: Arc<str>,
     raised_format_level: Option<u32>,
     brokers: OrdMap<i32, Broker>,
+    /// The brokers whose registration is or has been stopping.
+    stopped: OrdSet<i32>,
     last_broker_epoch: i64,
     /// `None` has the cluster-wide ones. No entry is empty.
     node_overrides: OrdMap<Option<i32>, Arc<Overrides>>,
@@ -72,6 +77,20 @@ impl Image {
             .is_some_and(|broker| broker.liveness == Liveness::Active)
     }
 
+    /// Whether this node's registration has begun to stop, even if it was fenced since.
+    pub fn has_stopped(&self, id: i32) -> bool {
+        self.stopped.contains(&id)
+    }
+
+    /// Whether the two are known, in constant time, to have the same brokers, settings, topics
+    /// and format level. It holds for a clone until one of those changes.
+    pub(crate) fn shares_layout_with(&self, other: &Self) -> bool {
+        self.raised_format_level == other.raised_format_level
+            && self.brokers.ptr_eq(&other.brokers)
+            && self.node_overrides.ptr_eq(&other.node_overrides)
+            && self.topics.ptr_eq(&other.topics)
+    }
+
     /// The highest broker epoch that has been given out, or 0.
     pub fn last_broker_epoch(&self) -> i64 {
         self.last_broker_epoch
@@ -98,7 +117,7 @@ impl Image {
 
     /// Whether an operator has asked for this node to be emptied.
     pub fn is_draining(&self, node: i32) -> bool {
-        self.node_override(Some(node), "broker.drain")
+        self.node_override(Some(node), DRAIN_SETTING)
             .is_some_and(|value| value.trim().eq_ignore_ascii_case("true"))
     }
 
