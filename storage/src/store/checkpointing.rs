@@ -131,7 +131,7 @@ impl<D: Disk, S: LogState> Store<D, S> {
         }
     }
 
-    /// The same, with no wait but for the frame in flight.
+    /// The same, in a hurry, because a truncation waits for it.
     pub(super) fn note_awaited(&mut self, id: LogId) {
         self.note_changed(id);
         self.checkpoints.is_awaited = true;
@@ -192,7 +192,10 @@ impl<D: Disk, S: LogState> Store<D, S> {
 
     fn checkpoint_is_due(&self) -> bool {
         let state = &self.checkpoints;
-        let hurried = self.reclaim.is_pressed() || self.is_short_of_room() || state.has_new_seal;
+        let hurried = self.reclaim.is_pressed()
+            || self.is_short_of_room()
+            || state.has_new_seal
+            || state.is_awaited;
         let interval_ms = if hurried {
             HURRIED_INTERVAL_MS
         } else {
@@ -203,7 +206,8 @@ impl<D: Disk, S: LogState> Store<D, S> {
         let unchecked_limit = self.limits.unchecked_bytes * (1 + oversize);
         let interval_ms = interval_ms + 100 * oversize;
         state.missing.is_some()
-            || state.is_awaited
+            // No other truncation is left to share the frame.
+            || (state.is_awaited && state.changed.len() >= self.truncations.count)
             || self.deletions.has_unrecorded()
             || (!state.changed.is_empty()
                 && (state.unchecked_bytes >= unchecked_limit

@@ -1,14 +1,15 @@
-//! Seeded histories of appends, reads, deletions and faults, checked against a model.
+//! Seeded histories of appends, reads, truncations, deletions and faults, checked against a model.
 //!
 //! `SIMULATION_SEEDS=0..100000` runs other seeds than the first few hundred.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use dhara_storage::batch::{self, Header};
+use bytes::Bytes;
+use dhara_storage::batch;
 use dhara_storage::disk::SimDisk;
-use dhara_storage::{Error, Event, LogKey, LogState, RELAXED_FLUSH_MS};
+use dhara_storage::{Error, Event, LogKey, RELAXED_FLUSH_MS, Span, Step};
 
-use crate::node::{Digest, Node, ROLLING, aligning_batch, key, random_batch};
+use crate::node::{Digest, Node, ROLLING, aligning_batch, header, key, random_batch};
 
 /// What one log was given, and how much of that it has promised to keep.
 #[derive(Default)]
@@ -19,6 +20,13 @@ struct Model {
     flushed: usize,
 }
 
+/// A truncation that has not been reported yet.
+struct Truncation {
+    kept: usize,
+    /// A span from before it, and a read of that span which has not ended.
+    overtaken: Option<(Span, Step<Bytes>)>,
+}
+
 struct History {
     random: fastrand::Rng,
     disk: SimDisk,
@@ -26,14 +34,29 @@ struct History {
     models: BTreeMap<LogKey, Model>,
     /// Logs whose deletion has begun: after a crash they may be there in part, or gone.
     deleting: BTreeSet<LogKey>,
+    truncating: BTreeMap<LogKey, Truncation>,
 }
 
 fn is_relaxed(key: LogKey) -> bool {
     key.partition % 5 == 4
 }
 
-fn header(batch: &[u8]) -> &Header {
-    Header::peek(batch).unwrap()
+/// Where a batch ends in its segment.
+struct End {
+    bytes: usize,
+    is_first: bool,
+}
+
+fn segment_ends(batches: &[Vec<u8>]) -> std::vec::IntoIter<End> {
+    let ends = batches.iter().scan(0, |bytes, batch| {
+        let is_first = *bytes == 0 || *bytes + batch.len() > ROLLING.segment_bytes as usize;
+        *bytes = batch.len() + if is_first { 0 } else { *bytes };
+        Some(End {
+            bytes: *bytes,
+            is_first,
+        })
+    });
+    ends.collect::<Vec<_>>().into_iter()
 }
 
 impl History {
@@ -45,6 +68,7 @@ impl History {
             disk: SimDisk::new(seed),
             models: BTreeMap::new(),
             deleting: BTreeSet::new(),
+            truncating: BTreeMap::new(),
         };
         for _ in 0..5 {
             let mut node = history.restart();
@@ -57,6 +81,11 @@ impl History {
                 history.wind_down(&mut node);
             }
             drop(node);
+            for (key, truncation) in std::mem::take(&mut history.truncating) {
+                let model = history.models.get_mut(&key).unwrap();
+                model.acknowledged = model.acknowledged.min(truncation.kept);
+                model.flushed = model.flushed.min(truncation.kept);
+            }
             if history.random.u8(..4) > 0 {
                 history.lose_power();
             }
@@ -103,11 +132,7 @@ impl History {
                 model.batches.starts_with(&found),
                 "{key:?} has other batches than were given"
             );
-            let mut digest = Digest::default();
-            found
-                .iter()
-                .for_each(|batch| digest.apply(header(batch), 0));
-            assert_eq!(*node.store(key).state(id), digest, "{key:?}");
+            assert_eq!(*node.store(key).state(id), Digest::of(&found), "{key:?}");
             // Readers can see all that recovery kept, so from now on it must stay.
             (model.acknowledged, model.flushed, model.batches) = (found.len(), found.len(), found);
         }
@@ -126,6 +151,8 @@ impl History {
     fn live(&mut self, node: &mut Node) -> Result<(), Error> {
         let large_percent = *self.random.choice(&[0, 5, 40]).unwrap();
         let pace = *self.random.choice(&[1, 4, 16]).unwrap();
+        let truncations = 120..120 + *self.random.choice(&[0, 15, 100]).unwrap();
+        let deletions = 990 + *self.random.choice(&[0, 7, 7]).unwrap()..1000;
         for _ in 0..self.random.usize(..500) {
             let key = key(self.random.i32(0..self.partitions));
             match self.random.u32(..1000) {
@@ -133,13 +160,19 @@ impl History {
                 0 => self.disk.set_failing(true),
                 1..5 => self.disk.set_full(true),
                 5..30 => self.disk.set_full(false),
-                30..35 => {
+                roll if deletions.contains(&roll) => {
                     let id = node.log(key);
                     node.store(key).delete(id);
                     node.logs.remove(&key);
+                    self.truncating.remove(&key);
                     self.deleting.insert(key);
                 }
-                35..55 => node.now_ms += self.random.u64(..2_000),
+                30..55 => node.now_ms += self.random.u64(..2_000),
+                _ if self.truncating.contains_key(&key) => {
+                    (0..4).try_for_each(|_| node.step())?;
+                    self.take_events(node);
+                }
+                roll if truncations.contains(&roll) => self.truncate(node, key),
                 55..120 => self.check_reads(node, key),
                 _ => self.append(node, key, large_percent),
             }
@@ -159,15 +192,8 @@ impl History {
         let (mut batch, id) = (random_batch(&mut self.random, bytes), node.log(key));
         // A direct write that leaves nothing for the journal is a case of its own.
         if bytes > 10_000 && self.random.bool() {
-            let sizes = self.models[&key].batches.iter().map(Vec::len);
-            let roll = |end: usize, size| {
-                if end + size > ROLLING.segment_bytes as usize {
-                    size
-                } else {
-                    end + size
-                }
-            };
-            batch = aligning_batch(&mut self.random, sizes.fold(0, roll), bytes);
+            let last = segment_ends(&self.models[&key].batches).next_back();
+            batch = aligning_batch(&mut self.random, last.map_or(0, |end| end.bytes), bytes);
         }
         node.store(key).set_relaxed(id, is_relaxed(key));
         if node.try_append(key, &mut batch) {
@@ -175,48 +201,97 @@ impl History {
         }
     }
 
+    fn truncate(&mut self, node: &mut Node, key: LogKey) {
+        let (id, batches) = (node.log(key), &self.models[&key].batches);
+        let kept = match self.random.u8(..10) {
+            0 => 0,
+            1 => segment_ends(batches)
+                .rposition(|end| end.is_first)
+                .unwrap_or(0),
+            2 | 3 => self.random.usize(..=batches.len()),
+            _ => batches.len().saturating_sub(self.random.usize(..4)),
+        };
+        let (mut offset, mut overtaken) = (node.store(key).offsets(id).end, None);
+        if let Some(first_cut) = batches.get(kept).map(|batch| header(batch)) {
+            if self.random.bool() {
+                self.disk.set_full(false);
+                let offsets = self.random.i64(0..offset)..offset;
+                let span = node.locate(key, offsets, 10_000).unwrap();
+                let read = node.store(key).read(id, &span);
+                overtaken = Some((span, read));
+            }
+            offset = (self.random).i64(first_cut.base_offset()..first_cut.next_offset());
+        }
+        node.store(key).truncate(id, offset);
+        self.truncating.insert(key, Truncation { kept, overtaken });
+    }
+
     fn take_events(&mut self, node: &mut Node) {
-        for event in std::mem::take(&mut node.events) {
+        for (shard, event) in std::mem::take(&mut node.events) {
             match event {
                 Event::Deleted(key) => {
                     self.deleting.remove(&key);
                     self.models.insert(key, Model::default());
                 }
-                Event::Advanced(advanced) => {
-                    // Ids are a store's own, so other stores' logs may match too, harmlessly.
-                    let same = node.logs.iter().filter(|(_, id)| **id == advanced);
-                    for key in same.map(|(key, _)| *key).collect::<Vec<_>>() {
-                        let end = node.store(key).offsets(advanced).acknowledged;
-                        let model = self.models.get_mut(&key).unwrap();
-                        model.acknowledged =
-                            (model.batches).partition_point(|b| header(b).next_offset() <= end);
-                        if !is_relaxed(key) {
-                            model.flushed = model.acknowledged;
-                        }
+                Event::Advanced(id) => {
+                    let key = node.key_of(shard, id).unwrap();
+                    let end = node.store(key).offsets(id).acknowledged;
+                    let model = self.models.get_mut(&key).unwrap();
+                    model.acknowledged =
+                        (model.batches).partition_point(|b| header(b).next_offset() <= end);
+                    if !is_relaxed(key) {
+                        model.flushed = model.acknowledged;
                     }
                 }
-                Event::Truncated(_) | Event::Starved(_) => {}
+                Event::Truncated(id) => {
+                    if let Some(key) = node.key_of(shard, id) {
+                        self.handle_truncated(node, key);
+                    }
+                }
+                Event::Starved(_) => {}
+            }
+        }
+    }
+
+    fn handle_truncated(&mut self, node: &mut Node, key: LogKey) {
+        let Truncation { kept, overtaken } = self.truncating.remove(&key).expect("asked for");
+        let (id, model) = (node.log(key), self.models.get_mut(&key).unwrap());
+        if kept < model.batches.len() {
+            model.batches.truncate(kept);
+            (model.acknowledged, model.flushed) = (kept, kept);
+            assert!(node.is_caught_up(key));
+        }
+        let end = (model.batches.last()).map_or(0, |batch| header(batch).next_offset());
+        assert_eq!(node.store(key).offsets(id).end, end);
+        assert_eq!(*node.store(key).state(id), Digest::of(&model.batches));
+        if let Some((span, read)) = overtaken {
+            let again = node.store(key).read(id, &span);
+            assert!(matches!(node.finish(again), Err(Error::Stale)));
+            if let Step::Later(_) = read {
+                assert!(matches!(node.finish(read), Err(Error::Stale)));
             }
         }
     }
 
     fn check_reads(&mut self, node: &mut Node, key: LogKey) {
         let model = &self.models[&key];
-        let visible = &model.batches[..model.acknowledged];
-        if visible.is_empty() {
+        if model.batches.is_empty() {
             return;
         }
         // An index that a power cut lost cannot be made again on a full disk.
         self.disk.set_full(false);
-        let first = self.random.usize(..visible.len());
-        let wanted = header(&visible[first]);
+        let first = self.random.usize(..model.batches.len());
+        let within = &model.batches[first..=self.random.usize(first..model.batches.len())];
+        let (wanted, last) = (header(&within[0]), header(&within[within.len() - 1]));
         let offset = self.random.i64(wanted.base_offset()..wanted.next_offset());
-        let found = node.read(key, offset, self.random.usize(..30_000)).unwrap();
+        let found = node.read(key, offset..last.next_offset(), self.random.usize(..30_000));
+        let found = found.unwrap();
         assert!(
-            !found.is_empty() && visible[first..].starts_with(&found),
+            !found.is_empty() && within.starts_with(&found),
             "{key:?} at {offset}"
         );
 
+        let visible = &model.batches[..model.acknowledged];
         let (id, timestamp) = (node.log(key), self.random.i64(90_000..100_100));
         let is_late = |batch: &&[u8]| header(batch).max_timestamp() >= timestamp;
         let found = node.store(key).locate_time(id, timestamp).map(|step| {
@@ -239,6 +314,14 @@ impl History {
 
     /// With no more faults, every append is acknowledged and flushed, and new ones are let in.
     fn wind_down(&mut self, node: &mut Node) {
+        let closes = self.random.bool();
+        if closes && self.random.bool() {
+            node.close();
+        }
+        node.run_until("truncations", |node| {
+            self.take_events(node);
+            self.truncating.is_empty()
+        });
         node.run_until("room", |node| {
             node.stores.iter_mut().all(|store| store.admits(70_000))
         });
@@ -248,7 +331,7 @@ impl History {
         });
         let flushed_ms = node.now_ms + RELAXED_FLUSH_MS;
         node.run_until("a flush", |node| node.now_ms >= flushed_ms);
-        if self.random.bool() {
+        if closes {
             node.close();
         }
         self.take_events(node);

@@ -3,3 +3,4 @@
 mod campaign;
 mod node;
 mod scenarios;
+mod truncation;

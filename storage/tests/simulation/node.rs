@@ -2,12 +2,14 @@
 //! few kilobytes roll segments, lap journals and rewrite checkpoints.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
+use std::path::PathBuf;
 use std::task::{Context, Waker};
 
 use dhara_storage::batch::{self, Builder, Codec, Header};
 use dhara_storage::disk::SimDisk;
 use dhara_storage::{
-    BLOCK, Error, Event, Limits, LogId, LogKey, LogState, Plan, Report, Rolling, Step, Store,
+    BLOCK, Error, Event, Limits, LogId, LogKey, LogState, Plan, Report, Rolling, Span, Step, Store,
     Thresholds, Topic, recover,
 };
 use serde::{Deserialize, Serialize};
@@ -32,19 +34,35 @@ pub const LIMITS: Limits = Limits {
     idle_ms: 1_500,
 };
 
-/// Each batch's offset and size, so it is right only if each was applied once and in order.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Digest(Vec<(i64, usize)>);
+pub struct Digest {
+    /// Each batch's offset and size, so it is right only if each was applied once and in order.
+    batches: Vec<(i64, usize)>,
+    /// Not derived from batches.
+    pub note: u32,
+}
+
+impl Digest {
+    pub fn of(batches: &[Vec<u8>]) -> Self {
+        let mut digest = Self::default();
+        (batches.iter()).for_each(|batch| digest.apply(header(batch), 0));
+        digest
+    }
+}
 
 impl LogState for Digest {
     fn apply(&mut self, batch: &Header, _now_ms: i64) {
-        self.0.push((batch.base_offset(), batch.total_bytes()));
+        (self.batches).push((batch.base_offset(), batch.total_bytes()));
     }
 
     fn truncate(&mut self, offset: i64) {
-        let kept = self.0.iter().position(|batch| batch.0 == offset);
-        self.0.truncate(kept.expect("where a batch starts"));
+        let kept = self.batches.iter().position(|batch| batch.0 == offset);
+        self.batches.truncate(kept.expect("where a batch starts"));
     }
+}
+
+pub fn header(batch: &[u8]) -> &Header {
+    Header::peek(batch).unwrap()
 }
 
 pub fn key(partition: i32) -> LogKey {
@@ -85,7 +103,8 @@ pub struct Node {
     pub stores: Vec<Store<SimDisk, Digest>>,
     pub logs: BTreeMap<LogKey, LogId>,
     pub report: Report,
-    pub events: Vec<Event>,
+    /// Each with its shard.
+    pub events: Vec<(usize, Event)>,
     pub now_ms: u64,
 }
 
@@ -150,7 +169,18 @@ impl Node {
             self.now_ms += 5;
         }
         let cx = &mut Context::from_waker(Waker::noop());
-        (self.stores.iter_mut()).try_for_each(|store| store.poll(cx, self.now_ms, &mut self.events))
+        for (shard, store) in self.stores.iter_mut().enumerate() {
+            let mut events = Vec::new();
+            store.poll(cx, self.now_ms, &mut events)?;
+            (self.events).extend(events.into_iter().map(|event| (shard, event)));
+        }
+        Ok(())
+    }
+
+    /// The key of a shard's log, unless it is deleted.
+    pub fn key_of(&self, shard: usize, id: LogId) -> Option<LogKey> {
+        let mut logs = self.stores[shard].logs();
+        logs.find_map(|(other, key)| (other == id).then_some(key))
     }
 
     pub fn run_until(&mut self, what: &str, mut done: impl FnMut(&mut Self) -> bool) {
@@ -188,27 +218,38 @@ impl Node {
         }
     }
 
-    /// The batches that one read gives, from the one that holds `offset`.
+    pub fn locate(
+        &mut self,
+        key: LogKey,
+        offsets: Range<i64>,
+        max_bytes: usize,
+    ) -> Result<Span, Error> {
+        let id = self.logs[&key];
+        let step = (self.store(key)).locate(id, offsets.start, offsets.end, max_bytes);
+        self.finish(step)
+    }
+
+    /// The batches that one read gives, from the one that holds the first offset.
     pub fn read(
         &mut self,
         key: LogKey,
-        offset: i64,
+        offsets: Range<i64>,
         max_bytes: usize,
     ) -> Result<Vec<Vec<u8>>, Error> {
-        let id = self.logs[&key];
-        let until = self.store(key).offsets(id).acknowledged;
-        let step = self.store(key).locate(id, offset, until, max_bytes);
-        let span = self.finish(step)?;
+        let (id, offset) = (self.logs[&key], offsets.start);
+        let span = self.locate(key, offsets.clone(), max_bytes)?;
         let step = self.store(key).read(id, &span);
         let bytes = self.finish(step)?;
         let whole: Vec<_> = batch::batches(&bytes).collect();
         assert_eq!(whole.iter().map(|b| b.1.len()).sum::<usize>(), bytes.len());
+        let end = whole.last().expect("a batch").0.next_offset();
+        assert!(end <= offsets.end && span.has_more == (end < offsets.end));
         let wanted = whole.into_iter().filter(|b| b.0.last_offset() >= offset);
         let wanted: Vec<_> = wanted.map(|(_, batch)| batch.to_vec()).collect();
         if span.is_sealed {
             let step = self.store(key).open_sealed(id, &span, offset);
-            let range = self.finish(step)?.range;
-            assert_eq!(range.end - range.start, wanted.concat().len() as u64);
+            let sealed = self.finish(step)?;
+            assert!(sealed.file.bytes(sealed.range) == wanted.concat());
         }
         Ok(wanted)
     }
@@ -216,10 +257,30 @@ impl Node {
     pub fn read_all(&mut self, key: LogKey) -> Result<Vec<Vec<u8>>, Error> {
         let id = self.log(key);
         let (mut offset, mut all) = (0, Vec::new());
-        while offset < self.store(key).offsets(id).acknowledged {
-            all.extend(self.read(key, offset, 70_000)?);
-            offset = Header::peek(all.last().unwrap()).unwrap().next_offset();
+        let until = self.store(key).offsets(id).acknowledged;
+        while offset < until {
+            all.extend(self.read(key, offset..until, 70_000)?);
+            offset = header(all.last().unwrap()).next_offset();
         }
         Ok(all)
     }
+}
+
+/// Recovers a disk for one shard.
+pub fn start(disk: &SimDisk) -> Result<Node, Error> {
+    disk.run(Node::start(disk.clone(), 1, fastrand::u64(..)))
+}
+
+/// A node whose log 0 has acknowledged `count` batches of about `bytes`.
+pub fn node_with(count: usize, bytes: usize) -> (Node, Vec<Vec<u8>>) {
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut node = start(&SimDisk::new(1)).unwrap();
+    let batches = (0..count).map(|_| node.append(key(0), random_batch(&mut random, bytes)));
+    let batches = batches.collect();
+    (node, batches)
+}
+
+pub fn paths(disk: &SimDisk, suffix: &str) -> Vec<PathBuf> {
+    let has_suffix = |path: &PathBuf| path.extension().is_some_and(|found| found == suffix);
+    disk.files().into_keys().filter(has_suffix).collect()
 }

@@ -1,30 +1,12 @@
 //! Short named cases: which path a write takes, what an idle log costs, and what recovery makes of
 //! each kind of damage.
 
-use std::path::PathBuf;
-
 use dhara_storage::disk::SimDisk;
 use dhara_storage::{BLOCK, Error, Event};
 
-use crate::node::{LIMITS, Node, aligning_batch, key, random_batch};
-
-fn start(disk: &SimDisk) -> Result<Node, Error> {
-    disk.run(Node::start(disk.clone(), 1, fastrand::u64(..)))
-}
-
-/// A node whose log 0 has acknowledged `count` batches of about `bytes`.
-fn node_with(count: usize, bytes: usize) -> (Node, Vec<Vec<u8>>) {
-    let mut random = fastrand::Rng::with_seed(1);
-    let mut node = start(&SimDisk::new(1)).unwrap();
-    let batches = (0..count).map(|_| node.append(key(0), random_batch(&mut random, bytes)));
-    let batches = batches.collect();
-    (node, batches)
-}
-
-fn paths(disk: &SimDisk, suffix: &str) -> Vec<PathBuf> {
-    let has_suffix = |path: &PathBuf| path.extension().is_some_and(|found| found == suffix);
-    disk.files().into_keys().filter(has_suffix).collect()
-}
+use crate::node::{
+    LIMITS, Node, aligning_batch, header, key, node_with, paths, random_batch, start,
+};
 
 #[test]
 fn small_appends_to_many_logs_share_one_journal_write() {
@@ -79,7 +61,7 @@ fn a_full_disk_holds_writes_back_and_they_finish_when_it_has_room() {
     batches.push(random_batch(&mut fastrand::Rng::with_seed(2), 60_000));
     assert!(node.try_append(key(0), &mut batches[2]));
     node.run_until("starvation", |node| {
-        matches!(node.events.last(), Some(Event::Starved(_)))
+        matches!(node.events.last(), Some((_, Event::Starved(_))))
     });
     assert!(node.read_all(key(0)).unwrap() == batches[..2]);
     node.disk.set_full(false);
@@ -224,7 +206,7 @@ fn node_with_a_starved_write() -> (Node, fastrand::Rng) {
         &mut aligning_batch(&mut random, first.len(), 50_000)
     ));
     node.run_until("starvation", |node| {
-        matches!(node.events.last(), Some(Event::Starved(_)))
+        matches!(node.events.last(), Some((_, Event::Starved(_))))
     });
     (node, random)
 }
@@ -261,7 +243,7 @@ fn a_deletion_does_not_wait_for_a_checkpoint_that_lacks_space() {
     node.run_until("the deletion", |node| {
         node.events
             .iter()
-            .any(|event| matches!(event, Event::Deleted(_)))
+            .any(|event| matches!(event.1, Event::Deleted(_)))
     });
     assert!(!node.is_caught_up(key(0)));
 }
@@ -295,4 +277,33 @@ fn a_whole_batch_behind_a_torn_one_does_not_stay_in_the_last_block() {
     disk.damage(&segment, |file| file[batches[0].len() + 600] ^= 1);
     start(&disk).unwrap();
     assert!(disk.files()[&segment] == batches[0]);
+}
+
+#[test]
+fn a_read_stops_at_its_bound_whether_that_is_acknowledged_or_not() {
+    let (mut node, mut batches) = node_with(3, 100);
+    batches.push(random_batch(&mut fastrand::Rng::with_seed(2), 100));
+    assert!(node.try_append(key(0), &mut batches[3]));
+    for count in 1..=4 {
+        let until = header(&batches[count - 1]).next_offset();
+        assert!(node.read(key(0), 0..until, usize::MAX).unwrap() == batches[..count]);
+    }
+    assert!(!node.is_caught_up(key(0)));
+    let bytes = node.stores[0].log_bytes(node.logs[&key(0)]);
+    assert_eq!(bytes as usize, batches.concat().len());
+}
+
+#[test]
+fn a_change_of_state_in_a_log_at_rest_is_kept_on_request() {
+    let (mut node, _) = node_with(1, 100);
+    let is_idle = |node: &mut Node| node.stores[0].is_settled();
+    node.run_until("idleness", is_idle);
+    let id = node.log(key(0));
+    node.stores[0].state_mut(id).note = 7;
+    node.stores[0].keep_state(id);
+    node.run_until("idleness", is_idle);
+    let disk = { node }.disk;
+    disk.lose_power();
+    let node = start(&disk).unwrap();
+    assert_eq!(node.stores[0].state(node.logs[&key(0)]).note, 7);
 }
