@@ -1,0 +1,17 @@
+//! Clusters of real `dhara` processes, under the load of a real client.
+
+#[expect(dead_code, reason = "`binary/` uses the rest")]
+#[path = "../binary/broker.rs"]
+mod broker;
+#[path = "../binary/traffic.rs"]
+mod traffic;
+
+mod admin;
+mod faults;
+mod forming;
+mod load;
+mod moves;
+mod nodes;
+mod peer_port;
+mod quorum;
+mod replicas;

@@ -1,0 +1,60 @@
+//! What clients see of a partition's replicas.
+
+use dhara_net::client::NewTopic;
+use kafka_protocol::ResponseError;
+
+use crate::broker::eventually;
+use crate::nodes::{Cluster, PATIENT, VOTERS};
+use crate::traffic::{
+    PRODUCERS_PART, VERSION, assert_holds, fetch_request, filler, outcomes, produce_request, write,
+};
+
+const PLACE: (&str, i32) = ("t", 0);
+
+#[test]
+fn too_few_replicas_refuse_acks_all_and_hide_acks_1() {
+    let (mut cluster, batches) = (Cluster::formed(PATIENT), [filler(1), filler(2), filler(3)]);
+    cluster.create(&NewTopic::new("t", 1).with_config("min.insync.replicas", "3"));
+    let id = cluster.leader();
+    let (mut leader, follower) = (cluster.connect(id), id % 3 + 1);
+    write(&mut leader, PLACE, &batches[0]);
+    cluster.kill(follower);
+    cluster.await_view(id, "two in sync", |_, it| it[0].isr.len() == 2);
+
+    let request = produce_request(&[(PLACE, batches[1].clone())]);
+    for (acks, code) in [(-1, ResponseError::NotEnoughReplicas.code()), (1, 0)] {
+        let reply = (leader.call_at(&request.clone().with_acks(acks), VERSION)).unwrap();
+        assert_eq!(outcomes(&reply).next().unwrap().error_code, code);
+    }
+    assert_holds(&mut leader, PLACE, 0, &batches[..1]);
+
+    cluster.start(&[follower]);
+    cluster.await_whole();
+    assert_eq!(write(&mut leader, PLACE, &batches[2]), 2);
+    assert_holds(&mut leader, PLACE, 0, &batches);
+}
+
+#[test]
+fn a_consumer_is_sent_to_the_follower_in_its_rack() {
+    let (cluster, batch) = (Cluster::formed(PATIENT), filler(100));
+    cluster.create(&NewTopic::new("t", 1));
+    let leader = cluster.leader();
+    write(&mut cluster.connect(leader), PLACE, &batch);
+    let fetch = |node: i32, rack: i32| {
+        let request = fetch_request(&[(PLACE, 0)], 100).with_rack_id(format!("rack{rack}").into());
+        let mut reply = cluster.connect(node).call_at(&request, VERSION).unwrap();
+        let found = reply.responses.remove(0).partitions.remove(0);
+        assert_eq!(found.error_code, 0);
+        let records = found.records.unwrap_or_default();
+        let has_batch = records.get(PRODUCERS_PART..) == Some(&batch[PRODUCERS_PART..]);
+        (found.preferred_read_replica.0, has_batch)
+    };
+    assert_eq!(fetch(leader, leader), (-1, true));
+    assert_eq!(fetch(leader, 9), (-1, true));
+    for follower in VOTERS.into_iter().filter(|id| *id != leader) {
+        assert_eq!(fetch(leader, follower), (follower, false));
+        eventually("an idle follower learns the high watermark", || {
+            fetch(follower, follower) == (-1, true)
+        });
+    }
+}
