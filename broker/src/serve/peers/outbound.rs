@@ -77,7 +77,7 @@ impl Outbound {
         });
         peer.used_ms = context.now_ms;
         let cost = message.len() + MESSAGE_OVERHEAD_BYTES;
-        let has_room = all + cost <= QUEUE_BYTES && peer.queued_bytes < QUEUE_BYTES / 4;
+        let has_room = all + cost <= QUEUE_BYTES && peer.queued_bytes < QUEUE_BYTES / 2;
         if has_room || peer.queued_bytes + cost <= OWN_BYTES {
             peer.queued_bytes += cost;
             peer.queue.push_back(message);

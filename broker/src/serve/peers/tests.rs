@@ -79,7 +79,7 @@ fn messages_arrive_whole_and_in_order_by_name_or_address() {
 #[test]
 fn a_full_queue_drops_messages_and_leaves_room_for_other_peers() {
     let (mut a, mut b, mut c) = (Node::new(1, "c"), Node::new(2, "c"), Node::new(3, "c"));
-    let large = vec![1; QUEUE_BYTES / 16];
+    let large = vec![1; QUEUE_BYTES / 8];
     (0..100).for_each(|_| a.send(&b.address, &large));
     a.send(&c.address, &large);
     assert_eq!(events(&mut [&mut a, &mut c], 1).len(), 1);
