@@ -77,13 +77,16 @@ class Broker:
 
     def start(self, shards: int = 2) -> None:
         """Returns once the broker serves. Each start takes a new port."""
+        self.launch(shards)
+        self.await_listening()
+
+    def launch(self, shards: int = 2) -> None:
         assert self._process is None, "the broker is running already"
         self._process = subprocess.Popen(
             self.command(shards), stderr=subprocess.PIPE, text=True, errors="replace"
         )
         self.log = Log(self._process.stderr)
         self.shards = shards
-        self.await_listening()
 
     def await_listening(self) -> None:
         self._address = self.log.await_match(r"listening on (127\.0\.0\.1:\d+)")[1]

@@ -6,10 +6,9 @@ from .process import run
 
 
 def run_tool(broker: Broker, tool: str, *arguments: object, stdin: str = "") -> str:
-    main_class = f"org.apache.kafka.tools.{tool}"
-    return run(
-        *programs.jvm(), main_class, "--bootstrap-server", broker.address, *arguments, stdin=stdin
-    )
+    """`tool` is a class, and then any subcommand that must precede `--bootstrap-server`."""
+    command = (*programs.jvm(), *f"org.apache.kafka.tools.{tool}".split())
+    return run(*command, "--bootstrap-server", broker.address, *arguments, stdin=stdin)
 
 
 def create_topic(
