@@ -7,3 +7,4 @@ pub mod metadata;
 pub mod partitions;
 pub mod release;
 pub mod replica;
+pub mod simulator;

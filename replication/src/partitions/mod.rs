@@ -33,7 +33,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use dhara_storage::disk::Disk;
-use dhara_storage::{Allowance, Counters, Error, Event, LogId, LogKey, Rolling, Store};
+use dhara_storage::{Allowance, Counters, Error, Event, LogId, LogKey, Offsets, Rolling, Store};
 use kafka_protocol::ResponseError;
 use rustc_hash::FxHashMap;
 use slotmap::SecondaryMap;
@@ -120,6 +120,16 @@ pub enum LinkId {
     /// This shard leads, and dialled.
     Outbound(outbound::OutboundId),
     Inbound(inbound::InboundId),
+}
+
+/// One replica, as its own node sees it.
+#[derive(Clone, Copy, Debug)]
+pub struct Replica {
+    pub offsets: Offsets,
+    pub high_watermark: i64,
+    /// The leader epoch, if it is the leader.
+    pub leads_in: Option<i32>,
+    pub is_in_sync: bool,
 }
 
 struct Partition {
@@ -366,6 +376,22 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
     /// The size of this shard's replica of a partition, if it has one.
     pub fn log_bytes(&self, key: LogKey) -> Option<u64> {
         Some(self.store.log_bytes(*self.ids.get(&key)?))
+    }
+
+    /// How this shard's replica of a partition stands, if it has one.
+    pub fn describe(&self, key: LogKey) -> Option<Replica> {
+        let id = *self.ids.get(&key)?;
+        let (leads_in, is_in_sync) = match self.served.get(id).map(|it| (&it.role, it.leader_epoch)) {
+            Some((Role::Leader(_), epoch)) => (Some(epoch), true),
+            Some((Role::Follower(following), _)) => (None, following.is_in_sync),
+            None => (None, false),
+        };
+        Some(Replica {
+            offsets: self.store.offsets(id),
+            high_watermark: self.store.state(id).high_watermark,
+            leads_in,
+            is_in_sync,
+        })
     }
 
     pub fn counters(&self) -> Counters {

@@ -183,6 +183,11 @@ impl SimDisk {
         })))
     }
 
+    /// Whether no operation is in flight.
+    pub fn is_idle(&self) -> bool {
+        self.0.borrow().waiting.is_empty()
+    }
+
     /// Picks an operation in flight, and says whether one went on.
     pub fn step(&self) -> bool {
         let state = &mut *self.0.borrow_mut();

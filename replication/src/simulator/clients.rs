@@ -1,0 +1,265 @@
+//! Producers and consumers. They take any node's word for who leads, so they often have it wrong.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use bytes::Bytes;
+use dhara_storage::batch::{Batch, Builder, Codec, HEADER_BYTES, Header};
+use dhara_storage::{LogKey, Step};
+use kafka_protocol::ResponseError;
+
+use super::World;
+use super::faults::SCRATCH_TOPIC;
+use crate::partitions::{Acks, Append, AppendResult, Found, Position};
+
+const MAX_IN_FLIGHT: usize = 5;
+const REQUEST_TIMEOUT_MS: u64 = 1_000;
+const BACKOFF_MS: u64 = 50;
+
+/// The idempotent producer of one partition.
+#[derive(Default)]
+struct Producer {
+    /// Batches that are not acknowledged, in order.
+    window: VecDeque<Bytes>,
+    next_sequence: i32,
+    /// How many of `window` are on the present connection, which has a number and a node.
+    sent: usize,
+    connection: (u64, usize),
+    /// When it gives that connection up, or if nothing is sent, when it may make the next.
+    due_ms: u64,
+}
+
+struct Request {
+    key: LogKey,
+    batch: Bytes,
+    acks: Acks,
+    /// The idempotent producer's connection, if it is that producer's.
+    connection: Option<u64>,
+}
+
+#[derive(Default)]
+pub(super) struct Clients {
+    producers: BTreeMap<LogKey, Producer>,
+    /// Requests that wait for a paused node, with that node.
+    waiting: Vec<(usize, u64)>,
+    requests: BTreeMap<u64, Request>,
+    last_ticket: u64,
+    /// No new batches are made.
+    pub is_quiet: bool,
+}
+
+impl Clients {
+    pub fn unacknowledged(&self) -> usize {
+        self.producers.values().map(|it| it.window.len()).sum()
+    }
+
+    /// The sequence after the last that a partition's producer has used.
+    pub fn next_sequence(&self, key: LogKey) -> i32 {
+        self.producers.get(&key).map_or(0, |it| it.next_sequence)
+    }
+}
+
+impl World {
+    pub(super) fn step_clients(&mut self) {
+        let Some(topic) = self.ledger.topic().map(|topic| topic.id) else {
+            return;
+        };
+        for partition in 0..self.scenario.partitions {
+            let key = LogKey { topic, partition };
+            self.step_producer(key);
+            match self.random.u8(..64) {
+                0 if !self.clients.is_quiet => self.produce_once(key, Acks::Leader),
+                1 if !self.clients.is_quiet => self.produce_once(key, Acks::All),
+                2 | 3 => self.consume(key),
+                4 | 5 => self.list_offset(key),
+                6..10 => self.check_replicas(key),
+                _ => {}
+            }
+        }
+        if self.random.u8(..32) == 0
+            && !self.clients.is_quiet
+            && let Some(scratch) = self.ledger.image.topic_by_name(SCRATCH_TOPIC)
+        {
+            let (topic, partition) = (scratch.id, 0);
+            self.produce_once(LogKey { topic, partition }, Acks::Leader);
+        }
+        let mut waiting = std::mem::take(&mut self.clients.waiting);
+        waiting.retain(|&(node, ticket)| !self.hand_over(node, ticket));
+        self.clients.waiting = waiting;
+    }
+
+    /// The leader, by the metadata of any node.
+    fn believed_leader(&mut self, key: LogKey) -> Option<usize> {
+        let host = &self.hosts[self.random.usize(..self.hosts.len())];
+        let (image, _) = host.process.as_ref()?.image.as_ref()?;
+        image.topic_by_id(key.topic)?.partition(key.partition)?.leader.try_into().ok()
+    }
+
+    fn new_batch(&mut self, producer: Option<i32>) -> Bytes {
+        let mut builder = Builder::new(Codec::None);
+        if let Some(sequence) = producer {
+            builder.producer(1, 0, sequence);
+        }
+        let most = if self.random.u8(..16) == 0 { 12_000 } else { 300 };
+        for _ in 0..self.random.usize(1..3) {
+            let mut value = vec![0; self.random.usize(8..most)];
+            self.random.fill(&mut value[..8]);
+            builder.push(0, None, Some(&value));
+        }
+        builder.finish().into()
+    }
+
+    pub(super) fn add_to_window(&mut self, key: LogKey) {
+        let batch = self.new_batch(Some(self.clients.next_sequence(key)));
+        let producer = self.clients.producers.entry(key).or_default();
+        producer.next_sequence += header(&batch).record_count();
+        producer.window.push_back(batch);
+    }
+
+    fn step_producer(&mut self, key: LogKey) {
+        let now_ms = self.now_ms;
+        let in_flight = self.clients.producers.entry(key).or_default().window.len();
+        if in_flight < MAX_IN_FLIGHT && !self.clients.is_quiet && self.random.u8(..12) == 0 {
+            self.add_to_window(key);
+        }
+        let producer = &self.clients.producers[&key];
+        if producer.window.is_empty() || (producer.sent == 0 && now_ms < producer.due_ms) {
+            return;
+        }
+        if producer.sent == 0 || now_ms >= producer.due_ms {
+            let Some(node) = self.believed_leader(key) else {
+                return;
+            };
+            let producer = self.clients.producers.get_mut(&key).expect("made above");
+            producer.connection = (producer.connection.0 + 1, node);
+            (producer.sent, producer.due_ms) = (0, now_ms + REQUEST_TIMEOUT_MS);
+        }
+        let producer = self.clients.producers.get_mut(&key).expect("made above");
+        let unsent: Vec<_> = producer.window.iter().skip(producer.sent).cloned().collect();
+        producer.sent = producer.window.len();
+        let (connection, node) = producer.connection;
+        for batch in unsent {
+            let request = Request {
+                key,
+                batch,
+                acks: Acks::All,
+                connection: Some(connection),
+            };
+            self.request(node, request);
+        }
+    }
+
+    fn produce_once(&mut self, key: LogKey, acks: Acks) {
+        if let Some(node) = self.believed_leader(key) {
+            let request = Request {
+                key,
+                batch: self.new_batch(None),
+                acks,
+                connection: None,
+            };
+            self.request(node, request);
+        }
+    }
+
+    fn request(&mut self, node: usize, request: Request) {
+        let clients = &mut self.clients;
+        clients.last_ticket += 1;
+        clients.requests.insert(clients.last_ticket, request);
+        clients.waiting.push((node, clients.last_ticket));
+    }
+
+    /// Gives a request to its node, and says whether it has stopped waiting.
+    fn hand_over(&mut self, node: usize, ticket: u64) -> bool {
+        if self.hosts[node].process.is_none() {
+            self.handle_produced(ticket, Err(ResponseError::NetworkException));
+            return true;
+        }
+        let Some(process) = self.hosts[node].running(self.now_ms) else {
+            return false;
+        };
+        let (request, now) = (&self.clients.requests[&ticket], process.now(self.now_ms));
+        let append = Append {
+            key: request.key,
+            batch: Batch {
+                header: *header(&request.batch),
+                body: request.batch.slice(HEADER_BYTES..),
+            },
+        };
+        (process.owner(request.key).partitions()).produce(vec![append], request.acks, 0, ticket, now);
+        true
+    }
+
+    pub(super) fn handle_produced(&mut self, ticket: u64, result: AppendResult) {
+        let request = self.clients.requests.remove(&ticket).expect("answered once");
+        let Request { key, ref batch, .. } = request;
+        if let (Ok(appended), Acks::All) = (result, request.acks) {
+            self.report.acknowledged_batches += 1;
+            self.ledger.note(key, appended.base_offset, batch, "acknowledged");
+            self.check_replicas(key);
+        }
+        let is_current = |producer: &&mut Producer| request.connection == Some(producer.connection.0);
+        let Some(producer) = self.clients.producers.get_mut(&key).filter(is_current) else {
+            return;
+        };
+        let is_first = producer.window.front() == Some(batch);
+        match result {
+            Ok(_) if is_first => {
+                producer.window.pop_front();
+                producer.sent -= 1;
+                producer.due_ms = self.now_ms + if producer.sent == 0 { 0 } else { REQUEST_TIMEOUT_MS };
+            }
+            Ok(_) => {}
+            Err(ResponseError::OutOfOrderSequenceNumber) if is_first => {
+                panic!("{key:?} refuses the sequence that is due: {:?}", header(batch))
+            }
+            Err(_) => {
+                producer.connection.0 += 1;
+                (producer.sent, producer.due_ms) = (0, self.now_ms + BACKOFF_MS);
+            }
+        }
+    }
+
+    /// Reads near the end of any replica, and notes what it shows.
+    fn consume(&mut self, key: LogKey) {
+        let node = self.random.usize(..self.hosts.len());
+        let offset = (self.ledger.end(key) - self.random.i64(0..6)).max(0);
+        self.read(node, key, offset);
+    }
+
+    /// The batches that a consumer gets from a node, which the ledger has then taken in.
+    pub(super) fn read(&mut self, node: usize, key: LogKey, offset: i64) -> Option<Bytes> {
+        let disk = self.hosts[node].disk.clone();
+        let partitions = self.hosts[node].running(self.now_ms)?.owner(key).partitions();
+        let reader = Position {
+            offset,
+            leader_epoch: -1,
+        };
+        let (_, Found::Records(step)) = partitions.locate(key.into(), reader, Some(50_000), true).ok()? else {
+            return None;
+        };
+        let span = finish(&disk, step);
+        let bytes = finish(&disk, partitions.copy(key, &span).ok()?);
+        for (header, batch) in dhara_storage::batch::batches(&bytes) {
+            self.ledger.note(key, header.base_offset(), batch, "read");
+        }
+        Some(bytes)
+    }
+
+    fn list_offset(&mut self, key: LogKey) {
+        let leader = self.believed_leader(key);
+        let process = leader.and_then(|node| self.hosts[node].running(self.now_ms));
+        if let Some(Ok(end)) = process.map(|it| it.owner(key).quietly().high_watermark(key.into())) {
+            self.ledger.note_end(key, end);
+        }
+    }
+}
+
+fn header(batch: &[u8]) -> &Header {
+    Header::peek(batch).expect("a batch")
+}
+
+fn finish<T>(disk: &dhara_storage::disk::SimDisk, step: Step<T>) -> T {
+    match step {
+        Step::Ready(value) => value,
+        Step::Later(io) => disk.run(io).expect("a read succeeds"),
+    }
+}

@@ -1,0 +1,117 @@
+//! What clients have been promised, and the checks that hold at every moment.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use dhara_storage::LogKey;
+use dhara_storage::batch::{HEADER_BYTES, Header, checksum_holds};
+
+use super::{TOPIC, World};
+use crate::metadata::{Image, Topic};
+use crate::partitions::Position;
+
+/// A committed batch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Fact {
+    next_offset: i64,
+    checksum: u32,
+}
+
+#[derive(Default)]
+pub(super) struct Ledger {
+    /// The newest that any controller has given out.
+    pub image: Arc<Image>,
+    facts: BTreeMap<LogKey, BTreeMap<i64, Fact>>,
+    /// The highest end offset that a consumer has been told.
+    ends: BTreeMap<LogKey, Position>,
+    /// Which run of which node has led in each epoch.
+    leaders: BTreeMap<(LogKey, i32), u64>,
+}
+
+impl Ledger {
+    pub fn topic(&self) -> Option<&Arc<Topic>> {
+        self.image.topic_by_name(TOPIC)
+    }
+
+    /// How far a log is known to be committed.
+    pub fn end(&self, key: LogKey) -> i64 {
+        let last = self.facts.get(&key).and_then(|facts| facts.values().next_back());
+        last.map_or(0, |last| last.next_offset)
+    }
+
+    /// Takes in that a client knows a batch to be at an offset.
+    pub fn note(&mut self, key: LogKey, offset: i64, batch: &[u8], how: &str) {
+        assert!(checksum_holds(batch), "a damaged batch was {how}");
+        let records = Header::peek(batch).expect("whole").record_count();
+        let fact = Fact {
+            next_offset: offset + i64::from(records),
+            checksum: crc32c::crc32c(&batch[HEADER_BYTES..]),
+        };
+        let facts = self.facts.entry(key).or_default();
+        let overlapping = (facts.range(..fact.next_offset).next_back()).filter(|(_, it)| it.next_offset > offset);
+        assert!(
+            overlapping.is_none_or(|known| known == (&offset, &fact)),
+            "a record has changed: {fact:?} was {how} at {offset} of {key:?}, after {overlapping:?}"
+        );
+        facts.insert(offset, fact);
+    }
+
+    pub fn note_end(&mut self, key: LogKey, end: Position) {
+        let told = self.ends.entry(key).or_insert(end);
+        if end.leader_epoch >= told.leader_epoch {
+            assert!(end.offset >= told.offset, "the end of {key:?} went back from {told:?} to {end:?}");
+            *told = end;
+        }
+    }
+}
+
+/// Rises with every change that the checks depend on.
+fn age(image: &Image) -> i64 {
+    let partitions = image.topic_by_name(TOPIC).into_iter().flat_map(|topic| &topic.partitions);
+    let changes: i64 = partitions.map(|partition| i64::from(partition.epoch) + 1).sum();
+    changes + image.brokers().map(|broker| broker.epoch + 1).sum::<i64>()
+}
+
+impl World {
+    pub(super) fn note_image(&mut self, image: Arc<Image>) {
+        if age(&image) < age(&self.ledger.image) {
+            return;
+        }
+        let before = std::mem::replace(&mut self.ledger.image, image);
+        let Some(topic) = self.ledger.topic().cloned() else {
+            return;
+        };
+        for (partition, described) in (0..).zip(&topic.partitions) {
+            if before.topic_by_id(topic.id).and_then(|it| it.partition(partition)) != Some(described) {
+                tracing::debug!("{}: {partition}: {described:?}", self.now_ms);
+                let topic = topic.id;
+                self.check_replicas(LogKey { topic, partition });
+            }
+        }
+    }
+
+    /// Checks that each replica which may be elected has every committed record on its disk, and that
+    /// no epoch has had two leaders.
+    pub(super) fn check_replicas(&mut self, key: LogKey) {
+        let (image, end) = (Arc::clone(&self.ledger.image), self.ledger.end(key));
+        let topic = image.topic_by_id(key.topic).expect("never deleted");
+        let described = &topic.partitions[key.partition as usize];
+        for (node, host) in (0..).zip(&mut self.hosts) {
+            let Some(process) = host.process.as_mut() else {
+                continue;
+            };
+            let (incarnation, replica) = (process.incarnation, process.owner(key).quietly().describe(key));
+            let is_whole = described.isr.contains(&node) || described.eligible.contains(&node);
+            let held = replica.map_or(0, |replica| replica.offsets.acknowledged);
+            assert!(
+                !is_whole || host.has_forgotten || held >= end,
+                "node {node} may lead {key:?} with {held} of {end} committed records: {described:?}"
+            );
+            if let Some(epoch) = replica.and_then(|replica| replica.leads_in) {
+                let first = *self.ledger.leaders.entry((key, epoch)).or_insert(incarnation);
+                assert_eq!(first, incarnation, "two leaders of {key:?} in epoch {epoch}");
+            }
+        }
+        self.report.leader_epochs = self.ledger.leaders.len() as u64;
+    }
+}
