@@ -381,7 +381,8 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
     /// How this shard's replica of a partition stands, if it has one.
     pub fn describe(&self, key: LogKey) -> Option<Replica> {
         let id = *self.ids.get(&key)?;
-        let (leads_in, is_in_sync) = match self.served.get(id).map(|it| (&it.role, it.leader_epoch)) {
+        let (leads_in, is_in_sync) = match self.served.get(id).map(|it| (&it.role, it.leader_epoch))
+        {
             Some((Role::Leader(_), epoch)) => (Some(epoch), true),
             Some((Role::Follower(following), _)) => (None, following.is_in_sync),
             None => (None, false),

@@ -91,7 +91,12 @@ impl World {
     fn believed_leader(&mut self, key: LogKey) -> Option<usize> {
         let host = &self.hosts[self.random.usize(..self.hosts.len())];
         let (image, _) = host.process.as_ref()?.image.as_ref()?;
-        image.topic_by_id(key.topic)?.partition(key.partition)?.leader.try_into().ok()
+        image
+            .topic_by_id(key.topic)?
+            .partition(key.partition)?
+            .leader
+            .try_into()
+            .ok()
     }
 
     fn new_batch(&mut self, producer: Option<i32>) -> Bytes {
@@ -99,7 +104,11 @@ impl World {
         if let Some(sequence) = producer {
             builder.producer(1, 0, sequence);
         }
-        let most = if self.random.u8(..16) == 0 { 12_000 } else { 300 };
+        let most = if self.random.u8(..16) == 0 {
+            12_000
+        } else {
+            300
+        };
         for _ in 0..self.random.usize(1..3) {
             let mut value = vec![0; self.random.usize(8..most)];
             self.random.fill(&mut value[..8]);
@@ -134,7 +143,12 @@ impl World {
             (producer.sent, producer.due_ms) = (0, now_ms + REQUEST_TIMEOUT_MS);
         }
         let producer = self.clients.producers.get_mut(&key).expect("made above");
-        let unsent: Vec<_> = producer.window.iter().skip(producer.sent).cloned().collect();
+        let unsent: Vec<_> = producer
+            .window
+            .iter()
+            .skip(producer.sent)
+            .cloned()
+            .collect();
         producer.sent = producer.window.len();
         let (connection, node) = producer.connection;
         for batch in unsent {
@@ -184,19 +198,31 @@ impl World {
                 body: request.batch.slice(HEADER_BYTES..),
             },
         };
-        (process.owner(request.key).partitions()).produce(vec![append], request.acks, 0, ticket, now);
+        (process.owner(request.key).partitions()).produce(
+            vec![append],
+            request.acks,
+            0,
+            ticket,
+            now,
+        );
         true
     }
 
     pub(super) fn handle_produced(&mut self, ticket: u64, result: AppendResult) {
-        let request = self.clients.requests.remove(&ticket).expect("answered once");
+        let request = self
+            .clients
+            .requests
+            .remove(&ticket)
+            .expect("answered once");
         let Request { key, ref batch, .. } = request;
         if let (Ok(appended), Acks::All) = (result, request.acks) {
             self.report.acknowledged_batches += 1;
-            self.ledger.note(key, appended.base_offset, batch, "acknowledged");
+            self.ledger
+                .note(key, appended.base_offset, batch, "acknowledged");
             self.check_replicas(key);
         }
-        let is_current = |producer: &&mut Producer| request.connection == Some(producer.connection.0);
+        let is_current =
+            |producer: &&mut Producer| request.connection == Some(producer.connection.0);
         let Some(producer) = self.clients.producers.get_mut(&key).filter(is_current) else {
             return;
         };
@@ -205,11 +231,19 @@ impl World {
             Ok(_) if is_first => {
                 producer.window.pop_front();
                 producer.sent -= 1;
-                producer.due_ms = self.now_ms + if producer.sent == 0 { 0 } else { REQUEST_TIMEOUT_MS };
+                producer.due_ms = self.now_ms
+                    + if producer.sent == 0 {
+                        0
+                    } else {
+                        REQUEST_TIMEOUT_MS
+                    };
             }
             Ok(_) => {}
             Err(ResponseError::OutOfOrderSequenceNumber) if is_first => {
-                panic!("{key:?} refuses the sequence that is due: {:?}", header(batch))
+                panic!(
+                    "{key:?} refuses the sequence that is due: {:?}",
+                    header(batch)
+                )
             }
             Err(_) => {
                 producer.connection.0 += 1;
@@ -228,12 +262,18 @@ impl World {
     /// The batches that a consumer gets from a node, which the ledger has then taken in.
     pub(super) fn read(&mut self, node: usize, key: LogKey, offset: i64) -> Option<Bytes> {
         let disk = self.hosts[node].disk.clone();
-        let partitions = self.hosts[node].running(self.now_ms)?.owner(key).partitions();
+        let partitions = self.hosts[node]
+            .running(self.now_ms)?
+            .owner(key)
+            .partitions();
         let reader = Position {
             offset,
             leader_epoch: -1,
         };
-        let (_, Found::Records(step)) = partitions.locate(key.into(), reader, Some(50_000), true).ok()? else {
+        let (_, Found::Records(step)) = partitions
+            .locate(key.into(), reader, Some(50_000), true)
+            .ok()?
+        else {
             return None;
         };
         let span = finish(&disk, step);
@@ -247,7 +287,8 @@ impl World {
     fn list_offset(&mut self, key: LogKey) {
         let leader = self.believed_leader(key);
         let process = leader.and_then(|node| self.hosts[node].running(self.now_ms));
-        if let Some(Ok(end)) = process.map(|it| it.owner(key).quietly().high_watermark(key.into())) {
+        if let Some(Ok(end)) = process.map(|it| it.owner(key).quietly().high_watermark(key.into()))
+        {
             self.ledger.note_end(key, end);
         }
     }

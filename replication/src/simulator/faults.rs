@@ -35,8 +35,25 @@ enum Fault {
 const KINDS: [Fault; 19] = {
     use Fault::*;
     [
-        Kill, KillAll, CutPower, CutAllPower, Stop, Pause, StallDisk, FailWrite, Wipe, CutOneWay,
-        Isolate, Loss, ResetLinks, Reassign, Elect, Drain, Throttle, ChangeMinIsr, Scratch,
+        Kill,
+        KillAll,
+        CutPower,
+        CutAllPower,
+        Stop,
+        Pause,
+        StallDisk,
+        FailWrite,
+        Wipe,
+        CutOneWay,
+        Isolate,
+        Loss,
+        ResetLinks,
+        Reassign,
+        Elect,
+        Drain,
+        Throttle,
+        ChangeMinIsr,
+        Scratch,
     ]
 };
 
@@ -72,13 +89,20 @@ impl World {
             return;
         }
         // Some come in bursts.
-        let longest_ms = if self.random.u8(..4) == 0 { 100 } else { self.faults.longest_gap_ms };
+        let longest_ms = if self.random.u8(..4) == 0 {
+            100
+        } else {
+            self.faults.longest_gap_ms
+        };
         self.faults.next_ms = self.now_ms + self.random.u64(..longest_ms);
         let fault = self.faults.kinds[self.random.usize(..self.faults.kinds.len())];
         let node = self.random.usize(..self.hosts.len());
         let longest_ms = if self.random.bool() { 500 } else { 4_000 };
         let lasts_ms = self.random.u64(..longest_ms);
-        tracing::debug!("{}: {fault:?} on node {node} for {lasts_ms} ms", self.now_ms);
+        tracing::debug!(
+            "{}: {fault:?} on node {node} for {lasts_ms} ms",
+            self.now_ms
+        );
         self.report.faults += 1;
         self.inflict(fault, node, lasts_ms);
     }
@@ -112,11 +136,18 @@ impl World {
             Fault::FailWrite => host.disk.set_failing(host.process.is_some()),
             Fault::CutOneWay | Fault::Isolate => {
                 let other = self.random.usize(..nodes);
-                let others = if matches!(fault, Fault::Isolate) { 0..nodes } else { other..other + 1 };
+                let others = if matches!(fault, Fault::Isolate) {
+                    0..nodes
+                } else {
+                    other..other + 1
+                };
                 let kinds = [Traffic::Control, Traffic::Replication];
                 let kinds = &kinds[[0..1, 1..2, 0..2][self.random.usize(..3)].clone()];
-                let (outward, inward) = [(true, false), (false, true), (true, true)][self.random.usize(..3)];
-                for (other, &traffic) in others.flat_map(|other| kinds.iter().map(move |kind| (other, kind))) {
+                let (outward, inward) =
+                    [(true, false), (false, true), (true, true)][self.random.usize(..3)];
+                for (other, &traffic) in
+                    others.flat_map(|other| kinds.iter().map(move |kind| (other, kind)))
+                {
                     let ways = [(outward, node, other), (inward, other, node)];
                     for (_, from, to) in ways.into_iter().filter(|way| way.0 && other != node) {
                         self.network.cut(from, to, traffic, until_ms + lasts_ms);
@@ -159,15 +190,21 @@ impl World {
             )]),
             Fault::Throttle => {
                 let side = if random.bool() { "leader" } else { "follower" };
-                let rate = setting(&format!("{side}.replication.throttled.rate"), random.bool().then_some("100000"));
-                let replicas = setting(&format!("{side}.replication.throttled.replicas"), Some("*"));
+                let rate = setting(
+                    &format!("{side}.replication.throttled.rate"),
+                    random.bool().then_some("100000"),
+                );
+                let replicas =
+                    setting(&format!("{side}.replication.throttled.replicas"), Some("*"));
                 alter(vec![
                     (Resource::Node(None), vec![rate]),
                     (Resource::Topic(TOPIC.into()), vec![replicas]),
                 ])
             }
             Fault::ChangeMinIsr => {
-                let count = random.u8(if is_careful { 2..=3 } else { 1..=3 }).to_string();
+                let count = random
+                    .u8(if is_careful { 2..=3 } else { 1..=3 })
+                    .to_string();
                 let change = setting("min.insync.replicas", Some(&count));
                 alter(vec![(Resource::Topic(TOPIC.into()), vec![change])])
             }

@@ -46,7 +46,9 @@ impl Host {
 
     /// The process, if it can act now.
     pub fn running(&mut self, now_ms: u64) -> Option<&mut Process> {
-        self.process.as_mut().filter(|_| now_ms >= self.paused_until_ms)
+        self.process
+            .as_mut()
+            .filter(|_| now_ms >= self.paused_until_ms)
     }
 }
 

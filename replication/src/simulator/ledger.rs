@@ -35,7 +35,10 @@ impl Ledger {
 
     /// How far a log is known to be committed.
     pub fn end(&self, key: LogKey) -> i64 {
-        let last = self.facts.get(&key).and_then(|facts| facts.values().next_back());
+        let last = self
+            .facts
+            .get(&key)
+            .and_then(|facts| facts.values().next_back());
         last.map_or(0, |last| last.next_offset)
     }
 
@@ -48,7 +51,8 @@ impl Ledger {
             checksum: crc32c::crc32c(&batch[HEADER_BYTES..]),
         };
         let facts = self.facts.entry(key).or_default();
-        let overlapping = (facts.range(..fact.next_offset).next_back()).filter(|(_, it)| it.next_offset > offset);
+        let overlapping =
+            (facts.range(..fact.next_offset).next_back()).filter(|(_, it)| it.next_offset > offset);
         assert!(
             overlapping.is_none_or(|known| known == (&offset, &fact)),
             "a record has changed: {fact:?} was {how} at {offset} of {key:?}, after {overlapping:?}"
@@ -59,7 +63,10 @@ impl Ledger {
     pub fn note_end(&mut self, key: LogKey, end: Position) {
         let told = self.ends.entry(key).or_insert(end);
         if end.leader_epoch >= told.leader_epoch {
-            assert!(end.offset >= told.offset, "the end of {key:?} went back from {told:?} to {end:?}");
+            assert!(
+                end.offset >= told.offset,
+                "the end of {key:?} went back from {told:?} to {end:?}"
+            );
             *told = end;
         }
     }
@@ -67,8 +74,13 @@ impl Ledger {
 
 /// Rises with every change that the checks depend on.
 fn age(image: &Image) -> i64 {
-    let partitions = image.topic_by_name(TOPIC).into_iter().flat_map(|topic| &topic.partitions);
-    let changes: i64 = partitions.map(|partition| i64::from(partition.epoch) + 1).sum();
+    let partitions = image
+        .topic_by_name(TOPIC)
+        .into_iter()
+        .flat_map(|topic| &topic.partitions);
+    let changes: i64 = partitions
+        .map(|partition| i64::from(partition.epoch) + 1)
+        .sum();
     changes + image.brokers().map(|broker| broker.epoch + 1).sum::<i64>()
 }
 
@@ -82,7 +94,11 @@ impl World {
             return;
         };
         for (partition, described) in (0..).zip(&topic.partitions) {
-            if before.topic_by_id(topic.id).and_then(|it| it.partition(partition)) != Some(described) {
+            if before
+                .topic_by_id(topic.id)
+                .and_then(|it| it.partition(partition))
+                != Some(described)
+            {
                 tracing::debug!("{}: {partition}: {described:?}", self.now_ms);
                 let topic = topic.id;
                 self.check_replicas(LogKey { topic, partition });
@@ -100,7 +116,10 @@ impl World {
             let Some(process) = host.process.as_mut() else {
                 continue;
             };
-            let (incarnation, replica) = (process.incarnation, process.owner(key).quietly().describe(key));
+            let (incarnation, replica) = (
+                process.incarnation,
+                process.owner(key).quietly().describe(key),
+            );
             let is_whole = described.isr.contains(&node) || described.eligible.contains(&node);
             let held = replica.map_or(0, |replica| replica.offsets.acknowledged);
             assert!(
@@ -108,8 +127,15 @@ impl World {
                 "node {node} may lead {key:?} with {held} of {end} committed records: {described:?}"
             );
             if let Some(epoch) = replica.and_then(|replica| replica.leads_in) {
-                let first = *self.ledger.leaders.entry((key, epoch)).or_insert(incarnation);
-                assert_eq!(first, incarnation, "two leaders of {key:?} in epoch {epoch}");
+                let first = *self
+                    .ledger
+                    .leaders
+                    .entry((key, epoch))
+                    .or_insert(incarnation);
+                assert_eq!(
+                    first, incarnation,
+                    "two leaders of {key:?} in epoch {epoch}"
+                );
             }
         }
         self.report.leader_epochs = self.ledger.leaders.len() as u64;

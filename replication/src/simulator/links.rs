@@ -59,7 +59,9 @@ impl End {
 
     fn close(&mut self, process: &mut Process, now_ms: u64) {
         let now = process.now(now_ms);
-        process.shards[self.shard].partitions().handle_broken(self.link, now);
+        process.shards[self.shard]
+            .partitions()
+            .handle_broken(self.link, now);
         self.is_closed = true;
     }
 
@@ -71,9 +73,13 @@ impl End {
         if !is_due {
             return;
         }
-        let (now, cx) = (process.now(now_ms), &mut Context::from_waker(&self.reader.waker));
+        let (now, cx) = (
+            process.now(now_ms),
+            &mut Context::from_waker(&self.reader.waker),
+        );
         let mut input = &self.arrived[..];
-        let polled = (process.shards[self.shard].partitions()).poll_input(self.link, cx, &mut input, now);
+        let polled =
+            (process.shards[self.shard].partitions()).poll_input(self.link, cx, &mut input, now);
         self.arrived.drain(..self.arrived.len() - input.len());
         match polled {
             Poll::Pending => self.wanted = None,
@@ -86,7 +92,10 @@ impl End {
 
 impl World {
     pub(super) fn dial(&mut self, node: usize, incarnation: u64, shard: usize, dial: Dial) {
-        let (end, due_ms) = (End::new(node, incarnation, shard, dial.link), self.arrival_ms());
+        let (end, due_ms) = (
+            End::new(node, incarnation, shard, dial.link),
+            self.arrival_ms(),
+        );
         self.links.dials.push((due_ms, end, dial.route));
     }
 
@@ -103,7 +112,10 @@ impl World {
 
     pub(super) fn step_links(&mut self) {
         let now_ms = self.now_ms;
-        let due = self.links.dials.extract_if(.., |(due_ms, ..)| *due_ms <= now_ms);
+        let due = self
+            .links
+            .dials
+            .extract_if(.., |(due_ms, ..)| *due_ms <= now_ms);
         for (_, end, route) in due.collect::<Vec<_>>() {
             self.connect(end, route);
         }
@@ -121,12 +133,18 @@ impl World {
         let is_cut = |from, to| self.network.is_cut(from, to, Traffic::Replication, now_ms);
         let is_reachable = !is_cut(from, to) && !is_cut(to, from);
         let is_meant = |process: &&mut Process| {
-            is_reachable && process.image.as_ref().is_some_and(|(_, epoch)| *epoch == route.node_epoch)
+            is_reachable
+                && process
+                    .image
+                    .as_ref()
+                    .is_some_and(|(_, epoch)| *epoch == route.node_epoch)
         };
         let shard = route.shard as usize;
         let other = match self.hosts[to].running(now_ms).filter(is_meant) {
             Some(process) => {
-                let link = process.shards[shard].partitions().accept(from as i32, route.lane);
+                let link = process.shards[shard]
+                    .partitions()
+                    .accept(from as i32, route.lane);
                 End::new(to, process.incarnation, shard, link)
             }
             None => {
@@ -144,8 +162,15 @@ impl World {
 
     fn step_end(&mut self, end: &mut End, other: &mut End) {
         let (now_ms, host) = (self.now_ms, &mut self.hosts[end.node]);
-        let is_cut = self.network.is_cut(other.node, end.node, Traffic::Replication, now_ms);
-        if !end.is_closed && host.process.as_ref().is_none_or(|p| p.incarnation != end.incarnation) {
+        let is_cut = self
+            .network
+            .is_cut(other.node, end.node, Traffic::Replication, now_ms);
+        if !end.is_closed
+            && host
+                .process
+                .as_ref()
+                .is_none_or(|p| p.incarnation != end.incarnation)
+        {
             end.is_closed = true;
             // A machine without power says nothing.
             if !host.has_power {
@@ -154,11 +179,20 @@ impl World {
         }
         if end.is_closed {
             if other.breaks_ms == u64::MAX {
-                other.breaks_ms = other.coming.back().map_or(now_ms, |last| last.0.max(now_ms)) + 10;
+                other.breaks_ms = other
+                    .coming
+                    .back()
+                    .map_or(now_ms, |last| last.0.max(now_ms))
+                    + 10;
             }
             return;
         }
-        if is_cut && end.coming.front().is_some_and(|next| now_ms >= next.0 + TIMEOUT_MS) {
+        if is_cut
+            && end
+                .coming
+                .front()
+                .is_some_and(|next| now_ms >= next.0 + TIMEOUT_MS)
+        {
             other.breaks_ms = other.breaks_ms.min(now_ms);
         }
         let Some(process) = host.running(now_ms) else {
@@ -178,7 +212,10 @@ impl World {
         if end.is_closed || other.coming_bytes >= SOCKET_BYTES || !end.writer.take() {
             return;
         }
-        let (shard, cx) = (&mut process.shards[end.shard], &mut Context::from_waker(&end.writer.waker));
+        let (shard, cx) = (
+            &mut process.shards[end.shard],
+            &mut Context::from_waker(&end.writer.waker),
+        );
         match shard.quietly().poll_output(end.link, cx) {
             Poll::Pending => {}
             Poll::Ready(None) => end.close(process, now_ms),
@@ -192,7 +229,8 @@ impl World {
                 }
                 self.digest(&bytes);
                 other.coming_bytes += bytes.len();
-                let rest = (self.random.u8(..4) == 0).then(|| bytes.split_off(self.random.usize(..bytes.len())));
+                let rest = (self.random.u8(..4) == 0)
+                    .then(|| bytes.split_off(self.random.usize(..bytes.len())));
                 for piece in [Some(bytes), rest].into_iter().flatten() {
                     other.coming.push_back((self.arrival_ms(), piece));
                 }

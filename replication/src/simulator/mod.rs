@@ -140,7 +140,9 @@ impl World {
         };
         tracing::debug!("{scenario:?}");
         Self {
-            hosts: (0..scenario.nodes).map(|_| Host::new(&mut random)).collect(),
+            hosts: (0..scenario.nodes)
+                .map(|_| Host::new(&mut random))
+                .collect(),
             network: Network::new(scenario.nodes),
             links: Links::default(),
             clients: Clients::default(),
@@ -165,7 +167,10 @@ impl World {
     fn run_until(&mut self, goal: &str, mut check: impl FnMut(&mut Self) -> Result<(), String>) {
         let deadline_ms = self.now_ms + PATIENCE_MS;
         while let Err(obstacle) = check(self) {
-            assert!(self.now_ms < deadline_ms, "no progress towards {goal}: {obstacle}");
+            assert!(
+                self.now_ms < deadline_ms,
+                "no progress towards {goal}: {obstacle}"
+            );
             (0..20).for_each(|_| self.step());
         }
     }
@@ -180,7 +185,11 @@ impl World {
             name: TOPIC.into(),
             layout: Layout::Counts {
                 partitions: self.scenario.partitions,
-                replication_factor: if is_careful || self.random.u8(..5) > 0 { 3 } else { 2 },
+                replication_factor: if is_careful || self.random.u8(..5) > 0 {
+                    3
+                } else {
+                    2
+                },
             },
             overrides,
         };

@@ -88,7 +88,8 @@ impl World {
         }
         if is_lossy && self.random.u8(..10) == 0 {
             let again_ms = self.arrival_ms();
-            self.network.post(to, again_ms, Arrival::Message(bytes.clone()));
+            self.network
+                .post(to, again_ms, Arrival::Message(bytes.clone()));
         }
         self.network.post(to, due_ms, Arrival::Message(bytes));
     }
@@ -96,14 +97,18 @@ impl World {
     pub(super) fn deliver(&mut self, node: usize) {
         let (inbox, host) = (&mut self.network.inboxes[node], &mut self.hosts[node]);
         while self.now_ms >= host.paused_until_ms
-            && let Some(next) = inbox.first_entry().filter(|next| next.key().0 <= self.now_ms)
+            && let Some(next) = inbox
+                .first_entry()
+                .filter(|next| next.key().0 <= self.now_ms)
         {
             let (arrival, Some(process)) = (next.remove(), &mut host.process) else {
                 continue;
             };
             let now_ms = process.now(self.now_ms).steady_ms;
             match arrival {
-                Arrival::Absent(other) => process.controller().handle_absent(&address(other), now_ms),
+                Arrival::Absent(other) => {
+                    process.controller().handle_absent(&address(other), now_ms)
+                }
                 Arrival::Message(bytes) => {
                     let received = process.controller().receive(&bytes, now_ms);
                     received.expect("a peer sends no garbage");

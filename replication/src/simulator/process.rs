@@ -114,7 +114,9 @@ impl World {
                 format_level: Release::THIS.format_level,
                 incarnation,
             },
-            voters: (0..self.scenario.voters).map(|id| (id as i32, address(id))).collect(),
+            voters: (0..self.scenario.voters)
+                .map(|id| (id as i32, address(id)))
+                .collect(),
             clean_epoch: host.clean_epoch,
             policy: Policy {
                 return_leaders: true,
@@ -123,7 +125,11 @@ impl World {
             session_timeout_ms: 1_500,
             release: Release::THIS,
         };
-        let opened = Controller::open_in(Box::new(host.folder.clone()), bootstrap, self.random.u64(..));
+        let opened = Controller::open_in(
+            Box::new(host.folder.clone()),
+            bootstrap,
+            self.random.u64(..),
+        );
         let (controller, store) = opened.expect("the metadata opens");
         let handovers = {
             let plan = Plan {
@@ -142,7 +148,9 @@ impl World {
         };
         let pacers = Pacers::default();
         let open = |(shard, handover)| {
-            let store = host.disk.run(Store::open(host.disk.clone(), handover, LIMITS));
+            let store = host
+                .disk
+                .run(Store::open(host.disk.clone(), handover, LIMITS));
             let setup = setup(node, (shard, shards), &pacers, &mut self.random);
             Shard {
                 partitions: Partitions::new(store.expect("the store opens"), setup),
@@ -201,12 +209,17 @@ impl World {
             let stored = process.store.run(job);
             process.controller().handle_stored(stored);
         }
-        for (_, command) in process.commands.extract_if(.., |(due_ms, _)| *due_ms <= now_ms) {
+        for (_, command) in process
+            .commands
+            .extract_if(.., |(due_ms, _)| *due_ms <= now_ms)
+        {
             process.controller.submit(0, command);
             process.has_input = true;
         }
         let (now, mut outputs) = (process.now(now_ms), Vec::new());
-        if std::mem::take(&mut process.has_input) || now.steady_ms >= process.controller.next_deadline_ms() {
+        if std::mem::take(&mut process.has_input)
+            || now.steady_ms >= process.controller.next_deadline_ms()
+        {
             let polled = process.controller.poll(now.steady_ms, &mut outputs);
             polled.unwrap_or_else(|error| panic!("the controller of node {node} gave up: {error}"));
         }
@@ -224,7 +237,9 @@ impl World {
                 Output::Image { image, changed } => {
                     for shard in &mut process.shards {
                         let due_ms = now_ms + self.faults.thread_delay_ms(&mut self.random);
-                        shard.images.push_back((due_ms, Arc::clone(&image), changed.clone()));
+                        shard
+                            .images
+                            .push_back((due_ms, Arc::clone(&image), changed.clone()));
                     }
                     let epoch = image.broker(node as i32).expect("registered").epoch;
                     process.image = Some((Arc::clone(&image), epoch));
@@ -237,15 +252,23 @@ impl World {
 
     fn step_shards(&mut self, node: usize) -> Result<(), dhara_storage::Error> {
         let now_ms = self.now_ms;
-        let count = self.hosts[node].process.as_ref().map_or(0, |p| p.shards.len());
+        let count = self.hosts[node]
+            .process
+            .as_ref()
+            .map_or(0, |p| p.shards.len());
         for number in 0..count {
             let process = self.hosts[node].process.as_mut().expect("running");
             let now = process.now(now_ms);
             let shard = &mut process.shards[number];
-            while let Some((_, image, changed)) = shard.images.pop_front_if(|next| next.0 <= now_ms) {
+            while let Some((_, image, changed)) = shard.images.pop_front_if(|next| next.0 <= now_ms)
+            {
                 shard.partitions().follow_image(image, &changed, now);
             }
-            if !shard.bell.take() && shard.deadline_ms.is_none_or(|due_ms| now.steady_ms < due_ms) {
+            if !shard.bell.take()
+                && shard
+                    .deadline_ms
+                    .is_none_or(|due_ms| now.steady_ms < due_ms)
+            {
                 continue;
             }
             (shard.partitions).poll(&mut Context::from_waker(&shard.bell.waker), now)?;
@@ -262,7 +285,10 @@ impl World {
             for topic in outbox.removed.drain(..) {
                 *process.removals.entry(topic).or_default() += 1;
             }
-            let (produced, dials) = (std::mem::take(&mut outbox.produced), std::mem::take(&mut outbox.dials));
+            let (produced, dials) = (
+                std::mem::take(&mut outbox.produced),
+                std::mem::take(&mut outbox.dials),
+            );
             let incarnation = process.incarnation;
             for dial in dials {
                 self.dial(node, incarnation, number, dial);
@@ -283,7 +309,8 @@ impl World {
         }
         let (image, _) = process.image.as_ref().expect("it has followed one");
         process.removals.retain(|topic, _| image.is_deleted(*topic));
-        let removed = (process.removals.iter()).filter(|(_, count)| **count == process.shards.len());
+        let removed =
+            (process.removals.iter()).filter(|(_, count)| **count == process.shards.len());
         let command = Command::ForgetTopics {
             node: node as i32,
             topics: removed.map(|(topic, _)| *topic).collect(),
@@ -293,12 +320,18 @@ impl World {
 
     fn exit_if_stopped(&mut self, node: usize) {
         let host = &mut self.hosts[node];
-        let Some((process, exit_ms)) = host.process.as_ref().and_then(|p| Some((p, p.exit_ms?))) else {
+        let Some((process, exit_ms)) = host.process.as_ref().and_then(|p| Some((p, p.exit_ms?)))
+        else {
             return;
         };
-        let is_clean = process.shards.iter().all(|shard| shard.partitions.is_settled());
+        let is_clean = process
+            .shards
+            .iter()
+            .all(|shard| shard.partitions.is_settled());
         if is_clean || self.now_ms >= exit_ms {
-            host.clean_epoch = (process.image.as_ref()).map(|(_, epoch)| *epoch).filter(|_| is_clean);
+            host.clean_epoch = (process.image.as_ref())
+                .map(|(_, epoch)| *epoch)
+                .filter(|_| is_clean);
             self.kill(node, 2_000);
         }
     }
@@ -306,14 +339,22 @@ impl World {
     /// Gives an admin command to any node that runs.
     pub(super) fn administer(&mut self, command: Command) {
         let node = self.random.usize(..self.hosts.len());
-        if let Some(process) = self.hosts[node].running(self.now_ms).filter(|p| p.image.is_some()) {
+        if let Some(process) = self.hosts[node]
+            .running(self.now_ms)
+            .filter(|p| p.image.is_some())
+        {
             tracing::debug!("{}: node {node} is asked {command:?}", self.now_ms);
             process.controller().submit(0, command);
         }
     }
 }
 
-fn setup(node: usize, (shard, shards): (usize, usize), pacers: &Pacers, random: &mut fastrand::Rng) -> Setup {
+fn setup(
+    node: usize,
+    (shard, shards): (usize, usize),
+    pacers: &Pacers,
+    random: &mut fastrand::Rng,
+) -> Setup {
     Setup {
         node: node as i32,
         shard,

@@ -11,34 +11,52 @@ const REST_MS: u64 = 5_000;
 impl World {
     fn keys(&self) -> Vec<LogKey> {
         let topic = self.ledger.topic().expect("created").id;
-        (0..self.scenario.partitions).map(|partition| LogKey { topic, partition }).collect()
+        (0..self.scenario.partitions)
+            .map(|partition| LogKey { topic, partition })
+            .collect()
     }
 
     fn replicas(&self, key: LogKey) -> Vec<usize> {
         let partition = &self.ledger.topic().expect("created").partitions[key.partition as usize];
-        partition.replicas.iter().map(|node| *node as usize).collect()
+        partition
+            .replicas
+            .iter()
+            .map(|node| *node as usize)
+            .collect()
     }
 
     pub(super) fn judge(&mut self) {
         self.run_until("full ISRs under load", Self::check_metadata);
         self.clients.is_quiet = true;
         self.run_until("acknowledgements", Self::check_producers);
-        self.keys().into_iter().for_each(|key| self.add_to_window(key));
+        self.keys()
+            .into_iter()
+            .for_each(|key| self.add_to_window(key));
         self.run_until("new acknowledgements", Self::check_producers);
         let rested_ms = self.now_ms + REST_MS;
         self.run_until("equal replicas", |world| {
             world.check_metadata()?;
-            world.keys().into_iter().try_for_each(|key| world.check_ends(key))?;
-            (world.now_ms >= rested_ms).then_some(()).ok_or_else(String::new)
+            world
+                .keys()
+                .into_iter()
+                .try_for_each(|key| world.check_ends(key))?;
+            (world.now_ms >= rested_ms)
+                .then_some(())
+                .ok_or_else(String::new)
         });
-        self.keys().into_iter().for_each(|key| self.check_records(key));
+        self.keys()
+            .into_iter()
+            .for_each(|key| self.check_records(key));
         self.check_checkpoints();
     }
 
     fn check_producers(&mut self) -> Result<(), String> {
         match self.clients.unacknowledged() {
             0 => Ok(()),
-            count => Err(format!("{count} batches wait, in {:?}", self.ledger.topic())),
+            count => Err(format!(
+                "{count} batches wait, in {:?}",
+                self.ledger.topic()
+            )),
         }
     }
 
@@ -59,15 +77,25 @@ impl World {
     fn check_ends(&mut self, key: LogKey) -> Result<(), String> {
         let (replicas, mut ends) = (self.replicas(key), Vec::new());
         for (node, host) in self.hosts.iter_mut().enumerate() {
-            let process = host.process.as_mut().ok_or(format!("node {node} is down"))?;
-            match (process.owner(key).quietly().describe(key), replicas.contains(&node)) {
+            let process = host
+                .process
+                .as_mut()
+                .ok_or(format!("node {node} is down"))?;
+            match (
+                process.owner(key).quietly().describe(key),
+                replicas.contains(&node),
+            ) {
                 (None, false) => {}
-                (Some(it), true) if it.is_in_sync => ends.extend([it.high_watermark, it.offsets.end]),
+                (Some(it), true) if it.is_in_sync => {
+                    ends.extend([it.high_watermark, it.offsets.end])
+                }
                 (replica, _) => return Err(format!("node {node} has {replica:?} of {key:?}")),
             }
         }
         let are_equal = ends.iter().all(|end| *end == ends[0]);
-        are_equal.then_some(()).ok_or(format!("{key:?} has the ends {ends:?}"))
+        are_equal
+            .then_some(())
+            .ok_or(format!("{key:?} has the ends {ends:?}"))
     }
 
     fn check_records(&mut self, key: LogKey) {
@@ -79,18 +107,33 @@ impl World {
                 for (header, batch) in batches(&bytes).filter(|(it, _)| it.base_offset() >= first) {
                     assert_eq!(header.base_offset(), offset, "a gap in {key:?}");
                     if header.producer_id() >= 0 {
-                        assert_eq!(header.base_sequence(), sequence, "a batch is repeated or out of order");
+                        assert_eq!(
+                            header.base_sequence(),
+                            sequence,
+                            "a batch is repeated or out of order"
+                        );
                         sequence += header.record_count();
                     }
                     offset = header.next_offset();
                     log.extend_from_slice(batch);
                 }
             }
-            assert_eq!(offset, self.ledger.end(key), "node {node} has lost records of {key:?}");
-            assert_eq!(sequence, self.clients.next_sequence(key), "batches are missing");
+            assert_eq!(
+                offset,
+                self.ledger.end(key),
+                "node {node} has lost records of {key:?}"
+            );
+            assert_eq!(
+                sequence,
+                self.clients.next_sequence(key),
+                "batches are missing"
+            );
             logs.push(log);
         }
-        assert!(logs.iter().all(|log| *log == logs[0]), "the replicas of {key:?} differ");
+        assert!(
+            logs.iter().all(|log| *log == logs[0]),
+            "the replicas of {key:?} differ"
+        );
     }
 
     /// An idle replica's high watermark survives a power cut.
@@ -112,8 +155,16 @@ impl World {
         self.start(node);
         let process = self.hosts[node].process.as_mut().expect("started");
         for key in held {
-            let replica = process.owner(key).quietly().describe(key).expect("recovered");
-            assert_eq!(replica.high_watermark, self.ledger.end(key), "the checkpoint of {key:?}");
+            let replica = process
+                .owner(key)
+                .quietly()
+                .describe(key)
+                .expect("recovered");
+            assert_eq!(
+                replica.high_watermark,
+                self.ledger.end(key),
+                "the checkpoint of {key:?}"
+            );
         }
     }
 }

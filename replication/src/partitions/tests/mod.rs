@@ -1,5 +1,7 @@
 //! The state machine over the production store, on a simulated disk and clock.
 
+mod links;
+
 use std::sync::Arc;
 use std::task::{Context, Waker};
 
@@ -18,6 +20,7 @@ const TOPIC: Uuid = Uuid::from_u128(1);
 const TIMEOUT_MS: u64 = 30_000;
 /// Two of these do not fit in the store's memory together.
 const LARGE: usize = 600_000;
+const LINK_BYTES: usize = 1 << 20;
 const PLAIN: (i64, i32) = (-1, -1);
 
 type Written = Result<i64, ResponseError>;
@@ -39,6 +42,10 @@ struct Rig {
 
 impl Rig {
     fn new() -> Self {
+        Self::on(1, &[1])
+    }
+
+    fn on(node: i32, replicas: &[i32]) -> Self {
         let disk = SimDisk::new(1);
         let plan = Plan {
             root: "/".into(),
@@ -63,7 +70,7 @@ impl Rig {
             check_interval_ms: 600_000,
         };
         let setup = Setup {
-            node: 1,
+            node,
             shard: 0,
             shards: 1,
             settings_of: Box::new(|_| LogSettings {
@@ -77,7 +84,7 @@ impl Rig {
             allowance: Allowance::of(i64::MAX),
             producers: limits,
             max_lag_ms: 5_000,
-            link_bytes: 1 << 20,
+            link_bytes: LINK_BYTES,
             max_batch_bytes: LARGE + BLOCK,
             reads: 1,
             move_bytes_per_second: 1 << 20,
@@ -92,7 +99,7 @@ impl Rig {
         rig.apply(&Record::CreateTopic(Arc::new(Topic {
             id: TOPIC,
             name: "t".into(),
-            partitions: vec![Partition::new([1].into_iter().collect()); 2],
+            partitions: vec![Partition::new(replicas.into()); 2],
             overrides: Default::default(),
             past_durability: Default::default(),
         })));
@@ -303,4 +310,15 @@ fn a_strangers_follow_up_is_refused_after_its_first_batch_was() {
         [1, 0, 1].map(|at| rig.write(0, (1, at))),
         [refused, Ok(0), Ok(1)]
     );
+}
+
+#[test]
+fn a_topic_that_the_metadata_lacks_keeps_its_records() {
+    let mut rig = Rig::new();
+    assert_eq!(rig.write(0, PLAIN), Ok(0));
+    let known = Arc::clone(&rig.partitions.image);
+    (rig.partitions).follow_image(Arc::default(), &[TOPIC], rig.now);
+    assert_eq!(rig.write(0, PLAIN), Err(NotLeaderOrFollower));
+    rig.partitions.follow_image(known, &[TOPIC], rig.now);
+    assert_eq!(rig.write(0, PLAIN), Ok(1));
 }
