@@ -88,10 +88,12 @@ impl<S> Follower<S> {
 
     /// Starts waiting for a follower that is in step with the leader's appends, if it has all that
     /// is committed, or is only a moment behind and has not been given the chance lately.
+    ///
+    /// One that has just left the ISR has all that is committed only because it held that back.
     pub fn invite(&mut self, high_watermark: i64, now_ms: u64) {
         if let Standing::Out { retry_ms } = self.standing
-            && (self.acknowledged >= high_watermark
-                || (retry_ms..self.since_ms + JOINING_MS).contains(&now_ms))
+            && !self.lags(JOINING_MS, now_ms)
+            && (self.acknowledged >= high_watermark || now_ms >= retry_ms)
         {
             let until_ms = now_ms + JOINING_MS;
             (self.standing, self.since_ms) = (Standing::Joining { until_ms }, now_ms);
@@ -302,6 +304,18 @@ mod tests {
         );
         leader.follow(&described(1, &[1, 2]), 20, 60_000);
         assert_eq!(leader.committed(20), Some(20));
+    }
+
+    #[test]
+    fn a_follower_that_has_stalled_stays_out_until_it_moves() {
+        let mut leader = leader(&[1, 2, 3], [20, 15]);
+        assert_eq!(review(&mut leader, 15, LAG_MS), Some(vec![2]));
+        leader.follow(&described(1, &[1, 2]), 20, LAG_MS);
+        leader.followers[1].invite(15, LAG_MS);
+        assert_eq!(leader.committed(20), Some(20));
+        leader.followers[1].handle_acknowledged(20, 20, LAG_MS);
+        leader.followers[1].invite(20, LAG_MS);
+        assert_eq!(review(&mut leader, 20, LAG_MS), Some(vec![2, 3]));
     }
 
     #[test]

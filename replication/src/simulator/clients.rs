@@ -34,6 +34,8 @@ struct Request {
     acks: Acks,
     /// The idempotent producer's connection, if it is that producer's.
     connection: Option<u64>,
+    /// The epoch in which the node that took it believed that it led.
+    leader_epoch: Option<i32>,
 }
 
 #[derive(Default)]
@@ -157,6 +159,7 @@ impl World {
                 batch,
                 acks: Acks::All,
                 connection: Some(connection),
+                leader_epoch: None,
             };
             self.request(node, request);
         }
@@ -169,6 +172,7 @@ impl World {
                 batch: self.new_batch(None),
                 acks,
                 connection: None,
+                leader_epoch: None,
             };
             self.request(node, request);
         }
@@ -190,7 +194,10 @@ impl World {
         let Some(process) = self.hosts[node].running(self.now_ms) else {
             return false;
         };
-        let (request, now) = (&self.clients.requests[&ticket], process.now(self.now_ms));
+        let request = self.clients.requests.get_mut(&ticket).expect("waiting");
+        let now = process.now(self.now_ms);
+        let partitions = process.owner(request.key).partitions();
+        request.leader_epoch = partitions.describe(request.key).and_then(|it| it.leads_in);
         let append = Append {
             key: request.key,
             batch: Batch {
@@ -198,13 +205,7 @@ impl World {
                 body: request.batch.slice(HEADER_BYTES..),
             },
         };
-        (process.owner(request.key).partitions()).produce(
-            vec![append],
-            request.acks,
-            0,
-            ticket,
-            now,
-        );
+        partitions.produce(vec![append], request.acks, 0, ticket, now);
         true
     }
 
@@ -227,6 +228,8 @@ impl World {
             return;
         };
         let is_first = producer.window.front() == Some(batch);
+        // One that has been replaced lacks the batches before. Clients avoid it by its epoch.
+        let is_from_leader = request.leader_epoch == self.ledger.leader_epoch(key);
         match result {
             Ok(_) if is_first => {
                 producer.window.pop_front();
@@ -239,7 +242,7 @@ impl World {
                     };
             }
             Ok(_) => {}
-            Err(ResponseError::OutOfOrderSequenceNumber) if is_first => {
+            Err(ResponseError::OutOfOrderSequenceNumber) if is_first && is_from_leader => {
                 panic!(
                     "{key:?} refuses the sequence that is due: {:?}",
                     header(batch)

@@ -33,6 +33,11 @@ impl Ledger {
         self.image.topic_by_name(TOPIC)
     }
 
+    pub fn leader_epoch(&self, key: LogKey) -> Option<i32> {
+        let topic = self.image.topic_by_id(key.topic)?;
+        Some(topic.partition(key.partition)?.leader_epoch)
+    }
+
     /// How far a log is known to be committed.
     pub fn end(&self, key: LogKey) -> i64 {
         let last = self
