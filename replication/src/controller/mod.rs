@@ -42,7 +42,7 @@ use fastrand::Rng;
 use uuid::Uuid;
 
 pub use command::*;
-pub use decide::{Decision, IdleUpkeep, check_new_name, decide};
+pub use decide::{Decision, check_new_name, decide};
 pub use error::Error;
 pub use lone::LoneController;
 pub use requests::MAX_WAITING_COMMANDS;

@@ -25,7 +25,7 @@ use fastrand::Rng;
 use uuid::Uuid;
 
 pub use topics::check_new_name;
-pub use upkeep::IdleUpkeep;
+pub(super) use upkeep::IdleUpkeep;
 
 use super::command::{Command, Outcome, Refusal};
 use crate::metadata::{Image, Record};

@@ -17,7 +17,7 @@ pub(super) use inbox::Inbox;
 use super::Error;
 use super::command::{Command, Outcome, Policy, Refusal};
 use super::consensus::{Consensus, Vacancy};
-use super::decide;
+use super::decide::{self, IdleUpkeep};
 use super::peers::{Peer, Peers, RunId};
 use super::roster::Roster;
 use super::state::{Proposal, Receipt, State};
@@ -85,6 +85,7 @@ pub(super) struct Leader {
     /// The round after which duties are done.
     duty_round: Option<u64>,
     is_upkeep_due: bool,
+    idle_upkeep: IdleUpkeep,
 }
 
 impl Leader {
@@ -103,6 +104,7 @@ impl Leader {
             is_stirred: true,
             duty_round: None,
             is_upkeep_due: false,
+            idle_upkeep: IdleUpkeep::default(),
         }
     }
 
@@ -262,8 +264,13 @@ impl Leader {
             steady: steady.map(|(node, _)| *node).collect(),
             voters: roster.voters().count(),
         };
-        let plan = self.decide(command, desk.rng);
-        if !plan.is_empty() {
+        if self.idle_upkeep.covers(&command, image) {
+            return;
+        }
+        let plan = self.decide(command.clone(), desk.rng);
+        if plan.is_empty() {
+            self.idle_upkeep.note(command, image);
+        } else {
             self.propose(plan, None, desk.consensus);
         }
     }

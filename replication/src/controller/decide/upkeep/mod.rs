@@ -17,7 +17,7 @@ const INTERNAL_FACTOR: usize = 3;
 /// Remembers an upkeep that found nothing to do, so that it need not be decided again. Deciding
 /// looks at every partition, and asking here takes constant time.
 #[derive(Default)]
-pub struct IdleUpkeep(Option<(Command, Image)>);
+pub(in crate::controller) struct IdleUpkeep(Option<(Command, Image)>);
 
 impl IdleUpkeep {
     /// Notes that `command` made no records on `image`.
