@@ -20,6 +20,7 @@ enum Fault {
     StallDisk,
     FailWrite,
     Wipe,
+    LoseMetadata,
     CutOneWay,
     Isolate,
     Loss,
@@ -32,7 +33,7 @@ enum Fault {
     Scratch,
 }
 
-const KINDS: [Fault; 19] = {
+const KINDS: [Fault; 20] = {
     use Fault::*;
     [
         Kill,
@@ -44,6 +45,7 @@ const KINDS: [Fault; 19] = {
         StallDisk,
         FailWrite,
         Wipe,
+        LoseMetadata,
         CutOneWay,
         Isolate,
         Loss,
@@ -124,6 +126,10 @@ impl World {
                     false => self.cut_power(node, lasts_ms),
                 }
             }
+            Fault::LoseMetadata => match self.are_losses_known() {
+                true => self.lose_metadata(node, lasts_ms),
+                false => self.kill(node, lasts_ms),
+            },
             Fault::Stop => {
                 if let Some(process) = host.process.as_mut().filter(|p| !p.is_stopping) {
                     process.is_stopping = true;
@@ -229,12 +235,17 @@ impl World {
         }
     }
 
-    /// Whether a node may lose its records: the controller knows of all earlier losses, and each
-    /// partition has another replica that is known to be whole.
+    /// Whether every node has registered since it last lost anything.
+    fn are_losses_known(&self) -> bool {
+        (self.hosts.iter()).all(|host| !host.has_forgotten && !host.lacks_metadata)
+            && self.ledger.image.brokers().count() == self.hosts.len()
+    }
+
+    /// Whether a node may lose its records: each partition has another replica that is known to be
+    /// whole.
     fn can_spare(&self, node: usize) -> bool {
         let topic = self.ledger.topic().expect("created");
-        self.hosts.iter().all(|host| !host.has_forgotten)
-            && self.ledger.image.brokers().count() == self.hosts.len()
+        self.are_losses_known()
             && topic.partitions.iter().all(|partition| {
                 let mut whole = partition.isr.iter().chain(&partition.eligible);
                 whole.any(|other| *other != node as i32)

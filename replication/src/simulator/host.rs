@@ -24,6 +24,8 @@ pub(super) struct Host {
     pub stalled_until_ms: u64,
     /// It has lost records, and the controller has yet to learn of that.
     pub has_forgotten: bool,
+    /// It has lost the controller's log, and has yet to get it back.
+    pub lacks_metadata: bool,
 }
 
 impl Host {
@@ -41,6 +43,7 @@ impl Host {
             paused_until_ms: 0,
             stalled_until_ms: 0,
             has_forgotten: false,
+            lacks_metadata: false,
         }
     }
 
@@ -68,6 +71,13 @@ impl World {
         host.folder.lose_power(self.random.u64(..));
         host.has_power = false;
         host.has_forgotten |= self.scenario.is_relaxed;
+    }
+
+    /// The controller's log is gone, and the partitions' logs are not.
+    pub(super) fn lose_metadata(&mut self, node: usize, most_ms: u64) {
+        self.kill(node, most_ms);
+        let host = &mut self.hosts[node];
+        (host.folder, host.lacks_metadata) = (MemoryFolder::default(), true);
     }
 
     pub(super) fn wipe(&mut self, node: usize, most_ms: u64) {

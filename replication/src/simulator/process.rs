@@ -243,7 +243,7 @@ impl World {
                     }
                     let epoch = image.broker(node as i32).expect("registered").epoch;
                     process.image = Some((Arc::clone(&image), epoch));
-                    host.has_forgotten = false;
+                    (host.has_forgotten, host.lacks_metadata) = (false, false);
                     self.note_image(image);
                 }
             }

@@ -26,6 +26,11 @@ struct Inode {
     unsynced: BTreeSet<usize>,
 }
 
+/// Adds zeros up to `len`. In a test build, `resize` does that a byte at a time.
+fn grow(bytes: &mut Vec<u8>, len: usize) {
+    bytes.extend_from_slice(&vec![0; len.saturating_sub(bytes.len())]);
+}
+
 impl Inode {
     fn touch(&mut self, range: Range<usize>) {
         (self.unsynced).extend(range.start / BLOCK..range.end.div_ceil(BLOCK));
@@ -33,14 +38,14 @@ impl Inode {
 
     fn write(&mut self, position: usize, bytes: &[u8]) {
         let end = position + bytes.len();
-        self.bytes.resize(self.bytes.len().max(end), 0);
+        grow(&mut self.bytes, end);
         self.bytes[position..end].copy_from_slice(bytes);
         self.touch(position..end);
     }
 
     /// Makes the blocks in a range durable, and the file's length as far as they need it.
     fn flush(&mut self, range: Range<usize>) {
-        self.durable.resize(self.durable.len().max(range.end), 0);
+        grow(&mut self.durable, range.end);
         let blocks = range.start / BLOCK..range.end.div_ceil(BLOCK);
         for block in self.unsynced.extract_if(blocks, |_| true) {
             let range = block * BLOCK..((block + 1) * BLOCK).min(range.end);
@@ -376,7 +381,7 @@ impl Disk for SimDisk {
         let mut inode = file.inode.borrow_mut();
         if range.end as usize > inode.bytes.len() {
             self.0.borrow().check_space()?;
-            inode.bytes.resize(range.end as usize, 0);
+            grow(&mut inode.bytes, range.end as usize);
         }
         Ok(())
     }
@@ -388,7 +393,8 @@ impl Disk for SimDisk {
         if !cut.is_empty() {
             inode.touch(cut);
         }
-        inode.bytes.resize(len as usize, 0);
+        inode.bytes.truncate(len as usize);
+        grow(&mut inode.bytes, len as usize);
         Ok(())
     }
 
