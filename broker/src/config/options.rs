@@ -13,13 +13,13 @@ const MAX_HOST_BYTES: usize = 253;
 
 /// A `HOST:PORT` to bind. Port 0 lets the kernel choose.
 pub(super) fn listen(text: &str) -> Result<String> {
-    host_and_port(text)?;
+    split_address(text)?;
     Ok(text.to_owned())
 }
 
 /// A `HOST:PORT` that another host could connect to.
 pub(super) fn advertise(text: &str) -> Result<(String, u16)> {
-    let (host, port) = host_and_port(text)?;
+    let (host, port) = split_address(text)?;
     let unspecified = host
         .parse::<IpAddr>()
         .is_ok_and(|ip| ip.to_canonical().is_unspecified());
@@ -33,7 +33,7 @@ pub(super) fn advertise(text: &str) -> Result<(String, u16)> {
     Ok((host.to_owned(), port))
 }
 
-fn host_and_port(text: &str) -> Result<(&str, u16)> {
+fn split_address(text: &str) -> Result<(&str, u16)> {
     let form = || {
         format!(
             "expected HOST:PORT, such as 127.0.0.1:9092 or [::1]:9092, not {:?}",

@@ -2,12 +2,10 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use dhara_net::client::host_and_port;
+use dhara_replication::controller::MAX_VOTERS;
 
 use super::options;
 use super::suggest::clip;
-
-/// Each voter slows every commit, and five already outlast two failures.
-const MAX_VOTERS: usize = 9;
 
 /// A node's part in a cluster. A lone node has none.
 #[derive(Clone, Debug, PartialEq, Eq)]

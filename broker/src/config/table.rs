@@ -1,9 +1,11 @@
 //! The one table of settings. It drives validation, defaults, `--set`, CreateTopics,
 //! DescribeConfigs and the tables of `docs/configuration.md`.
 //!
-//! Names, types and ranges are Kafka's. So are the defaults, but for `segment.bytes`, the socket
-//! buffers, the replica counts and the cluster's timeouts. `durability`, `broker.drain` and
-//! `auto.replica.balance.*` are ours alone.
+//! Names and types are Kafka's, and so are the ranges, but for a new topic's counts. So are the
+//! defaults, but for `segment.bytes`, the socket buffers, the replica counts and the cluster's
+//! timeouts. `durability`, `broker.drain` and `auto.replica.balance.*` are ours alone.
+
+use dhara_replication::controller::{MAX_PARTITIONS_PER_COMMAND, MAX_REPLICATION_FACTOR};
 
 use super::kind::Kind::{
     self, AlwaysFalse, Bool, GzipLevel, Int, ListOf, Long, Name, OneOf, Ratio, Replicas,
@@ -261,7 +263,7 @@ pub static SETTINGS: &[Setting] = &[
         .works("How long the controller waits for a silent node before it moves that node's leaderships."),
     broker("connections.max.idle.ms", long(i64::MIN), "600000")
         .works("How long a connection may stay idle before it is closed."),
-    broker("default.replication.factor", Int { min: 1, max: i16::MAX as i32 }, "3")
+    broker("default.replication.factor", Int { min: 1, max: MAX_REPLICATION_FACTOR as i32 }, "3")
         .works("The replicas of a topic that is created without a count. With fewer than three voters, the default is their number."),
     broker("delete.topic.enable", Bool, "true")
         .works("Allows topics to be deleted."),
@@ -287,7 +289,7 @@ pub static SETTINGS: &[Setting] = &[
         .ignored(THREADS),
     broker("num.network.threads", int(1), "3")
         .ignored(THREADS),
-    broker("num.partitions", int(1), "1")
+    broker("num.partitions", Int { min: 1, max: MAX_PARTITIONS_PER_COMMAND as i32 }, "1")
         .works("The partitions of a topic that is created without a count."),
     broker("num.recovery.threads.per.data.dir", int(1), "2")
         .ignored(THREADS),

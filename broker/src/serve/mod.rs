@@ -73,6 +73,7 @@ pub fn run(config: Config) -> Result<()> {
 
 fn serve(config: Config, signals: Signals) -> Result<Ending> {
     let (plan, sizing) = fit_to_host(&config)?;
+    warn_of_unusable_defaults(&config, &sizing);
     let places = Places {
         shards: plan.shards.len(),
     };
@@ -257,6 +258,25 @@ fn fit_to_host(config: &Config) -> Result<(Plan, Sizing)> {
         )
     );
     Ok((plan, sizing))
+}
+
+/// A cluster may yet grow to suit its defaults. A lone node cannot, though it still serves the
+/// topics that it has and those that bring their own counts.
+fn warn_of_unusable_defaults(config: &Config, sizing: &Sizing) {
+    const RESULT: &str = "so no topic can be created with that default";
+    if config.peering.is_some() {
+        return;
+    }
+    let settings = &config.settings;
+    let (factor, partitions) = (settings.default_replication_factor, settings.num_partitions);
+    if factor > 1 {
+        tracing::warn!(
+            "default.replication.factor is {factor} on a node without --voters, {RESULT}"
+        );
+    }
+    if partitions as usize > sizing.partitions {
+        tracing::warn!("num.partitions is {partitions}, more than --memory allows, {RESULT}");
+    }
 }
 
 fn recover(

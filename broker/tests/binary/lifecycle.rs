@@ -128,12 +128,23 @@ fn a_wrong_command_line_is_refused_and_changes_nothing() {
             "num.partition",
             "num.partitions",
         ),
+        (["--set", "num.partitions=10001"], "10001", "1 to 10000"),
         (["--memory", "10MiB"], "too little", "at least 56MiB"),
         (["--node-id", "2"], "belongs to node 1", "--node-id 1"),
     ] {
         crashed.assert_refuses_unchanged(&flags, cause, cure);
     }
     crashed.assert_recovers();
+}
+
+#[test]
+fn defaults_that_a_lone_node_cannot_meet_are_named_at_the_start() {
+    let folder = scratch();
+    let settings = ["--set=default.replication.factor=3", "--set=num.partitions=10000"];
+    let broker = Broker::spawn(folder.path(), &[&SMALL[..], &settings].concat());
+    broker.await_line("default.replication.factor is 3 on a node without --voters");
+    broker.await_line("num.partitions is 10000, more than --memory allows");
+    broker.await_line("listening on");
 }
 
 #[test]
