@@ -140,7 +140,10 @@ fn a_wrong_command_line_is_refused_and_changes_nothing() {
 #[test]
 fn defaults_that_a_lone_node_cannot_meet_are_named_at_the_start() {
     let folder = scratch();
-    let settings = ["--set=default.replication.factor=3", "--set=num.partitions=10000"];
+    let settings = [
+        "--set=default.replication.factor=3",
+        "--set=num.partitions=10000",
+    ];
     let broker = Broker::spawn(folder.path(), &[&SMALL[..], &settings].concat());
     broker.await_line("default.replication.factor is 3 on a node without --voters");
     broker.await_line("num.partitions is 10000, more than --memory allows");

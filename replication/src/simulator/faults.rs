@@ -6,6 +6,7 @@ use fastrand::Rng;
 use super::network::Traffic;
 use super::{TOPIC, World};
 use crate::controller::{Command, Layout, NewTopic, PartitionRef, Resource, TopicRef};
+use crate::metadata::Image;
 
 pub(super) const SCRATCH_TOPIC: &str = "scratch";
 
@@ -21,6 +22,7 @@ enum Fault {
     FailWrite,
     Wipe,
     LoseMetadata,
+    Ambush,
     CutOneWay,
     Isolate,
     Loss,
@@ -33,7 +35,7 @@ enum Fault {
     Scratch,
 }
 
-const KINDS: [Fault; 20] = {
+const KINDS: [Fault; 21] = {
     use Fault::*;
     [
         Kill,
@@ -46,6 +48,7 @@ const KINDS: [Fault; 20] = {
         FailWrite,
         Wipe,
         LoseMetadata,
+        Ambush,
         CutOneWay,
         Isolate,
         Loss,
@@ -64,6 +67,11 @@ pub(super) struct Faults {
     next_ms: u64,
     longest_gap_ms: u64,
     has_slow_threads: bool,
+    has_jerky_disks: bool,
+    /// The next follower that is proposed for an ISR is struck while the proposal is on its way.
+    is_ambush_set: bool,
+    /// The leader and the follower.
+    ambushed: Option<(usize, usize)>,
 }
 
 impl Faults {
@@ -75,6 +83,9 @@ impl Faults {
             next_ms: 0,
             longest_gap_ms: random.u64(500..3_000),
             has_slow_threads: random.bool(),
+            has_jerky_disks: random.u8(..3) == 0,
+            is_ambush_set: false,
+            ambushed: None,
         }
     }
 
@@ -83,10 +94,49 @@ impl Faults {
         let is_slow = self.has_slow_threads && random.u8(..6) == 0;
         random.u64(..if is_slow { 1_500 } else { 5 })
     }
+
+    /// When a shard's command reaches the controller. One that was sent again does so twice.
+    pub fn command_delays_ms(&self, random: &mut Rng) -> impl Iterator<Item = u64> + use<> {
+        let again_ms = self.has_slow_threads.then(|| random.u64(..8_000));
+        [Some(self.thread_delay_ms(random)), again_ms]
+            .into_iter()
+            .flatten()
+    }
+
+    /// Springs the ambush, if `command` walks into one.
+    pub fn watch(&mut self, command: &Command, image: &Image) {
+        let (true, Command::AlterIsr { node, changes, .. }) = (self.is_ambush_set, command) else {
+            return;
+        };
+        let newcomer = changes.iter().find_map(|change| {
+            let partition = image
+                .topic_by_id(change.key.topic)?
+                .partition(change.key.partition)?;
+            (change.isr.iter()).find(|(member, _)| !partition.isr.contains(member))
+        });
+        self.ambushed = newcomer.map(|(follower, _)| (*node as usize, *follower as usize));
+        self.is_ambush_set = newcomer.is_none();
+    }
 }
 
 impl World {
     pub(super) fn disturb(&mut self) {
+        if let Some((leader, follower)) = self.faults.ambushed.take() {
+            tracing::debug!("{}: node {follower} is ambushed", self.now_ms);
+            let until_ms = self.now_ms + self.random.u64(..4_000);
+            self.hosts[leader].muted_until_ms = until_ms;
+            (self.network).cut(leader, follower, Traffic::Replication, until_ms + 200);
+            self.inflict(Fault::Wipe, follower, 100);
+        }
+        for host in self
+            .hosts
+            .iter_mut()
+            .filter(|_| self.faults.has_jerky_disks)
+        {
+            if self.now_ms >= host.stalled_until_ms && self.random.u8(..48) == 0 {
+                host.stalled_until_ms = self.now_ms + self.random.u64(..400);
+            }
+        }
         if self.now_ms < self.faults.next_ms {
             return;
         }
@@ -130,6 +180,7 @@ impl World {
                 true => self.lose_metadata(node, lasts_ms),
                 false => self.kill(node, lasts_ms),
             },
+            Fault::Ambush => self.faults.is_ambush_set = true,
             Fault::Stop => {
                 if let Some(process) = host.process.as_mut().filter(|p| !p.is_stopping) {
                     process.is_stopping = true;

@@ -22,6 +22,8 @@ pub(super) struct Host {
     pub paused_until_ms: u64,
     /// Its disks finish nothing until then.
     pub stalled_until_ms: u64,
+    /// Its shards' commands do not reach its controller until then.
+    pub muted_until_ms: u64,
     /// It has lost records, and the controller has yet to learn of that.
     pub has_forgotten: bool,
     /// It has lost the controller's log, and has yet to get it back.
@@ -42,6 +44,7 @@ impl Host {
             has_power: true,
             paused_until_ms: 0,
             stalled_until_ms: 0,
+            muted_until_ms: 0,
             has_forgotten: false,
             lacks_metadata: false,
         }

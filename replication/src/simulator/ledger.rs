@@ -6,7 +6,9 @@ use std::sync::Arc;
 use dhara_storage::LogKey;
 use dhara_storage::batch::{HEADER_BYTES, Header, checksum_holds};
 
+use super::process::Process;
 use super::{TOPIC, World};
+use crate::controller::IsrChange;
 use crate::metadata::{Image, Topic};
 use crate::partitions::Position;
 
@@ -107,6 +109,30 @@ impl World {
                 tracing::debug!("{}: {partition}: {described:?}", self.now_ms);
                 let topic = topic.id;
                 self.check_replicas(LogKey { topic, partition });
+            }
+        }
+    }
+
+    /// Checks that each member of an ISR which the present leader proposes has every committed record.
+    pub(super) fn check_proposal(&mut self, change: &IsrChange) {
+        let (key, end) = (change.key, self.ledger.end(change.key));
+        let topic = self.ledger.topic().filter(|topic| topic.id == key.topic);
+        if topic.is_none_or(|it| it.partitions[key.partition as usize].epoch != change.epoch) {
+            return;
+        }
+        for &(node, node_epoch) in &change.isr {
+            let is_meant = |it: &&mut Process| {
+                it.image
+                    .as_ref()
+                    .is_some_and(|(_, epoch)| *epoch == node_epoch)
+            };
+            if let Some(process) = self.hosts[node as usize].process.as_mut().filter(is_meant) {
+                let replica = process.owner(key).quietly().describe(key);
+                let held = replica.map_or(0, |replica| replica.offsets.acknowledged);
+                assert!(
+                    held >= end,
+                    "node {node} is proposed with {held} of {end} committed records: {change:?}"
+                );
             }
         }
     }

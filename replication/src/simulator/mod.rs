@@ -5,7 +5,7 @@
 //! lets it heal. It panics, naming the promise, if
 //!
 //! - a record that was acknowledged, or that a consumer saw, is ever missing or different;
-//! - a replica that may be elected lacks a committed record;
+//! - a replica that may be elected, or is proposed for the ISR, lacks a committed record;
 //! - an idempotent producer's batch is written twice, out of order, or refused for good;
 //! - the end offset goes back, or two runs of a node lead in one epoch;
 //! - the cluster does not come back to full ISRs, equal logs and new acknowledgements by itself.

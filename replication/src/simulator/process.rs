@@ -211,7 +211,7 @@ impl World {
         }
         for (_, command) in process
             .commands
-            .extract_if(.., |(due_ms, _)| *due_ms <= now_ms)
+            .extract_if(.., |(due_ms, _)| now_ms >= host.muted_until_ms.max(*due_ms))
         {
             process.controller.submit(0, command);
             process.has_input = true;
@@ -277,11 +277,7 @@ impl World {
             if let Some(warning) = outbox.warning.take() {
                 tracing::debug!("{now_ms}: node {node}: {warning}");
             }
-            for command in outbox.commands.drain(..) {
-                tracing::debug!("{now_ms}: {command:?}");
-                let due_ms = now_ms + self.faults.thread_delay_ms(&mut self.random);
-                process.commands.push((due_ms, command));
-            }
+            let commands = std::mem::take(&mut outbox.commands);
             for topic in outbox.removed.drain(..) {
                 *process.removals.entry(topic).or_default() += 1;
             }
@@ -290,6 +286,9 @@ impl World {
                 std::mem::take(&mut outbox.dials),
             );
             let incarnation = process.incarnation;
+            for command in commands {
+                self.pass_on(node, command);
+            }
             for dial in dials {
                 self.dial(node, incarnation, number, dial);
             }
@@ -299,6 +298,20 @@ impl World {
         }
         self.forget_topics(node);
         Ok(())
+    }
+
+    /// Starts a shard's command on its way to its node's controller.
+    fn pass_on(&mut self, node: usize, command: Command) {
+        tracing::debug!("{}: {command:?}", self.now_ms);
+        if let Command::AlterIsr { changes, .. } = &command {
+            changes
+                .iter()
+                .for_each(|change| self.check_proposal(change));
+        }
+        self.faults.watch(&command, &self.ledger.image);
+        let process = self.hosts[node].process.as_mut().expect("running");
+        let delays = self.faults.command_delays_ms(&mut self.random);
+        (process.commands).extend(delays.map(|ms| (self.now_ms + ms, command.clone())));
     }
 
     /// Keeps telling the controller of the topics that every shard has removed, until it has heard.
