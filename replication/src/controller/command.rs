@@ -303,8 +303,8 @@ pub enum Refusal {
     #[error("The controller has too many requests waiting. Try again.")]
     Busy,
     #[error(
-        "Most of the cluster's voters cannot be reached, so nothing was changed. Start them, and \
-         try again."
+        "The controller has no quorum, so nothing was changed. Start the voters that are down, \
+         and try again."
     )]
     NoQuorum,
     #[error(
