@@ -123,7 +123,7 @@ mod tests {
     #[test]
     fn only_this_nodes_replicas_are_listed_and_once_each() {
         let image = four_nodes()
-            .with_replicas("t", &[&[5], &[6], &[6, 5]])
+            .with_replicas("t", &[&[5, 7], &[6, 7], &[6, 5]])
             .image();
         let topic = |text, partitions: &[i32]| {
             DescribableLogDirTopic::default()

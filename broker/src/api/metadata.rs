@@ -345,7 +345,7 @@ mod tests {
         for (setting, created) in [
             (("num.partitions", "1"), MAX_AUTO_CREATED),
             (("num.partitions", "4000"), 2),
-            (("num.partitions", "10000"), 1),
+            (("num.partitions", "10000"), 0),
             (("default.replication.factor", "3"), 0),
             (("auto.create.topics.enable", "false"), 0),
         ] {
