@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from bench import loadgen
-from bench.cluster import NODE_IDS, Cluster, View
+from bench.cluster import NODE_IDS, PATIENCE_S, Cluster, View
 from bench.errors import BenchError
 from bench.results import Contender, Outcome
 from bench.workloads import extent, fresh_topic, outcome_of, rate_figures
@@ -182,11 +182,22 @@ def idle(cluster: Cluster) -> list[Outcome]:
     flags += ["--record-size", "100", "--bytes", str(3 * 5 * batches * 100)]
     for _ in range(IDLE_TOPICS):
         loadgen.run_cleanly(cluster, *flags, "--topic", fresh_topic())
+    written = time.monotonic()
     cluster.restore()
+    nodes = cluster.nodes.values()
+
+    def has_segments() -> bool:
+        # Dhara writes a quiet partition's first segment only when it puts the log to rest.
+        counts = (sum(1 for _ in node.data.rglob("*.log")) for node in nodes)
+        return all(count >= IDLE_TOPICS * IDLE_TOPIC_PARTITIONS for count in counts)
 
     quiet_s = cluster.settings.idle_s
+    while not has_segments():
+        if time.monotonic() > written + PATIENCE_S:
+            raise BenchError(f"waited {PATIENCE_S} s in vain for every partition's segment")
+        time.sleep(5)
+    segments_s = time.monotonic() - written
     time.sleep(quiet_s)
-    nodes = cluster.nodes.values()
     began, before = time.monotonic(), [node.cpu_seconds() for node in nodes]
     time.sleep(quiet_s)
     used = [node.cpu_seconds() - earlier for node, earlier in zip(nodes, before, strict=True)]
@@ -194,6 +205,7 @@ def idle(cluster: Cluster) -> list[Outcome]:
     figures = {
         "busiest_node_percent": 100 * max(used) / elapsed_s,
         "mean_node_percent": 100 * sum(used) / len(used) / elapsed_s,
+        "segments_s": segments_s,
         "resident_mib": max(node.memory_mib("VmRSS") for node in nodes),
     }
     return [Outcome("idle", figures)]

@@ -50,6 +50,7 @@ MEASURES = {
     "slowest_stop_s": Measure("slowest stop, s", "lower"),
     "busiest_node_percent": Measure("busiest node, % of a core", "lower"),
     "mean_node_percent": Measure("mean node, % of a core", "lower"),
+    "segments_s": Measure("seconds until every partition has a segment", "lower"),
     "resident_mib": Measure("resident MiB", "lower"),
     "peak_resident_mib": Measure("peak resident MiB", "lower"),
     "failed_requests": Measure("failed requests", None),
