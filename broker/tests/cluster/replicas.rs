@@ -1,12 +1,14 @@
 //! What clients see of a partition's replicas.
 
 use dhara_net::client::NewTopic;
+use dhara_storage::batch::{Builder, Codec};
 use kafka_protocol::ResponseError;
 
 use crate::broker::eventually;
 use crate::nodes::{Cluster, PATIENT, VOTERS};
 use crate::traffic::{
-    PRODUCERS_PART, VERSION, assert_holds, fetch_request, filler, outcomes, produce_request, write,
+    PRODUCERS_PART, VERSION, assert_holds, fetch_request, filler, now_ms, outcomes,
+    produce_request, write,
 };
 
 const PLACE: (&str, i32) = ("t", 0);
@@ -32,6 +34,39 @@ fn too_few_replicas_refuse_acks_all_and_hide_acks_1() {
     cluster.await_whole();
     assert_eq!(write(&mut leader, PLACE, &batches[2]), 2);
     assert_holds(&mut leader, PLACE, 0, &batches);
+}
+
+#[test]
+fn a_new_leader_knows_the_producers_and_lets_one_close_its_gap() {
+    let mut cluster = Cluster::formed(PATIENT);
+    cluster.create(&NewTopic::new("t", 1));
+    let send = |cluster: &Cluster, producer, sequence| {
+        let mut builder = Builder::new(Codec::None);
+        builder.producer(producer, 0, sequence);
+        let batch = builder.push(now_ms(), None, None).finish();
+        let request = produce_request(&[(PLACE, batch.into())]);
+        let mut leader = cluster.connect(cluster.leader());
+        let reply = leader.call_at(&request, VERSION).unwrap();
+        let outcome = outcomes(&reply).next().unwrap();
+        ResponseError::try_from_code(outcome.error_code).map_or(Ok(outcome.base_offset), Err)
+    };
+    let gap = Err(ResponseError::OutOfOrderSequenceNumber);
+    assert_eq!((send(&cluster, 1, 0), send(&cluster, 2, 0)), (Ok(0), Ok(1)));
+    assert_eq!(send(&cluster, 1, 2), gap);
+    let first = cluster.leader();
+    cluster.kill(first);
+    cluster.await_without(first);
+
+    for (name, producer, sequence, expected) in [
+        ("a retry", 1, 0, Ok(0)),
+        ("a gap after it", 1, 2, gap),
+        ("too soon", 2, 2, Err(ResponseError::NotLeaderOrFollower)),
+        ("the missing one", 2, 1, Ok(2)),
+        ("in its turn", 2, 2, Ok(3)),
+    ] {
+        assert_eq!(send(&cluster, producer, sequence), expected, "{name}");
+    }
+    eventually("a real gap is named", || send(&cluster, 2, 4) == gap);
 }
 
 #[test]

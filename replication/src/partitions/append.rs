@@ -230,8 +230,12 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
                 && (self.producers).admits(is_stranger, || producers.would_grow(&header), now)
         };
         let refusal = match (leading.obstacle(held.acks), verdict) {
-            (Some(error), _) => Some(error),
+            (Some(error), _) => {
+                leading.gaps.handle_refusal(now.steady_ms);
+                Some(error)
+            }
             (_, Verdict::Duplicate(original)) => {
+                leading.gaps.handle_duplicate(header.producer_id());
                 let appended = appended(original.base_offset, original.max_timestamp);
                 return Ok((id, original.next_offset, appended));
             }
@@ -245,7 +249,15 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
                 return Err(ResponseError::KafkaStorageError);
             }
             _ if !has_room() => Some(ResponseError::KafkaStorageError),
-            (_, Verdict::OutOfOrder) => Some(ResponseError::OutOfOrderSequenceNumber),
+            (_, Verdict::OutOfOrder) => {
+                let producer = header.producer_id();
+                let is_inherited = self.image.brokers().nth(1).is_some()
+                    && !producers.has_batch_from(producer, leading.replicas.epoch_start);
+                match (leading.gaps).may_close(producer, is_inherited, now.steady_ms) {
+                    true => Some(ResponseError::NotLeaderOrFollower),
+                    false => Some(ResponseError::OutOfOrderSequenceNumber),
+                }
+            }
             (_, Verdict::StaleEpoch) => Some(ResponseError::InvalidProducerEpoch),
             (_, Verdict::Append | Verdict::AppendFromStranger) => None,
         };

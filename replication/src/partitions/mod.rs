@@ -47,7 +47,7 @@ pub use self::throttle::Pacers;
 use crate::controller::Command;
 use crate::link::{LinkError, Output};
 use crate::metadata::{Image, Topic};
-use crate::replica::{Leader, ReplicaState};
+use crate::replica::{Gaps, Leader, ReplicaState};
 
 /// The shard that owns a partition. A node registers how many it has, so that a leader's shard can
 /// dial the right one of a follower's.
@@ -155,6 +155,7 @@ struct Leading {
     uncommitted: VecDeque<append::Waiter>,
     /// Until then a producer that is new here must start at sequence zero.
     strict_until_ms: u64,
+    gaps: Gaps,
     place: commit::Place,
 }
 

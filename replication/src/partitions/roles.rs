@@ -173,6 +173,7 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
                 unacknowledged: VecDeque::new(),
                 uncommitted: VecDeque::new(),
                 strict_until_ms: now.steady_ms + strict_ms,
+                gaps: Default::default(),
                 place: Default::default(),
             }));
         }

@@ -1,6 +1,7 @@
 //! What one replica knows: the state that it derives from its log, and as a leader, its followers.
 
 mod epochs;
+mod gaps;
 mod leader;
 mod producers;
 
@@ -9,6 +10,7 @@ use dhara_storage::batch::Header;
 use serde::{Deserialize, Serialize};
 
 pub use self::epochs::Epochs;
+pub(crate) use self::gaps::Gaps;
 pub(crate) use self::leader::{Follower, Leader};
 pub use self::producers::{Original, PRODUCER_BYTES, Producers, Verdict};
 
