@@ -5,6 +5,7 @@
 //! lag here, and none is a future one.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 use std::rc::Rc;
 
 use dhara_replication::metadata::{Image, Topic};
@@ -63,8 +64,7 @@ pub async fn handle(
             .with_name(topic_name(name))
             .with_partitions(partitions)
     });
-    let path = shard.node.folder.path();
-    let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
+    let path = log_dir(shard);
     let mut folder = DescribeLogDirsResult::default()
         .with_log_dir(path.to_string_lossy().into_owned().into())
         .with_topics(topics.collect());
@@ -79,6 +79,12 @@ pub async fn handle(
         (folder.total_bytes, folder.usable_bytes) = (bytes(disk.f_blocks), bytes(disk.f_bavail));
     }
     DescribeLogDirsResponse::default().with_results(vec![folder])
+}
+
+/// The data folder, as clients know it.
+pub(super) fn log_dir(shard: &Shard) -> PathBuf {
+    let path = shard.node.folder.path();
+    std::path::absolute(path).unwrap_or_else(|_| path.to_owned())
 }
 
 /// This node's replicas among those named, once each. A null list names all.

@@ -2,6 +2,7 @@
 
 mod add_raft_voter;
 mod alter_partition_reassignments;
+mod alter_replica_log_dirs;
 mod api_versions;
 pub mod cluster;
 mod create_partitions;
@@ -79,6 +80,7 @@ apis! {
         InitProducerId => init_producer_id,
         OffsetForLeaderEpoch => offset_for_leader_epoch,
         DescribeConfigs => describe_configs,
+        AlterReplicaLogDirs => alter_replica_log_dirs,
         DescribeLogDirs => describe_log_dirs,
         CreatePartitions => create_partitions,
         ElectLeaders => elect_leaders,

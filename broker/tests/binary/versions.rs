@@ -6,10 +6,13 @@ use bytes::{Bytes, BytesMut};
 use dhara_net::client::{topic_name, wire};
 use kafka_protocol::ResponseError::{
     BrokerIdNotRegistered, CoordinatorNotAvailable, DuplicateVoter, ElectionNotNeeded,
-    InvalidRequest, UnsupportedVersion, VoterNotFound,
+    InvalidRequest, LogDirNotFound, UnsupportedVersion, VoterNotFound,
 };
 use kafka_protocol::messages::alter_partition_reassignments_request::{
     ReassignablePartition, ReassignableTopic,
+};
+use kafka_protocol::messages::alter_replica_log_dirs_request::{
+    AlterReplicaLogDir, AlterReplicaLogDirTopic,
 };
 use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
 use kafka_protocol::messages::create_topics_request::CreatableTopic;
@@ -26,7 +29,7 @@ use kafka_protocol::protocol::Request;
 use crate::requests::*;
 
 /// What Kafka 4.1 advertises of the APIs that are served.
-pub const ADVERTISED: [(ApiKey, i16, i16); 23] = [
+pub const ADVERTISED: [(ApiKey, i16, i16); 24] = [
     (ApiKey::Produce, 0, 13),
     (ApiKey::Fetch, 4, 18),
     (ApiKey::ListOffsets, 1, 10),
@@ -38,6 +41,7 @@ pub const ADVERTISED: [(ApiKey, i16, i16); 23] = [
     (ApiKey::InitProducerId, 0, 5),
     (ApiKey::OffsetForLeaderEpoch, 2, 4),
     (ApiKey::DescribeConfigs, 1, 4),
+    (ApiKey::AlterReplicaLogDirs, 1, 2),
     (ApiKey::DescribeLogDirs, 1, 4),
     (ApiKey::CreatePartitions, 0, 3),
     (ApiKey::ElectLeaders, 0, 2),
@@ -169,6 +173,16 @@ impl Sample {
     /// What a lone node, which is node 1, answers about its cluster.
     fn of_cluster(api: ApiKey, v: i16, name: TopicName) -> Self {
         match api {
+            ApiKey::AlterReplicaLogDirs => {
+                let topic = AlterReplicaLogDirTopic::default()
+                    .with_name(name)
+                    .with_partitions(vec![0]);
+                let dir = AlterReplicaLogDir::default().with_topics(vec![topic]);
+                let request = AlterReplicaLogDirsRequest::default().with_dirs(vec![dir]);
+                Self::new(request, v, |reply| {
+                    reply.results[0].partitions[0].error_code == LogDirNotFound.code()
+                })
+            }
             ApiKey::DescribeLogDirs => {
                 let request = DescribeLogDirsRequest::default().with_topics(None);
                 Self::new(request, v, move |reply| {

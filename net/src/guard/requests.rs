@@ -166,6 +166,13 @@ layouts! {
         BOOL, // validate_only
     ];
 
+    AlterReplicaLogDirsRequest, flexible since 2: [
+        structs(&[
+            STRING,                            // path
+            structs(&[STRING, array(&INT32)]), // name, partitions
+        ]),
+    ];
+
     DescribeLogDirsRequest, flexible since 2: [
         structs(&[STRING, array(&INT32)]), // topic, partitions
     ];
