@@ -211,7 +211,7 @@ fn refuse(response: &mut PartitionProduceResponse, refusal: Refusal, explain: bo
 
 impl Pending {
     /// Ready once every owner has answered.
-    pub fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+    pub fn poll(&mut self, shard: &Shard, cx: &mut Context<'_>) -> Poll<()> {
         let knows_storage_error = self.envelope.version >= FIRST_WITH_STORAGE_ERROR;
         self.answers.poll(cx, |place, result| {
             let response = &mut self.partitions[place];
@@ -224,7 +224,7 @@ impl Pending {
                 Err(ResponseError::KafkaStorageError) if !knows_storage_error => {
                     response.error_code = ResponseError::NotLeaderOrFollower.code();
                 }
-                Err(error) => response.error_code = error.code(),
+                Err(error) => response.error_code = shard.hedge(error).code(),
             }
         })
     }

@@ -145,7 +145,8 @@ impl Connection<'_> {
             poll_fn(|cx| {
                 let mut pipeline = self.pipeline.borrow_mut();
                 while fault.is_none()
-                    && let Some(done) = pipeline.pop_front_if(|pending| pending.poll(cx).is_ready())
+                    && let Some(done) =
+                        pipeline.pop_front_if(|pending| pending.poll(self.shard, cx).is_ready())
                 {
                     let (permit, outcome) = done.finish(self.shard, &mut reply);
                     permits.push(permit);

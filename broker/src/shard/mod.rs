@@ -17,6 +17,7 @@ use std::fmt;
 use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use dhara_net::budget::Budget;
 use dhara_net::bus::Endpoint;
@@ -116,6 +117,20 @@ impl Shard {
                 ResponseError::KafkaStorageError
             }
         })
+    }
+
+    /// A node that is cut off may have been replaced, and a client that knows nothing of leader
+    /// epochs may come back from its successor. Told that it is wrong, it would skip or repeat records.
+    pub fn hedge(&self, error: ResponseError) -> ResponseError {
+        use ResponseError::{NotLeaderOrFollower, OffsetOutOfRange, OutOfOrderSequenceNumber};
+        match error {
+            OffsetOutOfRange | OutOfOrderSequenceNumber
+                if !self.node.has_controller.load(Ordering::Relaxed) =>
+            {
+                NotLeaderOrFollower
+            }
+            error => error,
+        }
     }
 
     /// Logs a warning that clients can cause, at a bounded rate.

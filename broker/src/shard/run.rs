@@ -41,6 +41,8 @@ pub struct Node {
     pub pacers: Pacers,
     /// Whether every shard shows an image, and so can answer clients.
     pub is_serving: AtomicBool,
+    /// Whether the node is in touch with the controller, and so would hear of a new leader.
+    pub has_controller: AtomicBool,
     /// Open client connections, on all shards.
     pub connections: AtomicUsize,
 }

@@ -6,7 +6,7 @@ use rustix::process::Signal;
 
 use crate::broker::{Broker, eventually};
 use crate::nodes::{Cluster, PATIENT, VOTERS};
-use crate::traffic::{assert_holds, filler, write};
+use crate::traffic::{VERSION, assert_holds, fetch_request, filler, write};
 
 /// At its limit a stop says that work is unfinished, in place of this last line.
 fn assert_stops_in_time(node: Broker) {
@@ -50,4 +50,26 @@ fn admin_requests_fail_nothing_is_deleted_and_sigterm_ends_the_node() {
         0,
         &[&batches[..]; 2].concat(),
     );
+}
+
+#[test]
+fn a_leader_that_may_have_been_replaced_calls_no_reader_wrong() {
+    let mut cluster = Cluster::formed(&[]);
+    let mut topic = NewTopic::new("t", 1);
+    topic.replication_factor = 1;
+    cluster.create(&topic);
+    let leader = cluster.leader();
+    let mut connection = cluster.connect(leader);
+    let mut error_at = |offset| {
+        let reply = connection.call_at(&fetch_request(&[(("t", 0), offset)], 0), VERSION);
+        ResponseError::try_from_code(reply.unwrap().responses[0].partitions[0].error_code)
+    };
+    eventually("the offset is out of range", || {
+        error_at(1) == Some(ResponseError::OffsetOutOfRange)
+    });
+    (VOTERS.into_iter().filter(|id| *id != leader)).for_each(|id| cluster.kill(id));
+    eventually("the reader is sent elsewhere", || {
+        error_at(1) == Some(ResponseError::NotLeaderOrFollower)
+    });
+    assert_eq!(error_at(0), None);
 }

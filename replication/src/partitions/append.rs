@@ -251,9 +251,11 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
             _ if !has_room() => Some(ResponseError::KafkaStorageError),
             (_, Verdict::OutOfOrder) => {
                 let producer = header.producer_id();
-                let is_inherited = self.image.brokers().nth(1).is_some()
+                let is_new_here = !leading.gaps.has_retried(producer)
                     && !producers.has_batch_from(producer, leading.replicas.epoch_start);
-                match (leading.gaps).may_close(producer, is_inherited, now.steady_ms) {
+                let is_suspect = self.image.brokers().nth(1).is_some()
+                    && (is_new_here || self.store.state(id).high_watermark < offsets.end);
+                match leading.gaps.may_close(is_suspect, now.steady_ms) {
                     true => Some(ResponseError::NotLeaderOrFollower),
                     false => Some(ResponseError::OutOfOrderSequenceNumber),
                 }

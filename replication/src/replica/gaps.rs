@@ -1,11 +1,13 @@
 //! When a gap in a producer's sequence is put down to a failover, and its batch to be sent again.
 //!
 //! A client that is told of a gap starts a new epoch, and so writes again whatever it had in flight.
-//! librdkafka before 2.3 may fail for good instead. Yet two gaps close by themselves:
+//! librdkafka before 2.3 may fail for good instead. Yet some gaps close by themselves:
 //!
 //! - one behind a batch that was refused a moment ago, for a reason that has since passed;
 //! - one in a producer's first write to a new leader. librdkafka can send a later batch there while
-//!   it is still putting back the one that the old leader did not answer.
+//!   it is still putting back the one that the old leader did not answer;
+//! - one at a leader that cannot commit. It may have been replaced, and the client have come back
+//!   from its successor.
 //!
 //! Patience is short and then pauses, so a client with a real gap soon hears of it.
 
@@ -28,10 +30,14 @@ impl Gaps {
         self.retrier = Some(producer);
     }
 
-    /// `is_inherited` says that all of the producer's batches came from earlier leaders.
-    pub fn may_close(&mut self, producer: i64, is_inherited: bool, now_ms: u64) -> bool {
+    pub fn has_retried(&self, producer: i64) -> bool {
+        self.retrier == Some(producer)
+    }
+
+    /// `is_suspect` says that a failover could explain this gap.
+    pub fn may_close(&mut self, is_suspect: bool, now_ms: u64) -> bool {
         let has_paused = (self.patient_until_ms).is_none_or(|ms| now_ms >= ms + PATIENCE_MS);
-        if is_inherited && self.retrier != Some(producer) && has_paused {
+        if is_suspect && has_paused {
             self.handle_refusal(now_ms);
         }
         self.patient_until_ms.is_some_and(|ms| now_ms < ms)
@@ -45,20 +51,17 @@ mod tests {
     #[test]
     fn patience_follows_a_failover_or_a_refusal_and_runs_out() {
         let mut gaps = Gaps::default();
-        gaps.handle_duplicate(1);
-        for (name, producer, is_inherited, now_ms, expected) in [
-            ("has written here", 2, false, 0, false),
-            ("has retried here", 1, true, 0, false),
-            ("is new here", 2, true, 0, true),
-            ("tries again", 2, true, 1_999, true),
-            ("has a real gap", 2, true, 2_000, false),
-            ("comes much later", 3, true, 60_000, true),
+        for (name, is_suspect, now_ms, expected) in [
+            ("has no excuse", false, 0, false),
+            ("has one", true, 0, true),
+            ("tries again", true, 1_999, true),
+            ("has a real gap", true, 2_000, false),
+            ("comes much later", true, 60_000, true),
         ] {
-            let may_close = gaps.may_close(producer, is_inherited, now_ms);
-            assert_eq!(may_close, expected, "{name}");
+            assert_eq!(gaps.may_close(is_suspect, now_ms), expected, "{name}");
         }
         gaps.handle_refusal(70_000);
-        assert!(gaps.may_close(1, false, 70_001));
-        assert!(!gaps.may_close(1, false, 72_000));
+        assert!(gaps.may_close(false, 70_001));
+        assert!(!gaps.may_close(false, 72_000));
     }
 }

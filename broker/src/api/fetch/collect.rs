@@ -167,7 +167,7 @@ async fn locate(
                     may_follow,
                 )
                 .await;
-                let found = found.unwrap_or_else(|error| (error.into(), None));
+                let found = found.unwrap_or_else(|error| (owner.hedge(error).into(), None));
                 // Once the response is full, the rest are only checked.
                 let taken = found
                     .1

@@ -8,6 +8,7 @@ mod publisher;
 use std::collections::HashMap;
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::Duration;
 
@@ -99,6 +100,11 @@ impl Consensus {
             self.hear_peers(now_ms);
             self.submit_due(now_ms);
             self.controller.poll(now_ms, &mut outputs)?;
+            let has_controller = self.controller.leader().is_some();
+            // Every shard reads this cache line, so it is written only for a change.
+            if self.node.has_controller.load(Ordering::Relaxed) != has_controller {
+                (self.node.has_controller).store(has_controller, Ordering::Relaxed);
+            }
             for output in outputs.drain(..) {
                 self.carry_out(output, now_ms);
             }
