@@ -130,7 +130,7 @@ fn serve(config: Config, signals: Signals) -> Result<Ending> {
         allowance: space.allowance(),
         pacers: Default::default(),
         is_serving: AtomicBool::new(false),
-        has_controller: AtomicBool::new(false),
+        may_be_cut_off: AtomicBool::new(false),
         connections: AtomicUsize::new(0),
     });
     let mut bus = dhara_net::bus::connect(places.count())?.into_iter();

@@ -28,6 +28,9 @@ use crate::{clock, executor};
 
 /// Produce requests that may wait for their replies on one connection.
 const MAX_PIPELINED: usize = 128;
+/// How long a node that may be cut off goes on serving a producer or consumer on one connection.
+/// Such a client asks this node for metadata too, and only a closed connection makes it ask another.
+const CUT_OFF_PATIENCE_MS: u64 = 2_000;
 
 #[derive(Debug, thiserror::Error)]
 enum Ending {
@@ -100,11 +103,20 @@ impl Connection<'_> {
         let max_bytes =
             (shard.node.settings.socket_request_max_bytes).min(budgets.frames.capacity());
         let mut frames = FrameReader::new(&self.socket, &budgets.frames, max_bytes);
+        let mut cut_off_since_ms = None;
         while let Some(frame) = frames.next().await? {
             if shard.is_stopping.get() {
                 break;
             }
             let request = Request::parse(frame)?;
+            if !shard.may_be_cut_off() {
+                cut_off_since_ms = None;
+            } else if matches!(request.envelope.api, ApiKey::Produce | ApiKey::Fetch) {
+                let now_ms = clock::steady_ms();
+                if now_ms - *cut_off_since_ms.get_or_insert(now_ms) >= CUT_OFF_PATIENCE_MS {
+                    break;
+                }
+            }
             if request.envelope.api == ApiKey::Produce {
                 let pending = api::produce::begin(shard, request).await?;
                 self.pipeline.borrow_mut().push_back(pending);

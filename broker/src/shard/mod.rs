@@ -119,14 +119,16 @@ impl Shard {
         })
     }
 
+    fn may_be_cut_off(&self) -> bool {
+        self.node.may_be_cut_off.load(Ordering::Relaxed)
+    }
+
     /// A node that is cut off may have been replaced, and a client that knows nothing of leader
     /// epochs may come back from its successor. Told that it is wrong, it would skip or repeat records.
     pub fn hedge(&self, error: ResponseError) -> ResponseError {
         use ResponseError::{NotLeaderOrFollower, OffsetOutOfRange, OutOfOrderSequenceNumber};
         match error {
-            OffsetOutOfRange | OutOfOrderSequenceNumber
-                if !self.node.has_controller.load(Ordering::Relaxed) =>
-            {
+            OffsetOutOfRange | OutOfOrderSequenceNumber if self.may_be_cut_off() => {
                 NotLeaderOrFollower
             }
             error => error,

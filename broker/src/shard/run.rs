@@ -41,8 +41,8 @@ pub struct Node {
     pub pacers: Pacers,
     /// Whether every shard shows an image, and so can answer clients.
     pub is_serving: AtomicBool,
-    /// Whether the node is in touch with the controller, and so would hear of a new leader.
-    pub has_controller: AtomicBool,
+    /// Whether the node may have been replaced as a leader without hearing of it.
+    pub may_be_cut_off: AtomicBool,
     /// Open client connections, on all shards.
     pub connections: AtomicUsize,
 }

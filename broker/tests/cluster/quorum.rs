@@ -1,6 +1,6 @@
 //! A node that cannot reach most of the voters.
 
-use dhara_net::client::NewTopic;
+use dhara_net::client::{Connection, NewTopic};
 use kafka_protocol::ResponseError;
 use rustix::process::Signal;
 
@@ -53,23 +53,35 @@ fn admin_requests_fail_nothing_is_deleted_and_sigterm_ends_the_node() {
 }
 
 #[test]
-fn a_leader_that_may_have_been_replaced_calls_no_reader_wrong() {
+fn a_node_that_may_be_cut_off_sends_its_readers_elsewhere() {
     let mut cluster = Cluster::formed(&[]);
     let mut topic = NewTopic::new("t", 1);
     topic.replication_factor = 1;
     cluster.create(&topic);
     let leader = cluster.leader();
-    let mut connection = cluster.connect(leader);
-    let mut error_at = |offset| {
+    let others = VOTERS.into_iter().filter(|id| *id != leader);
+    let fetch = |connection: &mut Connection, offset| {
         let reply = connection.call_at(&fetch_request(&[(("t", 0), offset)], 0), VERSION);
-        ResponseError::try_from_code(reply.unwrap().responses[0].partitions[0].error_code)
+        reply.map(|reply| reply.responses[0].partitions[0].error_code)
     };
-    eventually("the offset is out of range", || {
-        error_at(1) == Some(ResponseError::OffsetOutOfRange)
+    let await_beyond_the_end = |cluster: &Cluster, error: ResponseError| {
+        eventually(&error.to_string(), || {
+            fetch(&mut cluster.connect(leader), 1).unwrap() == error.code()
+        });
+    };
+    await_beyond_the_end(&cluster, ResponseError::OffsetOutOfRange);
+
+    (others.clone()).for_each(|id| cluster.node(id).signal(Signal::STOP));
+    await_beyond_the_end(&cluster, ResponseError::NotLeaderOrFollower);
+    let (mut reader, mut admin) = (cluster.connect(leader), cluster.connect(leader));
+    assert_eq!(fetch(&mut reader, 0).unwrap(), 0);
+    eventually("the reader is disconnected", || {
+        admin.nodes().unwrap();
+        fetch(&mut reader, 0).is_err()
     });
-    (VOTERS.into_iter().filter(|id| *id != leader)).for_each(|id| cluster.kill(id));
-    eventually("the reader is sent elsewhere", || {
-        error_at(1) == Some(ResponseError::NotLeaderOrFollower)
-    });
-    assert_eq!(error_at(0), None);
+    admin.nodes().unwrap();
+
+    // Voters that are known to be dead elect nobody.
+    others.for_each(|id| cluster.kill(id));
+    await_beyond_the_end(&cluster, ResponseError::OffsetOutOfRange);
 }

@@ -163,6 +163,16 @@ impl Controller {
         (seat.map(|seat| seat.node)).or_else(|| Some(self.peers.latest(leader)?.sender.node))
     }
 
+    /// Whether this node hears no controller, while the others could have one without it.
+    pub fn may_be_cut_off(&self) -> bool {
+        let (me, roster) = (self.consensus.id(), &self.consensus.state().roster);
+        let is_heard = |id| (self.peers.latest(id)).is_some_and(|peer| self.peers.is_heard(peer));
+        let may_run =
+            |id| (self.peers.address(id, roster)).is_none_or(|it| !self.peers.is_absent(it));
+        !(self.consensus.leader()).is_some_and(|leader| leader == me || is_heard(leader))
+            && roster.has_majority(|seat| seat.id != me && may_run(seat.id))
+    }
+
     pub fn voter_count(&self) -> usize {
         self.consensus.state().roster.voters().count()
     }

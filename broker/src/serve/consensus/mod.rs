@@ -100,10 +100,10 @@ impl Consensus {
             self.hear_peers(now_ms);
             self.submit_due(now_ms);
             self.controller.poll(now_ms, &mut outputs)?;
-            let has_controller = self.controller.leader().is_some();
+            let may_be_cut_off = self.controller.may_be_cut_off();
             // Every shard reads this cache line, so it is written only for a change.
-            if self.node.has_controller.load(Ordering::Relaxed) != has_controller {
-                (self.node.has_controller).store(has_controller, Ordering::Relaxed);
+            if self.node.may_be_cut_off.load(Ordering::Relaxed) != may_be_cut_off {
+                (self.node.may_be_cut_off).store(may_be_cut_off, Ordering::Relaxed);
             }
             for output in outputs.drain(..) {
                 self.carry_out(output, now_ms);
