@@ -1,0 +1,100 @@
+//! Commands and changes of voters among random faults.
+
+use std::collections::BTreeSet;
+
+use super::*;
+
+const HOSTS: i32 = 5;
+
+/// Returns the replies, and the image at the end.
+fn endure(seed: u64) -> (Vec<Outcome>, Arc<Image>) {
+    println!("seed {seed}");
+    let mut cluster = Cluster::formed(seed, HOSTS, 3);
+    let mut topics = Vec::new();
+    for _ in 0..3 {
+        cluster.trouble_percent = cluster.rng.u8(..15);
+        for _ in 0..30 {
+            disturb(&mut cluster, &mut topics);
+            let pause_ms = [50, 300, 2000][cluster.rng.usize(..3)];
+            let pause_ms = cluster.rng.u64(..pause_ms);
+            cluster.pass(pause_ms);
+        }
+        heal(&mut cluster);
+        let host = cluster.rng.i32(1..=HOSTS);
+        if cluster.voters().len() >= 3 {
+            cluster.wipe(host);
+            cluster.start(host);
+            cluster.settle();
+        }
+    }
+
+    let image = cluster.image();
+    for (ticket, name) in topics {
+        let exists = image.topic_by_name(&name).is_some();
+        match cluster.replies.get(&ticket) {
+            None | Some(Outcome::Refused(Refusal::Unknown)) => {}
+            Some(Outcome::Refused(_)) => assert!(!exists, "{name} was refused"),
+            Some(outcome) => assert!(exists && is_created(outcome), "{name}: {outcome:?}"),
+        }
+    }
+    let mut blocks = BTreeSet::new();
+    for outcome in cluster.replies.values() {
+        if let Outcome::ProducerIds(ids) = outcome {
+            assert!(blocks.insert(ids.start) && ids.end <= image.next_producer_id());
+        }
+    }
+    (cluster.replies.into_values().collect(), image)
+}
+
+fn disturb(cluster: &mut Cluster, topics: &mut Vec<(u64, String)>) {
+    let (host, other) = (cluster.rng.i32(1..=HOSTS), cluster.rng.i32(1..=HOSTS));
+    if cluster.hosts[&host].run.is_none() {
+        let failure = &cluster.hosts[&host].failure;
+        assert!(failure.is_none(), "{failure:?}");
+        return cluster.start(host);
+    }
+    match cluster.rng.u8(..20) {
+        0 => cluster.kill(host),
+        1 => cluster.start(host),
+        2 => cluster.host(host).is_frozen ^= true,
+        3 => cluster.isolate(&[host, other]),
+        4 => cluster.cuts.extend([(host, other)]),
+        5 | 6 => cluster.cuts.clear(),
+        7 | 8 => _ = cluster.submit(host, Command::AddVoter(other)),
+        9 => _ = cluster.submit(host, Command::RemoveVoter(other)),
+        10..13 => _ = cluster.submit(host, Command::AllocateProducerIds),
+        _ => {
+            let name = format!("t{}", topics.len());
+            let ticket = cluster.submit(host, create(&name, 1, 1));
+            topics.push((ticket, name));
+        }
+    }
+}
+
+fn heal(cluster: &mut Cluster) {
+    cluster.cuts.clear();
+    cluster.trouble_percent = 0;
+    for number in 1..=HOSTS {
+        let host = cluster.host(number);
+        host.is_frozen = false;
+        if host.run.is_none() && host.failure.is_none() {
+            cluster.start(number);
+        }
+    }
+    cluster.settle();
+    cluster.pass(2000);
+    cluster.settle();
+}
+
+#[test]
+fn every_reply_is_true_and_the_cluster_heals() {
+    let seeds: u64 = std::env::var("N").map_or(12, |it| it.parse().unwrap());
+    let replies = Vec::from_iter((0..seeds).flat_map(|seed| endure(seed).0));
+    assert!(replies.iter().any(is_created));
+    assert!(replies.contains(&Outcome::Refused(Refusal::NoQuorum)));
+}
+
+#[test]
+fn a_seed_replays_exactly() {
+    assert!(endure(1) == endure(1));
+}
