@@ -172,6 +172,8 @@ impl Leader {
             self.keep_up(desk);
         }
         self.decide_commands(desk);
+        // A command that changed nothing has no commit to bring another poll.
+        (desk.inbox).answer_up_to(desk.consensus.state().index, desk.outbox);
         Ok(())
     }
 
