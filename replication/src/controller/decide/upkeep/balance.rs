@@ -28,7 +28,7 @@ impl<'a> Planner<'a> {
                     let (source, destination) = planner.best_step(partition, topic_shares, gap)?;
                     let is_free = planner.has_slot(source) && planner.has_slot(destination);
                     is_waiting |= !is_free;
-                    is_free.then(|| planner.replaced(partition, source, destination))
+                    is_free.then(|| planner.replaced(partition, source, destination, topic_shares))
                 },
             );
             if is_waiting {
@@ -103,7 +103,7 @@ impl<'a> Planner<'a> {
         }
         let destination = self.destination(replicas, topic_shares)?;
         (self.rack_mates(destination, replicas) < mates)
-            .then(|| self.replaced(partition, source, destination))
+            .then(|| self.replaced(partition, source, destination, topic_shares))
     }
 
     /// The source and destination that even out the replicas most, with racks no worse.
@@ -138,16 +138,23 @@ impl<'a> Planner<'a> {
     }
 
     /// The replicas with `destination` in place of `source`. It comes first only if it lacks
-    /// preferred leaders, which saves electing twice.
-    fn replaced(&self, partition: &Partition, source: i32, destination: i32) -> NodeIds {
+    /// preferred leaders of this topic, which saves electing twice.
+    fn replaced(
+        &self,
+        partition: &Partition,
+        source: i32,
+        destination: i32,
+        topic_shares: &Shares,
+    ) -> NodeIds {
         let mut target = partition.replicas.clone();
         target.retain(|node| *node != source);
-        let preferred = |node| self.shares.preferred.of(node);
+        let gaps = |rival| {
+            let gap = |counts: &Counts| counts.of(rival) - counts.of(destination);
+            (gap(&topic_shares.preferred), gap(&self.shares.preferred))
+        };
         let lacks_leaders = match target.first() {
-            Some(&next) if partition.replicas[0] == source => {
-                preferred(destination) <= preferred(next)
-            }
-            Some(&first) => preferred(destination) + 2 <= preferred(first),
+            Some(&next) if partition.replicas[0] == source => gaps(next) >= (0, 0),
+            Some(&first) => matches!(gaps(first), (2.., 2..)),
             None => true,
         };
         target.insert(if lacks_leaders { 0 } else { target.len() }, destination);
