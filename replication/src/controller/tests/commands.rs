@@ -27,7 +27,8 @@ fn a_command_refused_for_want_of_a_quorum_never_takes_effect() {
                 true => others().for_each(|host| cluster.kill(host)),
                 false => cluster.isolate(side),
             }
-            for ticket in [delete("kept"), create("t", 1, 1)].map(|it| cluster.submit(side[0], it)) {
+            for ticket in [delete("kept"), create("t", 1, 1)].map(|it| cluster.submit(side[0], it))
+            {
                 let refusal = Outcome::Refused(Refusal::NoQuorum);
                 assert_eq!(cluster.outcome(ticket), refusal, "{side:?}");
             }
@@ -101,7 +102,10 @@ fn garbage_is_refused_and_harms_nothing() {
         (sound[..sound.len() - 1].to_vec(), "checksum"),
         (vec![0; 4], "malformed"),
         (vec![0; MAX_MESSAGE_BYTES + 1], "too long"),
-        (Envelope::seal(Some("other"), &sender, &ask), "another cluster"),
+        (
+            Envelope::seal(Some("other"), &sender, &ask),
+            "another cluster",
+        ),
     ] {
         let result = cluster.controller(1).receive(&bytes, now_ms);
         assert_says(result.unwrap_err(), expected);

@@ -43,7 +43,9 @@ impl Promises {
         assert!(before.deleted_topics().all(|id| now.is_deleted(id)));
         for old in before.topics() {
             match now.topic_by_id(old.id) {
-                Some(new) => assert!(new.partitions[0].leader_epoch > old.partitions[0].leader_epoch),
+                Some(new) => {
+                    assert!(new.partitions[0].leader_epoch > old.partitions[0].leader_epoch)
+                }
                 None => assert!(now.is_deleted(old.id)),
             }
         }

@@ -91,7 +91,11 @@ fn a_lone_node_becomes_a_clusters_first_node() {
         cluster.settle();
         assert_eq!(cluster.image().cluster_id(), before.cluster_id());
         assert_eq!(cluster.voters(), [1, 2, 3], "{order:?}");
-        cluster.until(|it| it.image().topics().any(|it| it.partitions[0].moving.is_some()));
+        cluster.until(|it| {
+            it.image()
+                .topics()
+                .any(|it| it.partitions[0].moving.is_some())
+        });
 
         cluster.list(2, &[]);
         cluster.start(2);

@@ -21,8 +21,16 @@ fn a_node_that_dies_freezes_or_is_cut_off_is_the_only_one_fenced() {
         ("killed", Cluster::kill, 500),
         ("frozen", |it, host| it.host(host).is_frozen = true, 1800),
         ("cut off", |it, host| it.isolate(&[host]), 1800),
-        ("mute", |it, host| it.cuts.extend((1..=3).map(|to| (host, to))), 1800),
-        ("deaf", |it, host| it.cuts.extend((1..=3).map(|from| (from, host))), 5500),
+        (
+            "mute",
+            |it, host| it.cuts.extend((1..=3).map(|to| (host, to))),
+            1800,
+        ),
+        (
+            "deaf",
+            |it, host| it.cuts.extend((1..=3).map(|from| (from, host))),
+            5500,
+        ),
     ];
     for (name, mishap, most_ms) in cases {
         for host in 1..=3 {
@@ -93,6 +101,9 @@ fn a_stopping_node_gives_up_without_a_quorum() {
         cluster.isolate(&[host]);
         cluster.controller(host).stop();
         let took_ms = cluster.until(|it| it.hosts[&host].run.as_ref().unwrap().has_handed_over);
-        assert!(took_ms <= HANDOVER_PATIENCE_MS + 2 * TICK_MS, "{took_ms} ms");
+        assert!(
+            took_ms <= HANDOVER_PATIENCE_MS + 2 * TICK_MS,
+            "{took_ms} ms"
+        );
     }
 }

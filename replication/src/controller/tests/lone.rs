@@ -99,7 +99,8 @@ fn commands_of_one_poll_share_a_commit_and_do_not_race() {
     assert_eq!(*changed, [image.topic_by_name("t").unwrap().id]);
     assert_eq!(first[0].as_ref().unwrap().id, changed[0]);
     let exists = Outcome::CreatedTopics(vec![Err(Refusal::TopicExists("t".into()))]);
-    let is_second = |it: &Output| matches!(it, Output::Reply { ticket: 2, outcome } if *outcome == exists);
+    let is_second =
+        |it: &Output| matches!(it, Output::Reply { ticket: 2, outcome } if *outcome == exists);
     assert!(out.iter().any(is_second), "{out:?}");
 
     (0..100).for_each(|_| lone.tick(&mut out).unwrap());

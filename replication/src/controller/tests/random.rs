@@ -33,8 +33,7 @@ fn endure(seed: u64) -> (Vec<Outcome>, Arc<Image>) {
         let exists = image.topic_by_name(&name).is_some();
         match cluster.replies.get(&ticket) {
             None | Some(Outcome::Refused(Refusal::Unknown)) => {}
-            Some(Outcome::Refused(_)) => assert!(!exists, "{name} was refused"),
-            Some(outcome) => assert!(exists && is_created(outcome), "{name}: {outcome:?}"),
+            Some(outcome) => assert_eq!(exists, is_created(outcome), "{name}: {outcome:?}"),
         }
     }
     let mut blocks = BTreeSet::new();
@@ -49,13 +48,11 @@ fn endure(seed: u64) -> (Vec<Outcome>, Arc<Image>) {
 fn disturb(cluster: &mut Cluster, topics: &mut Vec<(u64, String)>) {
     let (host, other) = (cluster.rng.i32(1..=HOSTS), cluster.rng.i32(1..=HOSTS));
     if cluster.hosts[&host].run.is_none() {
-        let failure = &cluster.hosts[&host].failure;
-        assert!(failure.is_none(), "{failure:?}");
-        return cluster.start(host);
+        return revive(cluster, host);
     }
-    match cluster.rng.u8(..20) {
+    match cluster.rng.u8(..22) {
         0 => cluster.kill(host),
-        1 => cluster.start(host),
+        1 => revive(cluster, host),
         2 => cluster.host(host).is_frozen ^= true,
         3 => cluster.isolate(&[host, other]),
         4 => cluster.cuts.extend([(host, other)]),
@@ -63,6 +60,8 @@ fn disturb(cluster: &mut Cluster, topics: &mut Vec<(u64, String)>) {
         7 | 8 => _ = cluster.submit(host, Command::AddVoter(other)),
         9 => _ = cluster.submit(host, Command::RemoveVoter(other)),
         10..13 => _ = cluster.submit(host, Command::AllocateProducerIds),
+        13 => cluster.controller(host).stop(),
+        14 => (cluster.hosts[&host].folder).fail_after(Some(cluster.rng.usize(..12))),
         _ => {
             let name = format!("t{}", topics.len());
             let ticket = cluster.submit(host, create(&name, 1, 1));
@@ -71,14 +70,32 @@ fn disturb(cluster: &mut Cluster, topics: &mut Vec<(u64, String)>) {
     }
 }
 
+/// Starts a host again after a power cut.
+fn revive(cluster: &mut Cluster, host: i32) {
+    let (failure, folder) = (&cluster.hosts[&host].failure, &cluster.hosts[&host].folder);
+    assert!(
+        matches!(failure, None | Some(Error::Io { .. })),
+        "{failure:?}"
+    );
+    folder.fail_after(None);
+    folder.lose_power(cluster.rng.u64(..));
+    cluster.start(host);
+}
+
 fn heal(cluster: &mut Cluster) {
     cluster.cuts.clear();
     cluster.trouble_percent = 0;
     for number in 1..=HOSTS {
         let host = cluster.host(number);
         host.is_frozen = false;
-        if host.run.is_none() && host.failure.is_none() {
-            cluster.start(number);
+        host.folder.fail_after(None);
+        let is_staying = |it: &Controller| matches!(it.handover, Handover::NotAsked);
+        if !host
+            .run
+            .as_ref()
+            .is_some_and(|it| is_staying(&it.controller))
+        {
+            revive(cluster, number);
         }
     }
     cluster.settle();
@@ -88,8 +105,7 @@ fn heal(cluster: &mut Cluster) {
 
 #[test]
 fn every_reply_is_true_and_the_cluster_heals() {
-    let seeds: u64 = std::env::var("N").map_or(12, |it| it.parse().unwrap());
-    let replies = Vec::from_iter((0..seeds).flat_map(|seed| endure(seed).0));
+    let replies = Vec::from_iter((0..12).flat_map(|seed| endure(seed).0));
     assert!(replies.iter().any(is_created));
     assert!(replies.contains(&Outcome::Refused(Refusal::NoQuorum)));
 }

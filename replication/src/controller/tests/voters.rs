@@ -19,7 +19,10 @@ fn each_voter_in_turn_is_wiped_and_replaces_its_old_id() {
         cluster.start(host);
         cluster.settle();
         let members = cluster.quorum().members.into_iter();
-        let disks = cluster.hosts.values().map(|it| it.bootstrap.profile.disk_id);
+        let disks = cluster
+            .hosts
+            .values()
+            .map(|it| it.bootstrap.profile.disk_id);
         assert_eq!(
             Vec::from_iter(members.map(|it| (it.disk_id, it.is_voter))),
             Vec::from_iter(disks.map(|disk_id| (disk_id, true)))

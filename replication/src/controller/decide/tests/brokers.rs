@@ -5,7 +5,10 @@ use super::*;
 #[test]
 fn each_run_gets_a_new_epoch_and_a_repeated_registration_none() {
     let mut cluster = Cluster::holding(&[1, 2, 3]);
-    assert_eq!(cluster.unchanged(|it| it.register(profile(1), None)), Ok(()));
+    assert_eq!(
+        cluster.unchanged(|it| it.register(profile(1), None)),
+        Ok(())
+    );
     cluster.restart_after_crash(1);
     assert_eq!(cluster.epoch(1), 6);
 

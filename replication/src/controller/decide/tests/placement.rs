@@ -109,7 +109,8 @@ fn an_assignment_is_kept_as_given_and_led_by_its_first_active_node() {
 fn a_layout_that_cannot_be_met_is_refused() {
     let mut cluster = Cluster::of(3);
     cluster.set(&[3], Fenced);
-    let assigned = |lists: &[&[i32]]| Layout::Assigned(lists.iter().map(|it| it.to_vec()).collect());
+    let assigned =
+        |lists: &[&[i32]]| Layout::Assigned(lists.iter().map(|it| it.to_vec()).collect());
     for (layout, expected) in [
         (counts(0, 1), "at least 1 partition"),
         (counts(-1, 1), "at least 1 partition"),
@@ -127,5 +128,8 @@ fn a_layout_that_cannot_be_met_is_refused() {
         assert!(refusal.to_string().contains(expected), "{refusal}");
     }
     cluster.set(&[1, 2], Fenced);
-    assert_eq!(cluster.create(T, counts(1, 1)), Err(Refusal::NoActiveBroker));
+    assert_eq!(
+        cluster.create(T, counts(1, 1)),
+        Err(Refusal::NoActiveBroker)
+    );
 }

@@ -179,8 +179,9 @@ fn only_complete_replicas_count_as_whole_and_every_history_heals() {
 fn any_mix_of_topics_ends_in_balance_as_nodes_come_and_go() {
     for seed in 0..20 {
         let mut cluster = Cluster::with(seed, (1..=3).map(profile));
+        let least_factor = cluster.rng.i16(1..=2);
         for topic in 0..cluster.rng.u8(1..8) {
-            let layout = counts(cluster.rng.i32(1..20), cluster.rng.i16(1..=3));
+            let layout = counts(cluster.rng.i32(1..20), cluster.rng.i16(least_factor..=3));
             cluster.create(&format!("t{topic}"), layout).unwrap();
         }
         let last = cluster.rng.i32(4..=7);
@@ -190,13 +191,18 @@ fn any_mix_of_topics_ends_in_balance_as_nodes_come_and_go() {
         }
         cluster.drain(1);
         cluster.come_to_rest(BALANCING);
-        for (count, allowed) in [
-            (Image::replica_count as fn(&Image, i32) -> usize, 1),
-            (Image::leader_count, 2),
-        ] {
-            let tally = cluster.tally(count);
-            let is_even = tally[0] == 0 && spread(&tally[1..]) <= allowed;
-            assert!(is_even, "seed {seed}: {tally:?}");
-        }
+        let (replicas, leaders) = (
+            cluster.tally(Image::replica_count),
+            cluster.tally(Image::leader_count),
+        );
+        assert!(
+            replicas[0] == 0 && spread(&replicas[1..]) <= 1,
+            "seed {seed}: {replicas:?}"
+        );
+        // The node with a partition's only replica must lead it, however much else it leads.
+        assert!(
+            least_factor == 1 || spread(&leaders[1..]) <= 2,
+            "seed {seed}: {leaders:?}"
+        );
     }
 }

@@ -53,7 +53,8 @@ fn unclean_elections_are_the_default_only_if_every_node_says_so() {
 #[test]
 fn a_nodes_setting_beats_the_clusters_until_it_is_removed() {
     let mut cluster = Cluster::of(2);
-    let values = |it: &Cluster| [1, 2].map(|node| it.image.node_setting(node, "rate").unwrap().len());
+    let values =
+        |it: &Cluster| [1, 2].map(|node| it.image.node_setting(node, "rate").unwrap().len());
     let (all, first) = (Resource::Node(None), Resource::Node(Some(1)));
     cluster.alter(all.clone(), "rate", Some("1")).unwrap();
     cluster.alter(first.clone(), "rate", Some("10")).unwrap();

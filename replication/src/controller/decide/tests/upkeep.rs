@@ -25,7 +25,8 @@ fn moves(cluster: &Cluster) -> usize {
 
 #[test]
 fn a_node_that_joins_ends_with_its_share_and_no_more_is_copied() {
-    for (nodes, partitions, factor) in [(3, 12, 3), (3, 100, 3), (1, 9, 1), (2, 30, 2), (5, 31, 3)] {
+    for (nodes, partitions, factor) in [(3, 12, 3), (3, 100, 3), (1, 9, 1), (2, 30, 2), (5, 31, 3)]
+    {
         let mut cluster = loaded(nodes, partitions, factor);
         let before = cluster.topic(T).clone();
         join(&mut cluster, nodes + 1);
@@ -161,7 +162,10 @@ fn the_live_switches_beat_the_nodes_own() {
         (BALANCING, Some("false"), false),
     ] {
         let mut cluster = loaded(3, 12, 3);
-        for name in ["auto.replica.balance.enable", "auto.leader.rebalance.enable"] {
+        for name in [
+            "auto.replica.balance.enable",
+            "auto.leader.rebalance.enable",
+        ] {
             cluster.alter(Resource::Node(None), name, live).unwrap();
         }
         cluster.restart_cleanly(1);

@@ -46,7 +46,9 @@ impl Cluster {
         let has_port = !self.hosts[&to].bootstrap.voters.is_empty();
         let receiver = self.identity(to).filter(|_| has_port);
         match receiver.map(|it| it.answer(&message.sender.greet(Purpose::Control))) {
-            Some(Answer::Welcome(_)) => self.controller(to).receive(&message.bytes, now_ms).unwrap(),
+            Some(Answer::Welcome(_)) => {
+                self.controller(to).receive(&message.bytes, now_ms).unwrap()
+            }
             _ if self.running().all(|(host, _)| host != from) => {}
             Some(Answer::Refused { reason, .. }) => {
                 self.controller(from).handle_rejected(&address(to), &reason);
