@@ -58,6 +58,9 @@ impl Elections {
     pub fn note(&mut self, leader: Option<RaftId>, term: u64) {
         if leader.is_some() {
             (self.last_leader, self.led_term) = (leader, term);
+        } else if term > self.led_term {
+            // Voters that remember different leaders may share a rank, and split every vote.
+            self.last_leader = None;
         }
         self.hurry
             .take_if(|hurry| leader.is_some() || hurry.term != term);
@@ -95,5 +98,33 @@ impl Elections {
         (roster.voters())
             .filter(|seat| Some(key(seat.id, seat.node)) < own)
             .count()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::controller::roster::{Role, Seat};
+
+    #[test]
+    fn voters_that_split_a_vote_stand_at_different_times_next() {
+        let mut roster = Roster::default();
+        for node in [1, 2] {
+            roster.put(Seat {
+                id: RaftId(node as u64),
+                node,
+                disk_id: uuid::Uuid::nil(),
+                address: "".into(),
+                role: Role::Voter,
+            });
+        }
+        // The first has restarted, and only the second remembers that it led.
+        let mut voters = [1, 2].map(|id| (RaftId(id), Elections::new(1500, 5)));
+        voters[1].1.note(Some(RaftId(1)), 5);
+        let [first, second] = voters.map(|(id, mut elections)| {
+            elections.note(None, 6);
+            elections.timeout(id, &roster, 6)
+        });
+        assert!(first < second);
     }
 }
