@@ -42,7 +42,7 @@ use fastrand::Rng;
 use uuid::Uuid;
 
 pub use command::*;
-pub use decide::{Decision, check_new_name, decide};
+pub use decide::check_new_name;
 pub use error::Error;
 pub use lone::LoneController;
 pub use requests::MAX_WAITING_COMMANDS;
@@ -171,10 +171,6 @@ impl Controller {
             |id| (self.peers.address(id, roster)).is_none_or(|it| !self.peers.is_absent(it));
         !(self.consensus.leader()).is_some_and(|leader| leader == me || is_heard(leader))
             && roster.has_majority(|seat| seat.id != me && may_run(seat.id))
-    }
-
-    pub fn voter_count(&self) -> usize {
-        self.consensus.state().roster.voters().count()
     }
 
     /// Queues a command. [`Controller::poll`] gives exactly one reply with this `ticket`. Commands
