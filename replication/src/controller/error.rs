@@ -30,7 +30,7 @@ pub enum Error {
         supported: u32,
     },
     #[error(
-        "the cluster's metadata in {path:?} is damaged: {reason}; restore the data folder from a backup"
+        "the cluster's metadata in {path:?} is damaged: {reason}; give a node of a cluster an empty data folder, or restore a lone node's from a backup"
     )]
     Damaged { path: PathBuf, reason: String },
     #[error(
