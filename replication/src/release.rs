@@ -7,7 +7,8 @@ use crate::metadata::FORMAT_LEVEL;
 /// The versions of one release. Tests make up others.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Release {
-    /// The versions of the peer protocol. Two peers speak the highest that they share.
+    /// The versions of the peer protocol. Two peers agree on the highest that they share. There is
+    /// only one, so no encoder is told of it yet: a second needs it passed on from the greeting.
     pub protocols: RangeInclusive<u32>,
     /// The newest metadata records that it reads. It writes the cluster's level, which rises only
     /// when every node reads the next.

@@ -157,10 +157,17 @@ impl Peers {
         (self.runs(id)).max_by_key(|peer| (peer.heard_ms, peer.first_heard_ms))
     }
 
-    /// What a member says beats the roster, which cannot change while nobody can reach it.
+    /// What a member says beats the roster, which cannot change while nobody can reach it. But a
+    /// copy of its folder that runs elsewhere gets nothing while the member itself is heard.
     pub fn address<'a>(&'a self, id: RaftId, roster: &'a Roster) -> Option<&'a Arc<str>> {
-        let said = self.latest(id).map(|peer| &peer.sender.address);
-        (said.or_else(|| Some(&roster.seat(id)?.address))).filter(|address| !address.is_empty())
+        let seated = roster.seat(id).map(|seat| &seat.address);
+        let is_there =
+            (self.runs(id)).any(|it| Some(&it.sender.address) == seated && self.is_heard(it));
+        let said = self
+            .latest(id)
+            .filter(|_| !is_there)
+            .map(|peer| &peer.sender.address);
+        said.or(seated).filter(|address| !address.is_empty())
     }
 
     /// Whether it has spoken just now.

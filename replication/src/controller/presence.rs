@@ -116,7 +116,7 @@ impl Presence {
         let members = members.filter(|id| *id != self.me.id);
         let mut addresses =
             BTreeSet::from_iter(members.filter_map(|id| peers.address(id, &state.roster)));
-        if leader.is_none() || self.epoch.is_none() {
+        if leader.is_none() || self.is_unproven(state) {
             addresses.extend(self.listed_addresses.iter().chain(&self.referrals));
         }
         addresses.remove(&self.me.address);
@@ -131,11 +131,7 @@ impl Presence {
     /// Ends a run that the listed voters will not have, and says what any other waits for.
     pub fn tick(&mut self, consensus: &Consensus, peers: &Peers) -> Result<(), Error> {
         let (now_ms, leader) = (peers.clock_ms(), consensus.leader());
-        if self.epoch.is_some() && leader.is_some() {
-            self.report_ms = now_ms + FIRST_REPORT_MS;
-            return Ok(());
-        }
-        if self.epoch.is_none()
+        if self.is_unproven(consensus.state())
             && now_ms >= GRACE_MS
             && leader.is_none_or(|leader| leader == self.me.id)
             && 2 * self.rejections.len() >= self.listed.len()
@@ -143,12 +139,20 @@ impl Presence {
         {
             return Err(Error::Rejected { address, reason });
         }
-        if now_ms >= self.report_ms {
+        if self.epoch.is_some() && leader.is_some() {
+            self.report_ms = now_ms + FIRST_REPORT_MS;
+        } else if now_ms >= self.report_ms {
             self.report_ms = now_ms + REPORT_AGAIN_MS;
             let awaited = self.awaited(consensus, peers);
             tracing::info!("node {} is waiting for {awaited}", self.me.node);
         }
         Ok(())
+    }
+
+    /// Whether this run may yet turn out to be in the wrong place. A lone node's data registers by
+    /// itself, which proves nothing until another node has joined it.
+    fn is_unproven(&self, state: &State) -> bool {
+        self.epoch.is_none() || state.roster.seats().len() == 1
     }
 
     fn join(&self, consensus: &Consensus) -> Join {
@@ -193,10 +197,23 @@ impl Presence {
                 **node != self.me.node && founding::report(**node, &self.listed, peers).is_none()
             };
             let missing = Vec::from_iter(self.listed.iter().filter(is_missing));
-            format!(
-                "a cluster to join, or to found one, for nodes {missing:?} to start with empty \
-                 data folders and the same --voters"
-            )
+            let mut joins = peers
+                .iter()
+                .filter_map(|(_, peer)| peer.join().filter(|_| peers.is_heard(peer)));
+            match joins
+                .find(|join| missing.contains(&&join.profile.id) && join.listed != self.listed)
+            {
+                Some(Join {
+                    profile, listed, ..
+                }) => format!(
+                    "the same --voters on every node: it lists {:?}, and node {} lists {listed:?}",
+                    self.listed, profile.id
+                ),
+                None => format!(
+                    "the voters {missing:?}. If the cluster exists, start them with their data \
+                     folders. A new one is founded once all the listed voters run"
+                ),
+            }
         } else {
             format!("a controller among the voters {:?}", self.listed)
         }

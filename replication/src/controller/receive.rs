@@ -29,8 +29,8 @@ impl Controller {
     }
 
     /// The peer at this address has refused this node for good: it belongs to another cluster, or
-    /// has no version in common. That ends only a run that has not registered, and that at least
-    /// half of the listed voters refuse.
+    /// has no version in common. That ends only a run that has not registered or is alone in its
+    /// cluster, and that at least half of the listed voters refuse.
     pub fn handle_rejected(&mut self, address: &str, reason: &str) {
         self.presence.note_rejection(address, reason);
     }

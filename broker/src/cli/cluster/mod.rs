@@ -51,7 +51,8 @@ Examples:
   dhara cluster voters remove 1    # node 1 stays a broker";
 
 const UNREGISTER_NOTES: &str = "\
-Drain the node and take its vote first, then stop it. Replicas that it still has are given up.
+Drain the node and take its vote first, then stop it. Replicas that it still has are given up,
+but it is refused if one of them is a partition's only complete copy.
 
 Example:
   dhara cluster unregister 4";

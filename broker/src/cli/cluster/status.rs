@@ -82,7 +82,11 @@ fn factor(partition: &Placement) -> usize {
 }
 
 fn is_short(partition: &Placement) -> bool {
-    partition.leader.is_some() && partition.isr.len() < factor(partition)
+    let in_sync = partition
+        .isr
+        .iter()
+        .filter(|it| !partition.adding.contains(it));
+    partition.leader.is_some() && in_sync.count() < factor(partition)
 }
 
 fn min_isr_of_short_topics<'a>(
@@ -146,6 +150,14 @@ impl Status {
                     _ => None,
                 }),
         );
+        let mut addresses = BTreeMap::new();
+        for Node { id, address, .. } in view.nodes.iter().filter(|node| !node.is_fenced) {
+            problems.extend(addresses.insert(address, id).map(|other| {
+                format!(
+                    "Nodes {other} and {id} both advertise {address}. Correct one's --advertise."
+                )
+            }));
+        }
         let mut count = |what: &str, has_it: &dyn Fn(&Placement) -> bool| {
             let found: Vec<_> = view.partitions.iter().filter(|it| has_it(it)).collect();
             if !found.is_empty() {
@@ -287,6 +299,20 @@ mod tests {
         (view.partitions[0].isr, view.partitions[0].adding) = (vec![1, 2], vec![3]);
         let status = status(&view, &quorum());
         assert_eq!((status.healthy, status.partitions.moving), (true, 1));
+    }
+
+    #[test]
+    fn it_hides_no_replica_that_is_out_of_sync() {
+        let mut view = View::healthy(3, &[&[1, 2, 3]]);
+        (view.partitions[0].isr, view.partitions[0].adding) = (vec![1, 3], vec![3]);
+        assert_eq!(status(&view, &quorum()).partitions.under_replicated, 1);
+    }
+
+    #[test]
+    fn two_nodes_cannot_have_one_address() {
+        let mut view = View::healthy(2, &[]);
+        view.nodes[1].address = view.nodes[0].address.clone();
+        assert!(status(&view, &quorum()).problems[0].starts_with("Nodes 1 and 2 both"));
     }
 
     #[test]

@@ -41,8 +41,13 @@ pub(super) fn add(connection: &mut Connection, node: i32, output: Output) -> Res
 
 pub(super) fn remove(connection: &mut Connection, node: i32, output: Output) -> Result<()> {
     connection.remove_voter(node)?;
+    let members = connection.quorum().map(|quorum| quorum.members);
+    let left = members.map(|all| resilience(all.iter().filter(|it| it.is_voter).count()));
     output.say(
-        format_args!("Node {node} is no longer a voter."),
+        format_args!(
+            "Node {node} is no longer a voter. {}",
+            left.unwrap_or_default()
+        ),
         &json!({ "id": node, "voter": false }),
     )
 }
@@ -89,11 +94,11 @@ impl Display for Voters {
             )?;
         }
         let voters = self.members.iter().filter(|member| member.voter).count();
-        let spare = voters.saturating_sub(1) / 2;
-        writeln!(
-            f,
-            "\nWith {}, the quorum survives the loss of {spare}.",
-            counted(voters, "voter")
-        )
+        writeln!(f, "\n{}", resilience(voters))
     }
+}
+
+fn resilience(voters: usize) -> String {
+    let (spare, voters) = (voters.saturating_sub(1) / 2, counted(voters, "voter"));
+    format!("With {voters}, the quorum survives the loss of {spare}.")
 }

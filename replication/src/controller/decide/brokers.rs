@@ -3,7 +3,7 @@
 use super::draft::Draft;
 use super::settings::{ClusterDefaults, was_relaxed};
 use crate::controller::command::{MAX_BROKERS, Refusal};
-use crate::metadata::{Broker, Liveness, Overrides, Profile, Record};
+use crate::metadata::{Broker, Liveness, Overrides, Partition, Profile, Record};
 
 /// The longest host, rack or peer address: a DNS name with a port, and some to spare.
 const MAX_LABEL_BYTES: usize = 512;
@@ -127,6 +127,7 @@ impl Draft {
         if broker.liveness != Liveness::Fenced {
             return Err(Refusal::NodeNotFenced(node));
         }
+        self.check_dispensable(node)?;
         self.push(Record::UnregisterBroker(node));
         self.forget_all_topics(node);
         if self.image.node_overrides(Some(node)).next().is_some() {
@@ -138,6 +139,28 @@ impl Draft {
         // Every partition, because the cluster's defaults may have changed.
         self.edit_all(|_| true, |_, edit| edit.disown(node));
         Ok(())
+    }
+
+    /// Refuses to give up the only replica that is known to hold a partition's records.
+    fn check_dispensable(&self, node: i32) -> Result<(), Refusal> {
+        let needs_it = |it: &Partition| {
+            it.isr.is_empty() && (it.eligible[..] == [node] || it.replicas[..] == [node])
+        };
+        let mut needy = self.image.topics().flat_map(|topic| {
+            let partitions = topic.partitions.iter().enumerate();
+            partitions
+                .filter(|(_, it)| needs_it(it))
+                .map(move |(index, _)| (&topic.name, index))
+        });
+        let Some((topic, index)) = needy.next() else {
+            return Ok(());
+        };
+        Err(Refusal::Invalid(format!(
+            "Node {node} has the only complete replica of {} partition(s), such as {topic}-{index}. \
+             Start it and drain it. To give those records up, hold an unclean election, delete the \
+             topic, or start the node with an empty folder.",
+            1 + needy.count()
+        )))
     }
 
     fn forget_all_topics(&mut self, node: i32) {

@@ -70,7 +70,15 @@ impl View<'_> {
                 || holder.is_some_and(|it| it.profile.disk_id == seat.disk_id)
         });
         let rivals = || (roster.seats_of(node)).filter(|seat| seat.id != peer.sender.id);
-        if !is_incumbent && let Some(verdict) = rivals().find_map(|it| self.rivalry(peer, it)) {
+        let rivalry = |seat: &Seat| self.rivalry(peer, self.peers.latest(seat.id), &seat.address);
+        if !is_incumbent && let Some(verdict) = rivals().find_map(rivalry) {
+            return Some(verdict);
+        }
+        // A folder is locked, so a second run at another address has a copy.
+        if let Some(run) = holder.and_then(|holder| self.peers.registered(&holder.profile))
+            && run.sender.address != peer.sender.address
+            && let Some(verdict) = self.rivalry(peer, Some(run), &run.sender.address)
+        {
             return Some(verdict);
         }
         let Some(seat) = seat else {
@@ -139,17 +147,16 @@ impl View<'_> {
     }
 
     /// Whether the holder of a node's id keeps it out.
-    fn rivalry(&self, claimant: &Peer, rival: &Seat) -> Option<Verdict> {
-        let run = self.peers.latest(rival.id);
-        if self.peers.death(run, &rival.address).is_some() {
+    fn rivalry(&self, claimant: &Peer, run: Option<&Peer>, address: &str) -> Option<Verdict> {
+        if self.peers.death(run, address).is_some() {
             return None;
         }
-        let (node, address) = (rival.node, &rival.address);
+        let node = claimant.sender.node;
         Some(
             match run.is_some_and(|run| run.heard_ms >= claimant.first_heard_ms + RIVALRY_MS) {
                 true => Verdict::Dismiss(format!(
                     "Node {node} is already running at {address}, with another data folder. \
-                     Start this one with another --node-id."
+                     Start this one with another --node-id, on a folder of its own."
                 )),
                 false => Verdict::Wait(format!(
                     "the node {node} that has another data folder, at {address}, to fall silent"

@@ -18,7 +18,7 @@ type Names = BTreeMap<String, usize>;
 #[derive(Clone, Default)]
 pub struct MemoryFolder(Arc<Mutex<Disk>>);
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(in crate::controller) struct Disk {
     full: bool,
     fail_after: Option<usize>,
@@ -29,7 +29,7 @@ pub(in crate::controller) struct Disk {
     earlier_names: Vec<Names>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct File {
     /// Up to the end of the furthest write. Zeroes follow.
     bytes: Vec<u8>,
@@ -43,6 +43,12 @@ impl MemoryFolder {
     /// Leaves each unsynced sector new, old or garbled, and undoes the last few unsynced renames.
     pub fn lose_power(&self, seed: u64) {
         self.disk().lose_power(&mut Rng::with_seed(seed));
+    }
+
+    /// Another disk with the same files.
+    #[cfg(test)]
+    pub fn copy(&self) -> Self {
+        Self(Arc::new(Mutex::new(self.disk().clone())))
     }
 
     /// While it is full, no file can grow.

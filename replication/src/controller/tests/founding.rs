@@ -147,3 +147,44 @@ fn a_node_whose_id_is_in_use_is_refused_only_if_the_holder_stays_alive() {
         assert_eq!(cluster.voters(), [1, 2, 3]);
     }
 }
+
+#[test]
+fn a_lone_nodes_folder_is_refused_although_it_started_first() {
+    let mut cluster = Cluster::formed(0, 3, 3);
+    (1..=2).for_each(|host| cluster.kill(host));
+    cluster.wipe(3);
+    for voters in [&[][..], &[1, 2, 3]] {
+        cluster.list(3, voters);
+        cluster.start(3);
+        cluster.until(|it| it.is_registered(3));
+    }
+    (1..=2).for_each(|host| cluster.start(host));
+    assert_says(cluster.failure(3), "belongs to another cluster");
+    cluster.settle();
+}
+
+#[test]
+fn a_copy_of_a_running_nodes_folder_does_not_take_its_place() {
+    for place in 0..3 {
+        let mut cluster = Cluster::new(0, 5, 3);
+        (1..=4).for_each(|host| cluster.start(host));
+        cluster.settle();
+        let node = cluster.followers()[place];
+        let (before, original) = (cluster.image(), &cluster.hosts[&node]);
+        let (folder, disk_id) = (original.folder.copy(), original.bootstrap.profile.disk_id);
+        let copy = cluster.host(5);
+        copy.folder = folder;
+        (copy.bootstrap.profile.id, copy.bootstrap.profile.disk_id) = (node, disk_id);
+        cluster.start(5);
+        assert_says(
+            cluster.failure(5),
+            &format!("already running at host{node}"),
+        );
+        cluster.settle();
+        assert_eq!(cluster.image().broker(node), before.broker(node));
+
+        cluster.kill(node);
+        cluster.start(5);
+        cluster.settle();
+    }
+}

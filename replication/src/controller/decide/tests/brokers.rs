@@ -78,6 +78,8 @@ fn only_a_fenced_broker_is_unregistered_and_it_leaves_nothing_behind() {
     cluster.set(&[3, 2, 1], Fenced);
     cluster.unregister(2).unwrap();
     cluster.expect(NO_LEADER, &[], &[1]);
+    let refusal = cluster.unchanged(|it| it.unregister(1)).unwrap_err();
+    assert!(refusal.to_string().contains("only complete replica"));
 
     cluster.register(profile(2), None).unwrap();
     cluster.expect(NO_LEADER, &[], &[1]);
