@@ -52,17 +52,27 @@ fn a_new_leader_knows_the_producers_and_lets_one_close_its_gap() {
     };
     let gap = Err(ResponseError::OutOfOrderSequenceNumber);
     assert_eq!((send(&cluster, 1, 0), send(&cluster, 2, 0)), (Ok(0), Ok(1)));
-    assert_eq!(send(&cluster, 1, 2), gap);
     let first = cluster.leader();
     cluster.kill(first);
     cluster.await_without(first);
 
     for (name, producer, sequence, expected) in [
         ("a retry", 1, 0, Ok(0)),
-        ("a gap after it", 1, 2, gap),
+        (
+            "a gap after it",
+            1,
+            2,
+            Err(ResponseError::NotLeaderOrFollower),
+        ),
         ("too soon", 2, 2, Err(ResponseError::NotLeaderOrFollower)),
         ("the missing one", 2, 1, Ok(2)),
         ("in its turn", 2, 2, Ok(3)),
+        (
+            "too soon again",
+            2,
+            4,
+            Err(ResponseError::NotLeaderOrFollower),
+        ),
     ] {
         assert_eq!(send(&cluster, producer, sequence), expected, "{name}");
     }

@@ -230,12 +230,9 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
                 && (self.producers).admits(is_stranger, || producers.would_grow(&header), now)
         };
         let refusal = match (leading.obstacle(held.acks), verdict) {
-            (Some(error), _) => {
-                leading.gaps.handle_refusal(now.steady_ms);
-                Some(error)
-            }
+            (Some(error), _) => Some(error),
             (_, Verdict::Duplicate(original)) => {
-                leading.gaps.handle_duplicate(header.producer_id());
+                leading.gaps.close(header.producer_id());
                 let appended = appended(original.base_offset, original.max_timestamp);
                 return Ok((id, original.next_offset, appended));
             }
@@ -250,12 +247,8 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
             }
             _ if !has_room() => Some(ResponseError::KafkaStorageError),
             (_, Verdict::OutOfOrder) => {
-                let producer = header.producer_id();
-                let is_new_here = !leading.gaps.has_retried(producer)
-                    && !producers.has_batch_from(producer, leading.replicas.epoch_start);
-                let is_suspect = self.image.brokers().nth(1).is_some()
-                    && (is_new_here || self.store.state(id).high_watermark < offsets.end);
-                match leading.gaps.may_close(is_suspect, now.steady_ms) {
+                let has_peers = self.image.brokers().nth(1).is_some();
+                match has_peers && leading.gaps.may_close(header.producer_id(), now.steady_ms) {
                     true => Some(ResponseError::NotLeaderOrFollower),
                     false => Some(ResponseError::OutOfOrderSequenceNumber),
                 }
@@ -269,6 +262,7 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
             }
             return Err(error);
         }
+        leading.gaps.close(header.producer_id());
         header.set_base_offset(offsets.end);
         header.set_leader_epoch(leader_epoch);
         if stamps {

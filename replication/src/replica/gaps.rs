@@ -1,46 +1,38 @@
-//! When a gap in a producer's sequence is put down to a failover, and its batch to be sent again.
+//! How long a gap in a producer's sequence is put down to a failover, and its batch to be sent again.
 //!
 //! A client that is told of a gap starts a new epoch, and so writes again whatever it had in flight.
-//! librdkafka before 2.3 may fail for good instead. Yet some gaps close by themselves:
+//! librdkafka before 2.3 may fail for good instead. Yet in a cluster most gaps close by themselves: a
+//! client that comes from another node can send a later batch while it is still putting back the one
+//! that the other did not answer. It may do so again and again while a cut-off leader draws it back.
 //!
-//! - one behind a batch that was refused a moment ago, for a reason that has since passed;
-//! - one in a producer's first write to a new leader. librdkafka can send a later batch there while
-//!   it is still putting back the one that the old leader did not answer;
-//! - one at a leader that cannot commit. It may have been replaced, and the client have come back
-//!   from its successor.
-//!
-//! Patience is short and then pauses, so a client with a real gap soon hears of it.
+//! So each gap is waited out for a while, and only one that stays is reported.
+
+use std::collections::BTreeMap;
 
 const PATIENCE_MS: u64 = 2_000;
+/// Further producers are told at once.
+const MAX_PRODUCERS: usize = 1_024;
+/// A gap this old may be forgotten to make room.
+const ABANDONED_MS: u64 = 60_000;
 
-/// One leader's patience, in one epoch of one partition.
+/// When each producer's open gap was first seen, in one epoch of one partition.
 #[derive(Debug, Default)]
-pub struct Gaps {
-    patient_until_ms: Option<u64>,
-    /// The last producer to have found its place here by a retry.
-    retrier: Option<i64>,
-}
+pub struct Gaps(BTreeMap<i64, u64>);
 
 impl Gaps {
-    pub fn handle_refusal(&mut self, now_ms: u64) {
-        self.patient_until_ms = Some(now_ms + PATIENCE_MS);
+    /// Takes in that a producer has found its place.
+    pub fn close(&mut self, producer: i64) {
+        self.0.remove(&producer);
     }
 
-    pub fn handle_duplicate(&mut self, producer: i64) {
-        self.retrier = Some(producer);
-    }
-
-    pub fn has_retried(&self, producer: i64) -> bool {
-        self.retrier == Some(producer)
-    }
-
-    /// `is_suspect` says that a failover could explain this gap.
-    pub fn may_close(&mut self, is_suspect: bool, now_ms: u64) -> bool {
-        let has_paused = (self.patient_until_ms).is_none_or(|ms| now_ms >= ms + PATIENCE_MS);
-        if is_suspect && has_paused {
-            self.handle_refusal(now_ms);
+    pub fn may_close(&mut self, producer: i64, now_ms: u64) -> bool {
+        if self.0.len() >= MAX_PRODUCERS {
+            (self.0).retain(|_, since_ms| now_ms < *since_ms + ABANDONED_MS);
         }
-        self.patient_until_ms.is_some_and(|ms| now_ms < ms)
+        if self.0.len() < MAX_PRODUCERS {
+            self.0.entry(producer).or_insert(now_ms);
+        }
+        (self.0.get(&producer)).is_some_and(|since_ms| now_ms < since_ms + PATIENCE_MS)
     }
 }
 
@@ -49,19 +41,26 @@ mod tests {
     use super::*;
 
     #[test]
-    fn patience_follows_a_failover_or_a_refusal_and_runs_out() {
+    fn each_gap_is_waited_out_once() {
         let mut gaps = Gaps::default();
-        for (name, is_suspect, now_ms, expected) in [
-            ("has no excuse", false, 0, false),
-            ("has one", true, 0, true),
-            ("tries again", true, 1_999, true),
-            ("has a real gap", true, 2_000, false),
-            ("comes much later", true, 60_000, true),
+        for (name, producer, now_ms, expected) in [
+            ("is new", 1, 0, true),
+            ("is tried again", 1, 1_999, true),
+            ("is real", 1, 2_000, false),
+            ("is another producer's", 2, 2_001, true),
+            ("is still real", 1, 90_000, false),
         ] {
-            assert_eq!(gaps.may_close(is_suspect, now_ms), expected, "{name}");
+            assert_eq!(gaps.may_close(producer, now_ms), expected, "{name}");
         }
-        gaps.handle_refusal(70_000);
-        assert!(gaps.may_close(false, 70_001));
-        assert!(!gaps.may_close(false, 72_000));
+        gaps.close(1);
+        assert!(gaps.may_close(1, 90_001), "it follows one that closed");
+    }
+
+    #[test]
+    fn only_so_many_are_remembered() {
+        let mut gaps = Gaps::default();
+        let patient = (0..2_000).filter(|producer| gaps.may_close(*producer, 0));
+        assert_eq!(patient.count(), MAX_PRODUCERS);
+        assert!(gaps.may_close(5_000, ABANDONED_MS));
     }
 }

@@ -151,10 +151,6 @@ impl Producers {
         batch.producer_id() >= 0 && !self.whole.contains_key(&batch.producer_id())
     }
 
-    pub fn has_batch_from(&self, id: i64, offset: i64) -> bool {
-        (self.whole.get(&id)).is_some_and(|producer| producer.base_offsets[0] >= offset)
-    }
-
     pub fn judge(&self, batch: &Header) -> Verdict {
         match batch.producer_id() {
             ..0 => Verdict::Append,
