@@ -247,7 +247,7 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
             }
             _ if !has_room() => Some(ResponseError::KafkaStorageError),
             (_, Verdict::OutOfOrder) => {
-                let has_peers = self.image.brokers().nth(1).is_some();
+                let has_peers = self.image.has_several_brokers();
                 match has_peers && leading.gaps.may_close(header.producer_id(), now.steady_ms) {
                     true => Some(ResponseError::NotLeaderOrFollower),
                     false => Some(ResponseError::OutOfOrderSequenceNumber),

@@ -163,7 +163,7 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
             partition.leader_epoch = described.leader_epoch;
         } else if !partition.is_truncating {
             let strict_ms = match described.leader_epoch {
-                _ if self.image.brokers().nth(1).is_none() => 0,
+                _ if !self.image.has_several_brokers() => 0,
                 0 => STRICT_AFTER_CREATION_MS,
                 _ => STRICT_AFTER_FAILOVER_MS,
             };

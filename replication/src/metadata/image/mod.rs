@@ -67,6 +67,11 @@ impl Image {
         self.brokers.values()
     }
 
+    /// Whether more than one broker is registered, so that a client can have come from another.
+    pub(crate) fn has_several_brokers(&self) -> bool {
+        self.brokers.len() > 1
+    }
+
     pub fn broker(&self, id: i32) -> Option<&Broker> {
         self.brokers.get(&id)
     }

@@ -78,6 +78,11 @@ impl Pair {
         pair
     }
 
+    fn followers_end(&self) -> i64 {
+        let replica = self.follower.partitions.describe(key(0));
+        replica.unwrap().offsets.end
+    }
+
     fn exchange(&mut self) {
         let pushes = self.leader.output(self.links.0);
         assert_eq!(
@@ -98,15 +103,7 @@ fn a_batch_is_pushed_before_it_is_durable_and_committed_only_when_both_disks_hav
         let mut pair = Pair::new();
         pair.leader.send(0, PLAIN, 10);
         pair.exchange();
-        assert_eq!(
-            pair.follower
-                .partitions
-                .describe(key(0))
-                .unwrap()
-                .offsets
-                .end,
-            1
-        );
+        assert_eq!(pair.followers_end(), 1);
         for is_leaders_turn in [leader_is_first, !leader_is_first] {
             assert_eq!(high_watermark(&pair.leader.partitions), 0);
             match is_leaders_turn {
@@ -141,15 +138,7 @@ fn a_damaged_push_is_not_stored() {
     let mut pushes = pair.leader.output(pair.links.0);
     *pushes.last_mut().unwrap() ^= 1;
     assert!(pair.follower.input(pair.links.1, &pushes).is_ready());
-    assert_eq!(
-        pair.follower
-            .partitions
-            .describe(key(0))
-            .unwrap()
-            .offsets
-            .end,
-        0
-    );
+    assert_eq!(pair.followers_end(), 0);
     let warning = pair.follower.partitions.outbox.warning.take().unwrap();
     assert_eq!(
         warning,
