@@ -7,5 +7,6 @@ pub mod cli;
 mod clock;
 pub mod config;
 mod executor;
+mod groups;
 pub mod serve;
 mod shard;

@@ -6,9 +6,11 @@
 
 use dhara_net::server::Reply;
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::api_versions_response::ApiVersion;
+use kafka_protocol::messages::api_versions_response::{
+    ApiVersion, FinalizedFeatureKey, SupportedFeatureKey,
+};
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
-use kafka_protocol::protocol::VersionRange;
+use kafka_protocol::protocol::{StrBytes, VersionRange};
 
 use super::{Fault, Request, SERVED};
 use crate::shard::Shard;
@@ -24,6 +26,9 @@ pub async fn answer(shard: &Shard, mut request: Request) -> Result<Reply, Fault>
         if version < 3 || software.into_iter().all(|text| is_valid_software(text)) {
             response.api_keys = SERVED.iter().map(advertised).collect();
             response.api_keys.sort_by_key(|api| api.api_key);
+            if version >= 3 {
+                add_features(&mut response);
+            }
         } else {
             response.error_code = ResponseError::InvalidRequest.code();
         }
@@ -35,6 +40,20 @@ pub async fn answer(shard: &Shard, mut request: Request) -> Result<Reply, Fault>
     let mut reply = Reply::default();
     request.envelope.encode(&response, &mut reply)?;
     Ok(reply)
+}
+
+/// Clients use the new group protocol only if its feature is finalized. It is always on.
+fn add_features(response: &mut ApiVersionsResponse) {
+    let name = StrBytes::from("group.version");
+    let supported = SupportedFeatureKey::default().with_name(name.clone());
+    response.supported_features = vec![supported.with_min_version(1).with_max_version(1)];
+    let finalized = FinalizedFeatureKey::default().with_name(name);
+    response.finalized_features = vec![
+        finalized
+            .with_min_version_level(1)
+            .with_max_version_level(1),
+    ];
+    response.finalized_features_epoch = 0;
 }
 
 fn advertised(&(api, versions): &(ApiKey, VersionRange)) -> ApiVersion {

@@ -1,94 +1,182 @@
-//! FindCoordinator, v0-6.
+//! FindCoordinator, v0-6. The first request for a group creates `__consumer_offsets`.
 //!
-//! There are no coordinators, so every key gets COORDINATOR_NOT_AVAILABLE. The API is served
-//! because older librdkafka will not use lz4 with a broker that lacks it.
+//! There are no transactions and no share groups, so their keys get COORDINATOR_NOT_AVAILABLE.
 
+use std::sync::Once;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use dhara_replication::controller::{Command, Layout, NewTopic, Outcome, Refusal};
+use dhara_replication::metadata::{Image, Profile};
+use futures_lite::future;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::find_coordinator_response::Coordinator;
 use kafka_protocol::messages::{BrokerId, FindCoordinatorRequest, FindCoordinatorResponse};
-use kafka_protocol::protocol::VersionRange;
+use kafka_protocol::protocol::{StrBytes, VersionRange};
 
 use super::cluster::Cluster;
 use super::refusal::Failure;
+use crate::groups::{OFFSETS_TOPIC, partition_of};
 
 pub const VERSIONS: VersionRange = VersionRange { min: 0, max: 6 };
 
 const GROUP: i8 = 0;
 const TRANSACTION: i8 = 1;
 const SHARE: i8 = 2;
+/// The connection's later requests wait too.
+const MAX_CREATION_WAIT: Duration = Duration::from_millis(750);
+
+fn unavailable(message: impl Into<StrBytes>) -> Failure {
+    Failure::new(ResponseError::CoordinatorNotAvailable, message)
+}
 
 pub async fn handle(
-    _cluster: &impl Cluster,
+    cluster: &impl Cluster,
     request: FindCoordinatorRequest,
     version: i16,
 ) -> FindCoordinatorResponse {
-    // Clients retry this error without a word, which looks like a hang.
-    static EXPLANATION: std::sync::Once = std::sync::Once::new();
-    EXPLANATION.call_once(|| {
-        tracing::warn!("a client asked for a coordinator, and there are no consumer groups or transactions yet. Consumers must assign their partitions");
-    });
-    let unavailable = |message| Failure::new(ResponseError::CoordinatorNotAvailable, message);
-    let failure = match request.key_type {
-        GROUP => unavailable("Dhara has no consumer groups yet. Assign partitions instead."),
-        TRANSACTION => unavailable("Dhara has no transactions yet."),
-        SHARE if version >= 6 => unavailable("Dhara has no share groups."),
-        _ => Failure::invalid_request("The key type is not known."),
+    let prepared = match request.key_type {
+        GROUP => create_offsets_topic(cluster).await,
+        TRANSACTION => {
+            // Clients retry this error without a word, which looks like a hang.
+            static EXPLANATION: Once = Once::new();
+            EXPLANATION.call_once(|| {
+                tracing::warn!("a client has a transactional.id, and there are no transactions yet")
+            });
+            Err(unavailable("Dhara has no transactions yet."))
+        }
+        SHARE if version >= 6 => Err(unavailable("Dhara has no share groups.")),
+        _ => Err(Failure::invalid_request("The key type is not known.")),
     };
-    if version < 4 {
-        return FindCoordinatorResponse::default()
-            .with_error_code(failure.error.code())
-            .with_error_message(Some(failure.message))
-            .with_node_id(BrokerId(-1))
-            .with_port(-1);
+    let (image, mut is_first_failure) = (cluster.image(), true);
+    let mut find = |key: StrBytes| {
+        let found = match prepared.clone().and_then(|()| coordinator_of(&image, &key)) {
+            Ok(node) => Coordinator::default()
+                .with_node_id(BrokerId(node.id))
+                .with_host(node.host.clone().into())
+                .with_port(node.port.into())
+                .with_error_message(None),
+            // Only one key has the message, or a byte of request would buy eighty of reply.
+            Err(failure) => Coordinator::default()
+                .with_error_code(failure.error.code())
+                .with_error_message(
+                    std::mem::take(&mut is_first_failure).then_some(failure.message),
+                )
+                .with_node_id(BrokerId(-1))
+                .with_port(-1),
+        };
+        found.with_key(key)
+    };
+    if version >= 4 {
+        let coordinators = request.coordinator_keys.into_iter().map(find);
+        return FindCoordinatorResponse::default().with_coordinators(coordinators.collect());
     }
-    // Only the first key carries the message, or a byte of request would buy eighty of reply.
-    let mut message = Some(failure.message);
-    let coordinators = request.coordinator_keys.into_iter().map(|key| {
-        Coordinator::default()
-            .with_key(key)
-            .with_error_code(failure.error.code())
-            .with_error_message(message.take())
-            .with_node_id(BrokerId(-1))
-            .with_port(-1)
+    let found = find(request.key);
+    FindCoordinatorResponse::default()
+        .with_error_code(found.error_code)
+        .with_error_message(found.error_message)
+        .with_node_id(found.node_id)
+        .with_host(found.host)
+        .with_port(found.port)
+}
+
+fn coordinator_of<'a>(image: &'a Image, group: &str) -> Result<&'a Profile, Failure> {
+    let partitions = image
+        .topic_by_name(OFFSETS_TOPIC)
+        .map(|topic| &topic.partitions);
+    let leader = partitions.map(|all| all[partition_of(group, all.len()) as usize].leader);
+    let broker = leader.and_then(|leader| image.broker(leader));
+    (broker.map(|broker| &broker.profile))
+        .ok_or_else(|| unavailable("The group's log has no leader."))
+}
+
+async fn create_offsets_topic(cluster: &impl Cluster) -> Result<(), Failure> {
+    if cluster.image().topic_by_name(OFFSETS_TOPIC).is_some() {
+        return Ok(());
+    }
+    let settings = cluster.settings().groups;
+    let overrides = [
+        ("cleanup.policy", "compact".to_owned()),
+        ("compression.type", "producer".to_owned()),
+        ("durability", "sync".to_owned()),
+        ("segment.bytes", settings.topic_segment_bytes.to_string()),
+    ];
+    let topic = NewTopic {
+        name: OFFSETS_TOPIC.into(),
+        layout: Layout::Counts {
+            partitions: settings.topic_partitions,
+            replication_factor: settings.topic_replication_factor,
+        },
+        overrides: overrides
+            .map(|(name, value)| (name.to_owned(), value))
+            .into(),
+    };
+    let outcome = cluster.submit(Command::CreateTopics {
+        topics: vec![topic],
+        validate_only: false,
     });
-    FindCoordinatorResponse::default().with_coordinators(coordinators.collect())
+    let gave_up = async {
+        cluster.sleep(MAX_CREATION_WAIT).await;
+        Outcome::Refused(Refusal::Unknown)
+    };
+    let refusal = match future::or(outcome, gave_up).await {
+        Outcome::CreatedTopics(mut results) => match results.remove(0) {
+            Ok(_) | Err(Refusal::TopicExists(_)) => return Ok(()),
+            Err(refusal) => refusal,
+        },
+        Outcome::Refused(refusal) => refusal,
+        other => unreachable!("CreateTopics was answered with {other:?}"),
+    };
+    let message = format!("{OFFSETS_TOPIC} cannot be created, so there are no groups. {refusal}");
+    // Clients do not show it, and ask again and again.
+    static REFUSALS: AtomicU64 = AtomicU64::new(0);
+    if (REFUSALS.fetch_add(1, Ordering::Relaxed) + 1).is_power_of_two() {
+        tracing::warn!("{message}");
+    }
+    Err(unavailable(message))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::api::fake::{FakeCluster, versions};
+    use crate::api::fake::{FakeCluster, NODE_ID, versions};
 
     #[test]
-    fn every_version_finds_no_coordinator() {
-        let cluster = FakeCluster::new(&[]);
+    fn every_version_finds_a_groups_coordinator_and_no_other() {
+        let (usual, too_many) = (
+            FakeCluster::new(&[]),
+            FakeCluster::new(&[("offsets.topic.replication.factor", "2")]),
+        );
         for version in versions::<FindCoordinatorRequest>(VERSIONS) {
             let cases = [
-                (GROUP, 15),
-                (TRANSACTION, 15),
-                (SHARE, if version < 6 { 42 } else { 15 }),
-                (9, 42),
+                (&usual, GROUP, (0, NODE_ID, 9092)),
+                (&too_many, GROUP, (15, -1, -1)),
+                (&usual, TRANSACTION, (15, -1, -1)),
+                (&usual, SHARE, (if version < 6 { 42 } else { 15 }, -1, -1)),
+                (&usual, 9, (42, -1, -1)),
             ];
-            for (key_type, code) in cases
+            for (cluster, key_type, expected) in cases
                 .into_iter()
-                .filter(|case| version > 0 || case.0 == GROUP)
+                .filter(|case| version > 0 || case.1 == GROUP)
             {
                 let request = FindCoordinatorRequest::default().with_key_type(key_type);
                 if version < 4 {
-                    let response = cluster.call(handle, request.with_key("a".into()), version);
-                    assert_eq!(
-                        (response.error_code, response.node_id.0, response.port),
-                        (code, -1, -1)
-                    );
+                    let found = cluster.call(handle, request.with_key("a".into()), version);
+                    assert_eq!((found.error_code, found.node_id.0, found.port), expected);
                 } else {
                     let request = request.with_coordinator_keys(vec!["a".into(), "b".into()]);
                     let found = cluster.call(handle, request, version).coordinators;
                     let found = found
                         .iter()
-                        .map(|c| (c.key.as_str(), c.error_code, c.node_id.0));
-                    assert_eq!(Vec::from_iter(found), [("a", code, -1), ("b", code, -1)]);
+                        .map(|it| (it.key.as_str(), (it.error_code, it.node_id.0, it.port)));
+                    assert_eq!(Vec::from_iter(found), [("a", expected), ("b", expected)]);
                 }
             }
         }
+        let topic = usual.image().topic_by_name(OFFSETS_TOPIC).unwrap().clone();
+        assert_eq!(
+            (topic.partitions.len(), &*topic.overrides["cleanup.policy"]),
+            (50, "compact")
+        );
     }
 }

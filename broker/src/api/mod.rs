@@ -18,6 +18,7 @@ mod elect_leaders;
 mod fake;
 pub mod fetch;
 mod find_coordinator;
+mod groups;
 mod incremental_alter_configs;
 mod init_producer_id;
 mod list_offsets;
@@ -43,16 +44,20 @@ use kafka_protocol::messages::ApiKey;
 use kafka_protocol::protocol::VersionRange;
 
 pub use self::request::{Fault, Request};
-use crate::shard::Shard;
+use crate::shard::{Backoff, Shard};
 
 macro_rules! apis {
-    (own: [$($own_key:ident => $own:ident),*], plain: [$($key:ident => $module:ident),*]) => {
+    (own: [$($own_key:ident => $own:ident),*], plain: [$($key:ident => $module:ident),*], groups: [$($group_key:ident => $group:ident),*]) => {
         /// Every API that is served, with its versions.
         const SERVED: &[(ApiKey, VersionRange)] =
-            &[$((ApiKey::$own_key, $own::VERSIONS),)* $((ApiKey::$key, $module::VERSIONS),)*];
+            &[
+                $((ApiKey::$own_key, $own::VERSIONS),)*
+                $((ApiKey::$key, $module::VERSIONS),)*
+                $((ApiKey::$group_key, groups::$group::VERSIONS),)*
+            ];
 
         /// Answers a request whose handler takes it decoded and gives a response to encode.
-        async fn answer_plainly(shard: &Rc<Shard>, request: Request) -> Result<(Reply, Permit), Fault> {
+        async fn answer_plainly(shard: &Rc<Shard>, request: Request, socket: &Socket) -> Result<(Reply, Permit), Fault> {
             let mut reply = Reply::default();
             let mut permit = match request.envelope.api {
                 $(ApiKey::$key => {
@@ -60,6 +65,12 @@ macro_rules! apis {
                     let response = $module::handle(shard, body, request.envelope.version).await;
                     request.envelope.encode(&response, &mut reply)?;
                     permit
+                })*
+                $(ApiKey::$group_key => {
+                    let ((body, permit), envelope) = (request.decode(shard).await?, request.envelope.clone());
+                    let asker = groups::Asker { shard, socket, request, permit, backoff: Backoff::start() };
+                    envelope.encode(&groups::$group::handle(asker, body).await, &mut reply)?;
+                    shard.budgets.work.take(0)
                 })*
                 other => unreachable!("{other:?} has a handler of its own"),
             };
@@ -93,6 +104,20 @@ apis! {
         DescribeTopicPartitions => describe_topic_partitions,
         AddRaftVoter => add_raft_voter,
         RemoveRaftVoter => remove_raft_voter
+    ],
+    groups: [
+        OffsetCommit => offset_commit,
+        OffsetFetch => offset_fetch,
+        JoinGroup => join_group,
+        Heartbeat => heartbeat,
+        LeaveGroup => leave_group,
+        SyncGroup => sync_group,
+        DescribeGroups => describe_groups,
+        ListGroups => list_groups,
+        DeleteGroups => delete_groups,
+        OffsetDelete => offset_delete,
+        ConsumerGroupHeartbeat => consumer_group_heartbeat,
+        ConsumerGroupDescribe => consumer_group_describe
     ]
 }
 
@@ -105,6 +130,7 @@ pub async fn answer(
     match request.envelope.api {
         ApiKey::Fetch => fetch::answer(shard, request, socket.hung_up()).await,
         ApiKey::ApiVersions => Ok((api_versions::answer(shard, request).await?, Vec::new())),
-        _ => (answer_plainly(shard, request).await).map(|(reply, permit)| (reply, vec![permit])),
+        _ => (answer_plainly(shard, request, socket).await)
+            .map(|(reply, permit)| (reply, vec![permit])),
     }
 }

@@ -40,6 +40,7 @@ pub struct Envelope {
 /// A request for an API that is served. Its version is served too, unless it is ApiVersions.
 pub struct Request {
     pub envelope: Envelope,
+    pub client_id: Bytes,
     body: Bytes,
     /// For the memory of the frame, which decoded strings and records point into.
     pub frame_permit: Rc<Permit>,
@@ -77,6 +78,7 @@ impl Request {
         }
         Ok(Self {
             envelope,
+            client_id: header.client_id,
             body: bytes,
             frame_permit: Rc::new(permit),
         })

@@ -6,6 +6,7 @@
 mod describe;
 mod edit;
 mod file;
+mod groups;
 mod kind;
 mod options;
 mod peering;
@@ -21,6 +22,7 @@ use anyhow::{Context, Result};
 
 pub use describe::{Described, Synonym, describe_live};
 pub use edit::{Edit, edit_node};
+pub use groups::GroupSettings;
 pub use kind::Kind;
 pub use peering::Peering;
 pub use settings::{SettingError, Settings, Source, TopicSettings};

@@ -10,6 +10,7 @@ use std::str::FromStr;
 use bytesize::ByteSize;
 use dhara_replication::metadata::{Defaults, Overrides};
 
+use super::groups::{GroupSettings, OFFSETS_FACTOR};
 use super::kind::Kind;
 use super::suggest::{clip, nearest};
 use super::table::{SETTINGS, Setting, Timing, topic_setting};
@@ -40,6 +41,7 @@ pub struct Settings {
     pub auto_leader_rebalance: bool,
     pub auto_replica_balance: bool,
     pub move_bytes_per_second: u64,
+    pub groups: GroupSettings,
     pub(super) given: Given,
 }
 
@@ -95,6 +97,8 @@ pub enum SettingError {
     Null(&'static str),
     #[error("min.compaction.lag.ms must not be above max.compaction.lag.ms")]
     CompactionLags,
+    #[error("{0} must be below {1}")]
+    Disorder(&'static str, &'static str),
 }
 
 /// The broker settings that the operator gave, validated, by broker name.
@@ -116,7 +120,7 @@ impl Given {
     }
 
     /// The value of a setting that only the broker has.
-    fn typed<T: FromStr>(&self, name: &str) -> T {
+    pub(super) fn typed<T: FromStr>(&self, name: &str) -> T {
         let setting = SETTINGS
             .iter()
             .find(|setting| setting.broker_name == Some(name));
@@ -163,17 +167,25 @@ impl Settings {
             auto_leader_rebalance: given.typed("auto.leader.rebalance.enable"),
             auto_replica_balance: given.typed("auto.replica.balance.enable"),
             move_bytes_per_second: given.typed("auto.replica.balance.bytes.per.second"),
+            groups: GroupSettings::of(&given),
             given,
         };
+        if let Some([low, high]) = settings.groups.disorder() {
+            return Err(SettingError::Disorder(low, high));
+        }
         settings.check_together(&Overrides::new())?;
         Ok(settings.with_voters(1))
     }
 
-    /// Bounds the default replication factor by the number of voters, unless one was given.
+    /// Bounds each replication factor that was not given by the number of voters.
     pub fn with_voters(mut self, count: usize) -> Self {
-        if !self.given.0.contains_key(DEFAULT_FACTOR) {
-            let most: usize = self.given.typed(DEFAULT_FACTOR);
-            self.default_replication_factor = count.clamp(1, most) as i16;
+        for (name, factor) in [
+            (DEFAULT_FACTOR, &mut self.default_replication_factor),
+            (OFFSETS_FACTOR, &mut self.groups.topic_replication_factor),
+        ] {
+            if !self.given.0.contains_key(name) {
+                *factor = count.clamp(1, self.given.typed(name)) as i16;
+            }
         }
         self
     }

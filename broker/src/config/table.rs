@@ -2,8 +2,8 @@
 //! DescribeConfigs and the tables of `docs/configuration.md`.
 //!
 //! Names and types are Kafka's, and so are the ranges, but for a new topic's counts. So are the
-//! defaults, but for `segment.bytes`, the socket buffers, the replica counts and the cluster's
-//! timeouts. `durability`, `broker.drain` and `auto.replica.balance.*` are ours alone.
+//! defaults, but for `segment.bytes`, the socket buffers, the replica counts, the cluster's
+//! timeouts and a new group's delay. `durability`, `broker.drain` and `auto.replica.balance.*` are ours alone.
 
 use dhara_replication::controller::{MAX_PARTITIONS_PER_COMMAND, MAX_REPLICATION_FACTOR};
 
@@ -271,6 +271,20 @@ pub static SETTINGS: &[Setting] = &[
         .works("The most that one fetch returns, unless its first batch is larger."),
     broker("follower.replication.throttled.rate", long(0), NEVER).set(Timing::Live(Reach::Any))
         .works("The bytes a second at which a node's throttled replicas catch up."),
+    broker("group.consumer.heartbeat.interval.ms", int(1), "5000")
+        .works("How often a member of the new group protocol is asked to send a heartbeat."),
+    broker("group.consumer.max.size", int(1), "2147483647")
+        .works("The most members in a group of the new protocol."),
+    broker("group.consumer.session.timeout.ms", int(1), "45000")
+        .works("How long a silent member of the new protocol stays in its group."),
+    broker("group.initial.rebalance.delay.ms", int(0), "0")
+        .works("How long an empty classic group waits for more members after each that joins."),
+    broker("group.max.session.timeout.ms", int(1), "1800000")
+        .works("The longest session timeout that a classic member may ask for."),
+    broker("group.max.size", int(1), "2147483647")
+        .works("The most members in a classic group."),
+    broker("group.min.session.timeout.ms", int(1), "6000")
+        .works("The shortest session timeout that a classic member may ask for."),
     broker("leader.replication.throttled.rate", long(0), NEVER).set(Timing::Live(Reach::Any))
         .works("The bytes a second that a node's throttled replicas send to those catching up."),
     broker("log.cleaner.backoff.ms", long(0), "15000")
@@ -293,6 +307,20 @@ pub static SETTINGS: &[Setting] = &[
         .works("The partitions of a topic that is created without a count."),
     broker("num.recovery.threads.per.data.dir", int(1), "2")
         .ignored(THREADS),
+    broker("offset.metadata.max.bytes", Int { min: 0, max: 32_767 }, "4096")
+        .works("The longest text that may be committed with an offset."),
+    broker("offsets.commit.timeout.ms", int(1), "5000")
+        .works("How long a group's request waits for its records to commit."),
+    broker("offsets.retention.check.interval.ms", int(1), "600000")
+        .works("The time between searches for expired offsets."),
+    broker("offsets.retention.minutes", int(1), "10080")
+        .works("How long a group keeps the offsets of a topic that it no longer reads."),
+    broker("offsets.topic.num.partitions", Int { min: 1, max: MAX_PARTITIONS_PER_COMMAND as i32 }, "50")
+        .works("The partitions with which __consumer_offsets is created."),
+    broker("offsets.topic.replication.factor", Int { min: 1, max: MAX_REPLICATION_FACTOR as i32 }, "3")
+        .works("The replicas with which __consumer_offsets is created. With fewer than three voters, the default is their number."),
+    broker("offsets.topic.segment.bytes", int(1 << 20), "104857600")
+        .works("The segment.bytes with which __consumer_offsets is created."),
     broker("producer.id.expiration.check.interval.ms", int(1), "600000")
         .works("The time between searches for expired producers."),
     broker("producer.id.expiration.ms", int(1), "86400000")

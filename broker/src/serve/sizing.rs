@@ -44,6 +44,7 @@ pub struct Sizing {
     pub fetched_bytes: usize,
     pub producer_bytes: usize,
     pub session_bytes: usize,
+    pub group_bytes: usize,
     /// For what leaders have pushed, until it is appended.
     pub link_bytes: usize,
     /// For work that never waits: one inflated batch, or one large reply while it is built.
@@ -128,12 +129,13 @@ impl Sizing {
         let sockets = descriptors - open_files - 2 * reads - pipes * (2 + files_per_reply);
         let frame_bytes = percent(9).min(MAX_FRAME_BYTES);
         Ok(Self {
-            tail_bytes: percent(26),
+            tail_bytes: percent(24),
             frame_bytes,
             work_bytes: percent(4),
             poll_bytes: percent(3),
             fetched_bytes: percent(7),
-            producer_bytes: percent(18),
+            producer_bytes: percent(15),
+            group_bytes: percent(5),
             session_bytes: percent(2),
             link_bytes: percent(4),
             scratch_bytes: percent(12).min(MAX_SCRATCH_BYTES),

@@ -6,6 +6,7 @@
 mod accept;
 pub mod calls;
 mod connection;
+mod groups;
 mod link;
 mod message;
 mod run;
@@ -30,6 +31,7 @@ use dhara_storage::{Error, LogKey, Step};
 use kafka_protocol::ResponseError;
 
 use self::calls::Call;
+pub use self::groups::Backoff;
 pub use self::message::{Message, Places, ToConsensus, ToMain};
 pub use self::run::{Node, Start, run};
 use self::signal::Signal;
@@ -39,6 +41,7 @@ use crate::api::fetch::Sessions;
 use crate::clock;
 use crate::config::Settings;
 use crate::executor::Background;
+use crate::groups::Coordinator;
 
 /// Lines about clients that a shard logs in a second.
 const MAX_COMPLAINTS: u32 = 10;
@@ -79,7 +82,9 @@ pub struct Shard {
     bus_signal: Signal,
     calls: RefCell<calls::Calls>,
     partitions: RefCell<Partitions<UringDisk, Call>>,
+    /// Raised for the coordinator too.
     partitions_signal: Signal,
+    groups: RefCell<Coordinator<Call>>,
     topics: RefCell<topics::Topics>,
     producer_ids: RefCell<Range<i64>>,
     is_stopping: Cell<bool>,

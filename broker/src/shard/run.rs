@@ -28,6 +28,7 @@ use crate::api::fetch::Sessions;
 use crate::clock;
 use crate::config::Settings;
 use crate::executor::{self, Background, PollState, PollableFd, Sleep};
+use crate::groups::{self, Coordinator};
 use crate::serve::Sizing;
 
 /// What all shards know. Nothing in it is locked.
@@ -96,6 +97,7 @@ pub fn run(start: Start) -> Result<()> {
             calls: RefCell::default(),
             partitions: RefCell::new(Partitions::new(store, setup(&node, number))),
             partitions_signal: Default::default(),
+            groups: RefCell::new(Coordinator::new(groups_setup(&node, number))),
             topics: RefCell::default(),
             producer_ids: RefCell::new(0..0),
             is_stopping: Cell::new(false),
@@ -121,7 +123,7 @@ fn setup(node: &Arc<Node>, shard: usize) -> Setup {
         settings_of: Box::new(move |topic| {
             let settings = shared.settings.topic(&topic.overrides);
             LogSettings {
-                relaxed: settings.relaxed,
+                relaxed: settings.relaxed && !topic.is_internal(),
                 rolling: Rolling {
                     segment_bytes: settings.segment_bytes,
                     segment_ms: settings.segment_ms,
@@ -142,6 +144,22 @@ fn setup(node: &Arc<Node>, shard: usize) -> Setup {
         reads: sizing.reads,
         move_bytes_per_second: settings.move_bytes_per_second,
         pacers: node.pacers.clone(),
+    }
+}
+
+fn groups_setup(node: &Arc<Node>, shard: usize) -> groups::Setup {
+    let shared = Arc::clone(node);
+    groups::Setup {
+        node: node.id,
+        shard,
+        shards: node.places.shards,
+        settings: node.settings.groups,
+        memory_bytes: node.sizing.group_bytes,
+        max_batch_bytes: Box::new(move |topic| {
+            let settings = shared.settings.topic(&topic.overrides);
+            settings.max_message_bytes.min(shared.sizing.frame_bytes)
+        }),
+        seed: fastrand::u64(..),
     }
 }
 
@@ -191,6 +209,7 @@ async fn drive_partitions(shard: Rc<Shard>) {
             return Poll::Ready(error);
         }
         deliver(&shard, &mut partitions.outbox);
+        let groups_due_ms = shard.poll_groups(&mut partitions, cx, now);
         if shard.is_stopping.get() && !has_stopped && partitions.is_settled() {
             has_stopped = true;
             shard.tell_main(ToMain::Stopped);
@@ -198,7 +217,11 @@ async fn drive_partitions(shard: Rc<Shard>) {
 
         shard.partitions_signal.arm(cx);
         // An alarm that is too early is harmless, so it is set again only for an earlier deadline.
-        if let Some(due_ms) = partitions.next_deadline_ms()
+        if let Some(due_ms) = partitions
+            .next_deadline_ms()
+            .into_iter()
+            .chain(groups_due_ms)
+            .min()
             && alarm.as_ref().is_none_or(|(set_ms, _)| due_ms < *set_ms)
         {
             let wait = Duration::from_millis(due_ms.saturating_sub(now.steady_ms));

@@ -205,6 +205,101 @@ layouts! {
         array(&STRING).since(4), // coordinator_keys
     ];
 
+    JoinGroupRequest, flexible since 6: [
+        STRING,                    // group_id
+        INT32,                     // session_timeout_ms
+        INT32.since(1),            // rebalance_timeout_ms
+        STRING,                    // member_id
+        STRING.since(5),           // group_instance_id
+        STRING,                    // protocol_type
+        structs(&[STRING, BYTES]), // name, metadata
+        STRING.since(8),           // reason
+    ];
+
+    SyncGroupRequest, flexible since 4: [
+        STRING,                    // group_id
+        INT32,                     // generation_id
+        STRING,                    // member_id
+        STRING.since(3),           // group_instance_id
+        STRING.since(5),           // protocol_type
+        STRING.since(5),           // protocol_name
+        structs(&[STRING, BYTES]), // member_id, assignment
+    ];
+
+    HeartbeatRequest, flexible since 4: [
+        STRING,          // group_id
+        INT32,           // generation_id
+        STRING,          // member_id
+        STRING.since(3), // group_instance_id
+    ];
+
+    LeaveGroupRequest, flexible since 4: [
+        STRING,                                               // group_id
+        STRING.until(2),                                      // member_id
+        structs(&[STRING, STRING, STRING.since(5)]).since(3), // member_id, group_instance_id, reason
+    ];
+
+    ConsumerGroupHeartbeatRequest, flexible since 0: [
+        STRING,                          // group_id
+        STRING,                          // member_id
+        INT32,                           // member_epoch
+        STRING,                          // instance_id
+        STRING,                          // rack_id
+        INT32,                           // rebalance_timeout_ms
+        array(&STRING),                  // subscribed_topic_names
+        STRING.since(1),                 // subscribed_topic_regex
+        STRING,                          // server_assignor
+        structs(&[UUID, array(&INT32)]), // topic_id, partitions
+    ];
+
+    OffsetCommitRequest, flexible since 8: [
+        STRING,          // group_id
+        INT32,           // generation_id_or_member_epoch
+        STRING,          // member_id
+        STRING.since(7), // group_instance_id
+        INT64.until(4),  // retention_time_ms
+        structs(&[
+            STRING,                                           // name
+            structs(&[INT32, INT64, INT32.since(6), STRING]), // index, offset, leader_epoch, metadata
+        ]),
+    ];
+
+    OffsetFetchRequest, flexible since 6: [
+        STRING.until(7),                            // group_id
+        structs(&[STRING, array(&INT32)]).until(7), // name, partition_indexes
+        structs(&[
+            STRING,                            // group_id
+            STRING.since(9),                   // member_id
+            INT32.since(9),                    // member_epoch
+            structs(&[STRING, array(&INT32)]), // name, partition_indexes
+        ]).since(8),
+        BOOL.since(7), // require_stable
+    ];
+
+    OffsetDeleteRequest, flexible since 1: [
+        STRING,                                // group_id
+        structs(&[STRING, structs(&[INT32])]), // name, partitions
+    ];
+
+    ListGroupsRequest, flexible since 3: [
+        array(&STRING).since(4), // states_filter
+        array(&STRING).since(5), // types_filter
+    ];
+
+    DescribeGroupsRequest, flexible since 5: [
+        array(&STRING), // groups
+        BOOL.since(3),  // include_authorized_operations
+    ];
+
+    ConsumerGroupDescribeRequest, flexible since 0: [
+        array(&STRING), // group_ids
+        BOOL,           // include_authorized_operations
+    ];
+
+    DeleteGroupsRequest, flexible since 2: [
+        array(&STRING), // groups_names
+    ];
+
     InitProducerIdRequest, flexible since 2: [
         STRING,         // transactional_id
         INT32,          // transaction_timeout_ms

@@ -118,7 +118,7 @@ impl<T> Produces<T> {
 
 impl Leading {
     /// Why an append could not be committed now.
-    fn obstacle(&self, acks: Acks) -> Option<ResponseError> {
+    pub(super) fn obstacle(&self, acks: Acks) -> Option<ResponseError> {
         match acks {
             Acks::All if !self.replicas.has_enough_replicas() => {
                 Some(ResponseError::NotEnoughReplicas)

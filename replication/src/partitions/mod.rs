@@ -8,6 +8,7 @@
 //! |---|---|
 //! | `roles` | Follows the metadata: which logs there are, and which are led here |
 //! | `append`, `read`, `watch` | Serves clients |
+//! | `own` | Serves this shard's coordinators |
 //! | `commit` | Moves the high watermark, and asks for changes of the ISR |
 //! | `outbound`, `sessions`, `catch_up` | A leader's side of its links |
 //! | `inbound`, `follow` | A follower's side |
@@ -18,6 +19,7 @@ mod commit;
 mod follow;
 mod inbound;
 mod outbound;
+mod own;
 mod producer_room;
 mod read;
 mod roles;
@@ -41,6 +43,7 @@ use uuid::Uuid;
 
 pub use self::append::{Acks, Append, AppendResult, Appended};
 pub use self::outbound::Dial;
+pub use self::own::{Lead, OwnLogs};
 pub use self::producer_room::ProducerLimits;
 pub use self::read::{Bounds, Found, Position};
 pub use self::throttle::Pacers;
@@ -195,6 +198,7 @@ pub struct Partitions<D: Disk, T> {
     produces: append::Produces<T>,
     producers: producer_room::ProducerRoom,
     watches: watch::Watches<T>,
+    own: own::Own,
     commits: commit::Commits,
     outbound: outbound::Links<D::Handle>,
     reads: catch_up::Reads<D::Handle>,
@@ -218,6 +222,7 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
             awake_logs: 0,
             produces: Default::default(),
             watches: Default::default(),
+            own: Default::default(),
             commits: Default::default(),
             outbound: Default::default(),
             reads: Default::default(),
@@ -273,7 +278,7 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
         loop {
             self.store.poll(cx, now.steady_ms, &mut events)?;
             (events.drain(..)).for_each(|event| self.handle_event(event, now));
-            if !self.share_room(now) {
+            if self.keeps_room_for_own(cx) || !self.share_room(now) {
                 break;
             }
         }

@@ -37,7 +37,7 @@ pub(super) struct Roles {
     removing: BTreeSet<LogKey>,
     /// Deleted topics that have been reported as removed.
     reported: FxHashSet<Uuid>,
-    is_closed: bool,
+    pub is_closed: bool,
     /// The store was given work after it was last polled.
     is_unpolled: bool,
 }

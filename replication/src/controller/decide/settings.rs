@@ -58,7 +58,7 @@ pub(super) fn was_relaxed(topic: &Topic, broker: &Broker) -> bool {
     let (now, past) = (durability(&topic.overrides), topic.past_durability);
     let by_override = now == Some("relaxed") || past.relaxed_until >= broker.epoch;
     let by_default = now.is_none() || past.unset_until >= broker.epoch;
-    by_override || (by_default && broker.profile.defaults.relaxed)
+    !topic.is_internal() && (by_override || (by_default && broker.profile.defaults.relaxed))
 }
 
 fn durability(overrides: &Overrides) -> Option<&str> {

@@ -101,6 +101,11 @@ impl Draft {
             .image
             .topic_by_name(&more.name)
             .ok_or(Refusal::UnknownTopicName)?;
+        if topic.is_internal() {
+            return Err(Refusal::Invalid(
+                "An internal topic cannot grow, as its keys would change partitions.".into(),
+            ));
+        }
         let has = topic.partitions.len();
         let added = usize::try_from(more.total).unwrap_or(0).saturating_sub(has);
         let layout = match &more.assigned {

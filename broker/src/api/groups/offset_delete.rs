@@ -1,0 +1,58 @@
+//! OffsetDelete, v0.
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::offset_delete_response::{
+    OffsetDeleteResponsePartition, OffsetDeleteResponseTopic,
+};
+use kafka_protocol::messages::{OffsetDeleteRequest, OffsetDeleteResponse};
+use kafka_protocol::protocol::VersionRange;
+
+use super::offset_fetch::by_topic;
+use super::{Asker, check_group_id};
+use crate::api::cluster::Cluster;
+use crate::groups::{Reply, Request};
+
+pub const VERSIONS: VersionRange = VersionRange { min: 0, max: 0 };
+
+pub async fn handle(asker: Asker<'_>, request: OffsetDeleteRequest) -> OffsetDeleteResponse {
+    let named = request.topics.into_iter();
+    let doomed = by_topic(named.map(|it| {
+        (
+            it.name,
+            it.partitions.iter().map(|it| it.partition_index).collect(),
+        )
+    }));
+    let answer = async {
+        check_group_id(&request.group_id)?;
+        asker
+            .ask(&request.group_id, Request::DeleteOffsets(doomed.clone()))
+            .await
+    };
+    let subscribed = match answer.await {
+        Ok(Reply::Subscribed(topics)) => topics,
+        Ok(_) => unreachable!("a deletion's answer"),
+        Err(denial) => return OffsetDeleteResponse::default().with_error_code(denial.error.code()),
+    };
+    let image = asker.shard.image();
+    let topics = doomed.into_iter().map(|(name, partitions)| {
+        let partitions = partitions.into_iter().map(|index| {
+            let code = match image
+                .topic_by_name(&name)
+                .and_then(|topic| topic.partition(index))
+            {
+                None => ResponseError::UnknownTopicOrPartition.code(),
+                Some(_) if subscribed.contains(&name) => {
+                    ResponseError::GroupSubscribedToTopic.code()
+                }
+                Some(_) => 0,
+            };
+            OffsetDeleteResponsePartition::default()
+                .with_partition_index(index)
+                .with_error_code(code)
+        });
+        OffsetDeleteResponseTopic::default()
+            .with_partitions(partitions.collect())
+            .with_name(name.into())
+    });
+    OffsetDeleteResponse::default().with_topics(topics.collect())
+}

@@ -1,0 +1,115 @@
+//! OffsetFetch, v1-9. A group or a partition that is named twice is answered once.
+
+use kafka_protocol::messages::offset_fetch_response::{
+    OffsetFetchResponseGroup, OffsetFetchResponsePartition, OffsetFetchResponsePartitions,
+    OffsetFetchResponseTopic, OffsetFetchResponseTopics,
+};
+use kafka_protocol::messages::{OffsetFetchRequest, OffsetFetchResponse, TopicName};
+use kafka_protocol::protocol::VersionRange;
+
+use super::{Asker, code_of};
+use crate::groups::{Answer, Claim, PartitionsByTopic, Reply, Request, TopicOffsets};
+
+pub const VERSIONS: VersionRange = VersionRange { min: 1, max: 9 };
+
+/// The two generations of this response have the same fields in different types.
+macro_rules! topics {
+    ($found:expr, $topic:ident, $partition:ident, $code:expr) => {
+        Vec::from_iter($found.into_iter().map(|(name, partitions): TopicOffsets| {
+            let partitions = partitions.into_iter().map(|(index, committed)| {
+                let partition = $partition::default()
+                    .with_partition_index(index)
+                    .with_error_code($code);
+                match committed {
+                    Some(it) => partition
+                        .with_committed_offset(it.offset)
+                        .with_committed_leader_epoch(it.leader_epoch)
+                        .with_metadata(Some(it.metadata)),
+                    None => partition.with_committed_offset(-1),
+                }
+            });
+            $topic::default()
+                .with_name(name.into())
+                .with_partitions(partitions.collect())
+        }))
+    };
+}
+
+pub async fn handle(asker: Asker<'_>, request: OffsetFetchRequest) -> OffsetFetchResponse {
+    if asker.version() < 8 {
+        return for_one_group(&asker, request).await;
+    }
+    let requests = request.groups.into_iter().map(|group| {
+        let claim = Claim {
+            member: group.member_id.unwrap_or_default(),
+            instance: None,
+            epoch: group.member_epoch,
+        };
+        let wanted = (group.topics)
+            .map(|all| by_topic(all.into_iter().map(|it| (it.name, it.partition_indexes))));
+        (group.group_id.0, Request::Fetch(claim, wanted))
+    });
+    let groups = asker
+        .ask_each(requests)
+        .await
+        .into_iter()
+        .map(|(id, answer)| {
+            OffsetFetchResponseGroup::default()
+                .with_group_id(id.into())
+                .with_error_code(code_of(&answer))
+                .with_topics(topics!(
+                    found(answer),
+                    OffsetFetchResponseTopics,
+                    OffsetFetchResponsePartitions,
+                    0
+                ))
+        });
+    OffsetFetchResponse::default().with_groups(groups.collect())
+}
+
+async fn for_one_group(asker: &Asker<'_>, request: OffsetFetchRequest) -> OffsetFetchResponse {
+    let wanted = (request.topics)
+        .map(|all| by_topic(all.into_iter().map(|it| (it.name, it.partition_indexes))));
+    let nobody = Claim {
+        epoch: -1,
+        ..Claim::default()
+    };
+    let answer = asker
+        .ask(&request.group_id, Request::Fetch(nobody, wanted.clone()))
+        .await;
+    let (code, response) = (code_of(&answer), OffsetFetchResponse::default());
+    // The first version has an error only for each partition.
+    if code != 0 && asker.version() < 2 {
+        let none = |(name, all): (_, std::collections::BTreeSet<_>)| {
+            (name, all.into_iter().map(|it| (it, None)).collect())
+        };
+        let found = wanted.into_iter().flatten().map(none);
+        return response.with_topics(topics!(
+            found,
+            OffsetFetchResponseTopic,
+            OffsetFetchResponsePartition,
+            code
+        ));
+    }
+    let topics = topics!(
+        found(answer),
+        OffsetFetchResponseTopic,
+        OffsetFetchResponsePartition,
+        0
+    );
+    response.with_error_code(code).with_topics(topics)
+}
+
+pub(super) fn by_topic(named: impl Iterator<Item = (TopicName, Vec<i32>)>) -> PartitionsByTopic {
+    let mut topics = PartitionsByTopic::new();
+    named.for_each(|(name, partitions)| topics.entry(name.0).or_default().extend(partitions));
+    topics
+}
+
+fn found(answer: Answer) -> Vec<TopicOffsets> {
+    match answer {
+        Ok(Reply::Offsets(found)) => found,
+        Ok(_) => unreachable!("a fetch's answer"),
+        Err(_) => Vec::new(),
+    }
+}

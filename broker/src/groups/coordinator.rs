@@ -1,0 +1,256 @@
+//! A shard's group coordinator: a seat for each partition of `__consumer_offsets` that it leads.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use dhara_replication::metadata::{Image, Topic};
+use dhara_replication::partitions::{Lead, Now, OwnLogs, owner};
+use dhara_storage::LogKey;
+use fastrand::Rng;
+use kafka_protocol::ResponseError;
+use kafka_protocol::protocol::StrBytes;
+use uuid::Uuid;
+
+use super::catalog::Catalog;
+use super::seat::Seat;
+use super::turn::Surroundings;
+use super::{Answer, Denial, Listed, OFFSETS_TOPIC, Request};
+use crate::config::GroupSettings;
+
+/// About two milliseconds of work.
+const EFFORT: usize = 300_000;
+/// After a read that failed, or while a log that is to be led here is still being cut.
+const RETRY_MS: u64 = 100;
+
+pub struct Setup {
+    pub node: i32,
+    pub shard: usize,
+    pub shards: usize,
+    pub settings: GroupSettings,
+    pub memory_bytes: usize,
+    /// The largest batch that a topic takes.
+    pub max_batch_bytes: Box<dyn Fn(&Topic) -> usize>,
+    pub seed: u64,
+}
+
+/// `T` is what the caller names a request by.
+pub struct Coordinator<T> {
+    setup: Setup,
+    around: Surroundings,
+    /// The partitions that the metadata has this shard lead.
+    appointed: Vec<LogKey>,
+    max_batch_bytes: usize,
+    seats: BTreeMap<LogKey, Seat<T>>,
+    /// The seat that was read for last, and whether that read is still under way.
+    reading: Option<(LogKey, bool)>,
+    read_again_ms: u64,
+    /// Something may be waiting for a log, so every poll has to look.
+    is_watching: bool,
+    due_ms: Option<u64>,
+    /// For the caller to deliver.
+    pub answers: Vec<(T, Answer)>,
+}
+
+/// Where a group lives, by the hash that Kafka uses, which is Java's for a string.
+pub fn partition_of(group: &str, partitions: usize) -> i32 {
+    let hash = (group.encode_utf16()).fold(0_i32, |hash, unit| {
+        hash.wrapping_mul(31).wrapping_add(unit.into())
+    });
+    (hash.checked_abs().unwrap_or(0) as usize % partitions) as i32
+}
+
+impl<T> Coordinator<T> {
+    pub fn new(setup: Setup) -> Self {
+        Self {
+            around: Surroundings {
+                catalog: Catalog::default(),
+                settings: setup.settings,
+                random: Rng::with_seed(setup.seed),
+                free_bytes: setup.memory_bytes as isize,
+                effort: EFFORT,
+                warning: None,
+            },
+            setup,
+            appointed: Vec::new(),
+            max_batch_bytes: 0,
+            seats: BTreeMap::new(),
+            reading: None,
+            read_again_ms: 0,
+            is_watching: false,
+            due_ms: None,
+            answers: Vec::new(),
+        }
+    }
+
+    /// Takes in new metadata, in which the topics in `changed` differ from the last.
+    pub fn follow_image(&mut self, image: Arc<Image>, changed: &[Uuid], now: Now) {
+        let Setup {
+            node,
+            shard,
+            shards,
+            ..
+        } = self.setup;
+        self.appointed.clear();
+        if let Some(topic) = image.topic_by_name(OFFSETS_TOPIC) {
+            let led = (0..)
+                .zip(&topic.partitions)
+                .filter(|(_, it)| it.leader == node);
+            let keys = led.map(|(partition, _)| LogKey {
+                topic: topic.id,
+                partition,
+            });
+            (self.appointed).extend(keys.filter(|key| owner(*key, shards) == shard));
+            if changed.contains(&topic.id) {
+                self.max_batch_bytes = (self.setup.max_batch_bytes)(topic);
+            }
+        }
+        if self.around.catalog.follow(image, changed) {
+            (self.seats.values_mut()).for_each(|seat| seat.table.prune(now.steady_ms));
+        }
+        (self.is_watching, self.due_ms) = (true, Some(now.steady_ms));
+    }
+
+    /// The seat for the epoch in which a log is led here now, if it is.
+    fn seat(&mut self, key: LogKey, logs: &impl OwnLogs) -> Option<Lead> {
+        let lead = logs.lead(key);
+        if (self.seats.get(&key)).is_some_and(|seat| lead.is_none_or(|it| it.epoch != seat.epoch)) {
+            let seat = self.seats.remove(&key).expect("just seen");
+            seat.vacate(&mut self.around, &mut self.answers);
+        }
+        let lead = lead?;
+        let seat = self
+            .seats
+            .entry(key)
+            .or_insert_with(|| Seat::new(key, lead));
+        seat.table.writer.max_batch_bytes = self.max_batch_bytes;
+        Some(lead)
+    }
+
+    /// Takes a request for a group that lives in `key`, to answer it later, or gives it back.
+    pub fn submit(
+        &mut self,
+        (key, group): (LogKey, &StrBytes),
+        request: Request,
+        asker: T,
+        logs: &impl OwnLogs,
+        now: Now,
+    ) -> Result<(), (Denial, Request)> {
+        self.is_watching = true;
+        let Some(lead) = self.seat(key, logs) else {
+            return Err((ResponseError::NotCoordinator.into(), request));
+        };
+        let seat = self.seats.get_mut(&key).expect("led here");
+        match seat.check(request.is_read(), lead, now) {
+            Ok(()) => Ok(seat.handle(group, request, asker, &mut self.around, now)),
+            Err(denial) => Err((denial, request)),
+        }
+    }
+
+    pub fn list(&mut self, logs: &impl OwnLogs, now: Now) -> Result<Vec<Listed>, Denial> {
+        self.is_watching = true;
+        let mut listed = Vec::new();
+        for key in self.appointed.clone() {
+            let lead = self
+                .seat(key, logs)
+                .ok_or(ResponseError::CoordinatorLoadInProgress)?;
+            let seat = self.seats.get_mut(&key).expect("led here");
+            seat.check(true, lead, now)?;
+            listed.extend(seat.list());
+        }
+        Ok(listed)
+    }
+
+    /// Call it after any other call, and whenever the logs may have moved.
+    pub fn poll(&mut self, logs: &mut impl OwnLogs, cx: &mut Context<'_>, now: Now) {
+        let is_due = self.due_ms.is_some_and(|due_ms| due_ms <= now.steady_ms);
+        if !is_due && !self.is_watching {
+            return;
+        }
+        self.around.effort = EFFORT;
+        let mut retry_ms = self.due_ms.filter(|_| !is_due);
+        if is_due {
+            for key in Vec::from_iter(self.seats.keys().chain(&self.appointed).copied()) {
+                if self.seat(key, logs).is_none() && self.appointed.contains(&key) {
+                    retry_ms = Some(now.steady_ms + RETRY_MS);
+                }
+            }
+        }
+        self.load(logs, cx, now);
+        let mut lost = Vec::new();
+        for (&key, seat) in &mut self.seats {
+            let has_alarm = seat
+                .table
+                .next_deadline_ms()
+                .is_some_and(|it| seat.due_ms.is_none_or(|set| it < set));
+            if is_due || has_alarm || seat.is_watching() {
+                match logs.lead(key).filter(|lead| lead.epoch == seat.epoch) {
+                    Some(lead) => {
+                        seat.poll((logs, lead), &mut self.around, &mut self.answers, cx, now)
+                    }
+                    None => lost.push(key),
+                }
+            }
+        }
+        for key in lost {
+            self.seat(key, logs);
+            retry_ms = Some(now.steady_ms);
+        }
+        self.is_watching = self.seats.values().any(Seat::is_watching);
+        self.due_ms = self
+            .seats
+            .values()
+            .filter_map(|seat| seat.due_ms)
+            .chain(retry_ms)
+            .min();
+        self.around.effort = EFFORT;
+    }
+
+    /// Replays a chunk of one log. The logs take turns, so that a long one holds up no other.
+    fn load(&mut self, logs: &mut impl OwnLogs, cx: &mut Context<'_>, now: Now) {
+        if now.steady_ms < self.read_again_ms {
+            return;
+        }
+        let wanted = |(key, seat): (&LogKey, &Seat<T>)| {
+            let lead = seat.is_loading().then(|| logs.lead(*key))??;
+            Some((
+                *key,
+                seat.wanted_offset(lead)
+                    .filter(|_| lead.epoch == seat.epoch)?,
+            ))
+        };
+        let is_next = |(key, _): &(&LogKey, &Seat<T>)| {
+            (self.reading).is_none_or(|(last, goes_on)| **key > last || (**key == last && goes_on))
+        };
+        let mut in_turn = self.seats.iter().filter(is_next).chain(&self.seats);
+        let Some((key, offset)) = in_turn.find_map(wanted) else {
+            return;
+        };
+        let read = logs.poll_read(key, offset, cx);
+        self.reading = Some((key, read.is_pending()));
+        match read {
+            Poll::Pending => return,
+            Poll::Ready(Ok(bytes)) => {
+                (self.seats.get_mut(&key).expect("just seen")).load(&bytes, &mut self.around)
+            }
+            Poll::Ready(Err(error)) => {
+                self.read_again_ms = now.steady_ms + RETRY_MS;
+                self.around.warning = Some(format!(
+                    "cannot load {OFFSETS_TOPIC}-{}: {error}",
+                    key.partition
+                ));
+            }
+        }
+        cx.waker().wake_by_ref();
+    }
+
+    /// When to call [`Coordinator::poll`] at the latest.
+    pub fn next_deadline_ms(&self) -> Option<u64> {
+        self.due_ms
+    }
+
+    /// The latest trouble that an operator should know of.
+    pub fn take_warning(&mut self) -> Option<String> {
+        self.around.warning.take()
+    }
+}

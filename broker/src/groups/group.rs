@@ -1,0 +1,335 @@
+//! One group: its offsets, and its members under whichever protocol it has now.
+
+use std::collections::BTreeSet;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::protocol::StrBytes;
+
+use super::classic::Classic;
+use super::consumer::Consumer;
+use super::embedded::CONSUMER;
+use super::offsets::Offsets;
+use super::record::Record;
+use super::turn::{Ticket, Turn};
+use super::{
+    Answer, Claim, Commit, ConsumerHeartbeat, Denial, Listed, PartitionsByTopic, Reply, Request,
+};
+
+/// With the first entries of its maps.
+const GROUP_BYTES: usize = 1_536;
+
+enum Members {
+    Classic(Box<Classic>),
+    Consumer(Box<Consumer>),
+}
+
+/// The default is a group that does not exist.
+pub(super) struct Group {
+    offsets: Offsets,
+    members: Members,
+}
+
+impl Default for Group {
+    fn default() -> Self {
+        Self {
+            offsets: Offsets::default(),
+            members: Members::Classic(Box::default()),
+        }
+    }
+}
+
+fn not_found(why: &'static str) -> Denial {
+    Denial::new(ResponseError::GroupIdNotFound, why)
+}
+
+impl Group {
+    pub fn apply(&mut self, record: Record) {
+        use Record::{Current, Epoch, Generation, Offset, Profile, Target, TargetEpoch};
+        match (record, &mut self.members) {
+            (Offset(topic, partition, new), _) => self.offsets.apply(&topic, partition, new),
+            (Generation(Some(stored)), members) => {
+                *members = Members::Classic(Classic::of(stored).into())
+            }
+            (Generation(None), members @ Members::Classic(_))
+            | (Epoch(None), members @ Members::Consumer(_)) => {
+                *members = Members::Classic(Box::default());
+            }
+            (record, Members::Consumer(group)) => group.apply(record),
+            (
+                Epoch(None)
+                | TargetEpoch(None)
+                | Profile(_, None)
+                | Target(_, None)
+                | Current(_, None),
+                _,
+            ) => {}
+            (record, members) => {
+                let mut group = Consumer::default();
+                group.apply(record);
+                *members = Members::Consumer(group.into());
+            }
+        }
+    }
+
+    fn write(&mut self, records: Vec<Record>, turn: &mut Turn) {
+        for record in records {
+            turn.log(&record);
+            self.apply(record);
+        }
+    }
+
+    pub fn exists(&self) -> bool {
+        self.offsets.count() > 0 || !matches!(&self.members, Members::Classic(it) if it.is_blank())
+    }
+
+    fn has_members(&self) -> bool {
+        match &self.members {
+            Members::Classic(group) => !group.is_empty(),
+            Members::Consumer(group) => !group.is_empty(),
+        }
+    }
+
+    /// The group's id counts for each key that has it.
+    pub fn memory_bytes(&self, id: &str) -> usize {
+        let (members, bytes) = match &self.members {
+            Members::Classic(group) => (0, group.memory_bytes()),
+            Members::Consumer(group) => (group.size(), group.memory_bytes()),
+        };
+        let keys = 1 + 3 * members + self.offsets.count();
+        usize::from(self.exists())
+            * (GROUP_BYTES + keys * id.len() + bytes + self.offsets.memory_bytes())
+    }
+
+    pub fn listed(&self, id: &StrBytes) -> Listed {
+        let (protocol_type, state, kind) = match &self.members {
+            Members::Classic(group) => (group.protocol_type.clone(), group.state_name(), "classic"),
+            Members::Consumer(group) => (CONSUMER.into(), group.state_name(), "consumer"),
+        };
+        Listed {
+            id: id.clone(),
+            protocol_type,
+            state,
+            kind,
+        }
+    }
+
+    /// Answers through `turn`, now or in a later one.
+    pub fn handle(&mut self, request: Request, ticket: Ticket, turn: &mut Turn) {
+        if let Request::Join(_) = request
+            && matches!(&self.members, Members::Consumer(group) if group.is_empty())
+        {
+            self.write(self.member_tombstones(), turn);
+        }
+        let exists = self.exists();
+        let answer = match (request, &mut self.members) {
+            (Request::Join(join), Members::Classic(group)) => match group.join(&join, ticket, turn)
+            {
+                Ok(()) => return,
+                Err(denial) => Err(denial),
+            },
+            (Request::Sync(sync), Members::Classic(group)) => match group.sync(&sync, ticket, turn)
+            {
+                Ok(()) => return,
+                Err(error) => Err(error.into()),
+            },
+            (Request::Join(join), Members::Consumer(group)) => group.join_classic(&join, turn),
+            (Request::Sync(sync), Members::Consumer(group)) => group.sync_classic(&sync, turn),
+            (Request::Heartbeat(claim), _) => self.heartbeat(&claim, turn).map(|()| Reply::Done),
+            (Request::Leave(all), Members::Classic(group)) => {
+                Ok(Reply::Left(group.leave(&all, turn)))
+            }
+            (Request::Leave(all), Members::Consumer(group)) => {
+                Ok(Reply::Left(group.leave_classic(&all, turn)))
+            }
+            (Request::ConsumerHeartbeat(beat), _) => self.consumer_heartbeat(&beat, turn),
+            (Request::Commit(commit), _) => self.commit(commit, turn),
+            (Request::Fetch(claim, wanted), _) => self.fetch(&claim, wanted, turn),
+            _ if !exists => Err(not_found("There is no such group.")),
+            (Request::DeleteOffsets(doomed), _) => self.delete_offsets(&doomed, turn),
+            (Request::Delete, _) => self.delete(turn),
+            (Request::DescribeClassic, Members::Classic(group)) => {
+                Ok(Reply::Classic(group.describe().into()))
+            }
+            (Request::DescribeConsumer, Members::Consumer(group)) => {
+                Ok(Reply::Consumer(group.describe(turn.catalog()).into()))
+            }
+            (Request::DescribeClassic, _) => Err(not_found("The group is not a classic group.")),
+            (Request::DescribeConsumer, _) => Err(not_found("The group is not a consumer group.")),
+        };
+        turn.answer(Some(ticket), answer);
+    }
+
+    fn heartbeat(&mut self, claim: &Claim, turn: &mut Turn) -> Result<(), Denial> {
+        let group = match &mut self.members {
+            Members::Classic(group) => return Ok(group.heartbeat(claim, turn)?),
+            Members::Consumer(group) => group,
+        };
+        group.heartbeat_classic(claim, turn)?;
+        let records = group.records_for_classic(turn.catalog(), turn.now.wall_ms);
+        let Some(records) = records.filter(|records| turn.log_whole(records)) else {
+            return Ok(());
+        };
+        self.change_protocol(records, turn);
+        // The members have yet to learn who leads, and that one to work out an assignment.
+        if let Members::Classic(group) = &mut self.members {
+            group.rebalance(turn);
+        }
+        Err(ResponseError::RebalanceInProgress.into())
+    }
+
+    fn consumer_heartbeat(&mut self, beat: &ConsumerHeartbeat, turn: &mut Turn) -> Answer {
+        if beat.claim.epoch == 0 {
+            beat.check_pattern()?;
+        }
+        if let Members::Classic(classic) = &mut self.members {
+            if beat.claim.epoch != 0 {
+                return Err(not_found("There is no such consumer group."));
+            }
+            if classic.members.len() >= turn.settings().max_consumer_members {
+                return Err(ResponseError::GroupMaxSizeReached.into());
+            }
+            let mut records = Consumer::records_from(classic, turn.catalog()).ok_or(not_found(
+                "The group is a classic one whose protocol or assignor the new protocol cannot carry on.",
+            ))?;
+            records
+                .retain(|record| !(classic.is_blank() && matches!(record, Record::Generation(_))));
+            turn.check_room(GROUP_BYTES, ResponseError::GroupMaxSizeReached)?;
+            if !turn.log_whole(&records) {
+                return Err(turn.deny_as_too_large(ResponseError::GroupIdNotFound));
+            }
+            classic.dismiss_waiting(turn);
+            self.change_protocol(records, turn);
+        }
+        match &mut self.members {
+            Members::Consumer(group) => group.heartbeat(beat, turn),
+            Members::Classic(_) => unreachable!("just changed"),
+        }
+    }
+
+    /// Applies records that have been logged.
+    fn change_protocol(&mut self, records: Vec<Record>, turn: &mut Turn) {
+        records.into_iter().for_each(|record| self.apply(record));
+        self.renew(turn.now.steady_ms);
+        turn.wake_in(0);
+    }
+
+    fn commit(&mut self, commit: Commit, turn: &mut Turn) -> Answer {
+        let exists = self.exists();
+        match &mut self.members {
+            _ if !exists && commit.claim.epoch >= 0 => Err(match commit.knows_epochs {
+                true => ResponseError::GroupIdNotFound,
+                false => ResponseError::IllegalGeneration,
+            }),
+            Members::Classic(group) => group.check_commit(&commit.claim, turn),
+            Members::Consumer(group) => group.check_commit(&commit),
+        }?;
+        let growth = (commit.offsets.iter())
+            .map(|(topic, at, new)| self.offsets.growth_bytes(topic, *at, new));
+        turn.check_room(growth.sum(), ResponseError::InvalidCommitOffsetSize)?;
+        let records = commit.offsets.into_iter();
+        let records =
+            Vec::from_iter(records.map(|(topic, at, new)| Record::Offset(topic, at, Some(new))));
+        if !turn.log_whole(&records) {
+            return Err(turn.deny_as_too_large(ResponseError::InvalidCommitOffsetSize));
+        }
+        records.into_iter().for_each(|record| self.apply(record));
+        Ok(Reply::Done)
+    }
+
+    fn fetch(&self, claim: &Claim, wanted: Option<PartitionsByTopic>, turn: &Turn) -> Answer {
+        if let Members::Consumer(group) = &self.members {
+            group.check_fetch(claim)?;
+        }
+        Ok(Reply::Offsets(self.offsets.fetch(wanted, turn.catalog())))
+    }
+
+    /// Says of a topic whether the group reads it. `None` if its protocol does not tell.
+    fn readings<'a>(&'a self, turn: &'a Turn) -> Option<Box<dyn Fn(&StrBytes) -> bool + 'a>> {
+        Some(match &self.members {
+            Members::Consumer(group) => Box::new(|topic| group.reads(topic, turn.catalog())),
+            Members::Classic(group) => {
+                let topics = group.topics()?;
+                Box::new(move |topic| topics.contains(topic))
+            }
+        })
+    }
+
+    fn delete_offsets(&mut self, doomed: &PartitionsByTopic, turn: &mut Turn) -> Answer {
+        let reads = self.readings(turn).ok_or(ResponseError::NonEmptyGroup)?;
+        let subscribed = BTreeSet::from_iter(doomed.keys().filter(|topic| reads(topic)).cloned());
+        drop(reads);
+        let records = self.offsets.tombstones(|topic, partition, _| {
+            !subscribed.contains(topic)
+                && doomed
+                    .get(topic)
+                    .is_some_and(|all| all.contains(&partition))
+        });
+        self.write(records, turn);
+        Ok(Reply::Subscribed(subscribed))
+    }
+
+    fn delete(&mut self, turn: &mut Turn) -> Answer {
+        if self.has_members() {
+            return Err(ResponseError::NonEmptyGroup.into());
+        }
+        self.write(self.offsets.tombstones(|_, _, _| true), turn);
+        self.write(self.member_tombstones(), turn);
+        Ok(Reply::Done)
+    }
+
+    fn member_tombstones(&self) -> Vec<Record> {
+        match &self.members {
+            Members::Classic(group) => {
+                Vec::from_iter(group.since_ms.map(|_| Record::Generation(None)))
+            }
+            Members::Consumer(group) => group.tombstones().collect(),
+        }
+    }
+
+    /// Deletes the offsets of topics that are gone.
+    pub fn prune(&mut self, turn: &mut Turn) {
+        let records = self
+            .offsets
+            .tombstones(|_, _, it| turn.catalog().by_id(it.topic_id).is_none());
+        self.write(records, turn);
+    }
+
+    /// Deletes the old offsets of topics that nobody reads, and then the group if nothing is left.
+    pub fn expire(&mut self, turn: &mut Turn) {
+        let Some(reads) = self.readings(turn) else {
+            return;
+        };
+        let emptied_ms = match &self.members {
+            Members::Classic(group) if group.is_empty() => group.since_ms,
+            _ => None,
+        };
+        let (now_ms, retention_ms) = (turn.now.wall_ms, turn.settings().offsets_retention_ms);
+        let records = self.offsets.tombstones(|topic, _, it| {
+            let last_used_ms = it.commit_ms.max(emptied_ms.unwrap_or(0));
+            now_ms
+                >= it
+                    .expire_ms
+                    .unwrap_or(last_used_ms.saturating_add(retention_ms))
+                && !reads(topic)
+        });
+        drop(reads);
+        self.write(records, turn);
+        if self.offsets.count() == 0 && !self.has_members() {
+            self.write(self.member_tombstones(), turn);
+        }
+    }
+
+    pub fn renew(&mut self, now_ms: u64) {
+        match &mut self.members {
+            Members::Classic(group) => group.renew(now_ms),
+            Members::Consumer(group) => group.renew(now_ms),
+        }
+    }
+
+    pub fn tick(&mut self, turn: &mut Turn) {
+        match &mut self.members {
+            Members::Classic(group) => group.tick(turn),
+            Members::Consumer(group) => group.tick(turn),
+        }
+    }
+}

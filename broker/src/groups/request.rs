@@ -1,0 +1,157 @@
+//! What the coordinator is asked about one group, whatever the version, and what it answers.
+//!
+//! Text in a request points into its frame. Whatever outlives the request is [kept](keep).
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use bytes::Bytes;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::{
+    ConsumerGroupHeartbeatResponse, JoinGroupResponse, SyncGroupResponse,
+    consumer_group_describe_response, describe_groups_response,
+};
+use kafka_protocol::protocol::StrBytes;
+use uuid::Uuid;
+
+use super::{Assignor, Client, Committed, Protocol};
+
+/// The longest id of a group, member, instance or rack, and the longest name of a protocol.
+pub const MAX_ID_BYTES: usize = 2048;
+/// The epoch with which a member of the new protocol leaves.
+pub const LEAVING: i32 = -1;
+/// The same for a static member that will be back, and keeps its partitions meanwhile.
+pub const AWAY: i32 = -2;
+
+pub enum Request {
+    Join(Box<Join>),
+    Sync(Box<Sync>),
+    Heartbeat(Claim),
+    /// The epochs are not looked at.
+    Leave(Vec<Claim>),
+    ConsumerHeartbeat(Box<ConsumerHeartbeat>),
+    Commit(Commit),
+    /// Without topics, it is for all that have offsets.
+    Fetch(Claim, Option<PartitionsByTopic>),
+    DeleteOffsets(PartitionsByTopic),
+    Delete,
+    DescribeClassic,
+    DescribeConsumer,
+}
+
+pub enum Reply {
+    Done,
+    Joined(Box<JoinGroupResponse>),
+    Synced(Box<SyncGroupResponse>),
+    Left(Vec<Result<(), ResponseError>>),
+    Beat(Box<ConsumerGroupHeartbeatResponse>),
+    Offsets(Vec<TopicOffsets>),
+    /// The topics whose offsets stay, because the group reads them.
+    Subscribed(BTreeSet<StrBytes>),
+    Classic(Box<describe_groups_response::DescribedGroup>),
+    Consumer(Box<consumer_group_describe_response::DescribedGroup>),
+}
+
+pub type Answer = Result<Reply, Denial>;
+pub type PartitionsByTopic = BTreeMap<StrBytes, BTreeSet<i32>>;
+pub type TopicOffsets = (StrBytes, Vec<(i32, Option<Committed>)>);
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Denial {
+    pub error: ResponseError,
+    pub message: Option<StrBytes>,
+}
+
+/// Who a request says that it is from.
+#[derive(Clone, Debug, Default)]
+pub struct Claim {
+    /// Empty for somebody who is no member.
+    pub member: StrBytes,
+    pub instance: Option<StrBytes>,
+    /// A generation, or a member epoch. Negative for somebody who is no member.
+    pub epoch: i32,
+}
+
+pub struct Join {
+    pub member: StrBytes,
+    pub instance: Option<StrBytes>,
+    pub client: Client,
+    pub session_ms: i32,
+    pub rebalance_ms: i32,
+    pub protocol_type: StrBytes,
+    /// In the member's order of preference.
+    pub protocols: Vec<Protocol>,
+    /// The client can be given an id first, and asked to join again with it (KIP-394).
+    pub takes_id_first: bool,
+    /// The client can be told that it leads and need not assign (KIP-814).
+    pub can_skip_assignment: bool,
+}
+
+pub struct Sync {
+    pub claim: Claim,
+    pub protocol_type: Option<StrBytes>,
+    pub protocol: Option<StrBytes>,
+    pub assignments: BTreeMap<StrBytes, Bytes>,
+}
+
+/// What is `None` has not changed since the member's last heartbeat.
+#[derive(Default)]
+pub struct ConsumerHeartbeat {
+    pub claim: Claim,
+    pub client: Client,
+    pub rack: Option<StrBytes>,
+    pub rebalance_ms: Option<i32>,
+    pub topics: Option<BTreeSet<StrBytes>>,
+    /// Empty for none.
+    pub pattern: Option<StrBytes>,
+    pub assignor: Option<Assignor>,
+    pub owned: Option<BTreeSet<(Uuid, i32)>>,
+}
+
+pub struct Commit {
+    pub claim: Claim,
+    /// The request's version knows of member epochs.
+    pub knows_epochs: bool,
+    pub offsets: Vec<(StrBytes, i32, Committed)>,
+}
+
+/// A line of ListGroups.
+pub struct Listed {
+    pub id: StrBytes,
+    pub protocol_type: StrBytes,
+    pub state: &'static str,
+    pub kind: &'static str,
+}
+
+impl Request {
+    /// Whether it can be answered while nothing can be written.
+    pub(super) fn is_read(&self) -> bool {
+        use Request::{DescribeClassic, DescribeConsumer, Fetch, Heartbeat};
+        matches!(
+            self,
+            Heartbeat(_) | Fetch(..) | DescribeClassic | DescribeConsumer
+        )
+    }
+}
+
+impl Denial {
+    pub fn new(error: ResponseError, message: impl Into<StrBytes>) -> Self {
+        Self {
+            error,
+            message: Some(message.into()),
+        }
+    }
+}
+
+impl From<ResponseError> for Denial {
+    fn from(error: ResponseError) -> Self {
+        Self {
+            error,
+            message: None,
+        }
+    }
+}
+
+/// A copy that holds nothing of the frame.
+pub fn keep(text: &StrBytes) -> StrBytes {
+    text.to_string().into()
+}

@@ -1,0 +1,179 @@
+use ResponseError::*;
+
+use super::*;
+
+const MINUTE_MS: i32 = 60_000;
+
+#[test]
+fn nothing_is_answered_or_shown_before_it_is_committed() {
+    let mut rig = Rig::new(&[]);
+    rig.is_prompt = false;
+    let askers = [
+        rig.commit(nobody(), "t", &[0], 5),
+        Request::Fetch(nobody(), None),
+    ]
+    .map(|it| rig.send(it));
+    assert!(rig.answers.is_empty());
+    rig.fail_over(0);
+    rig.settle();
+    assert_eq!(
+        askers.map(|it| rig.take(it).err()),
+        [Some(NotCoordinator); 2]
+    );
+    assert_eq!(rig.offsets(), "");
+
+    let asker = rig.send(rig.commit(nobody(), "t", &[0], 6));
+    rig.wait(5_100);
+    assert_eq!(rig.take(asker).err(), Some(CoordinatorNotAvailable));
+    rig.fail_over(1);
+    assert_eq!(
+        rig.error(Request::Fetch(nobody(), None)),
+        Some(CoordinatorLoadInProgress)
+    );
+    rig.is_prompt = true;
+    rig.settle();
+    assert_eq!(rig.offsets(), "t-0@6");
+}
+
+#[test]
+fn a_log_that_cannot_commit_serves_reads_and_expires_nobody() {
+    let mut rig = Rig::new(&[]);
+    rig.ask(rig.commit(nobody(), "t", &[0], 5)).unwrap();
+    rig.ask(Request::ConsumerHeartbeat(beat("a", 0, &Assignment::new())))
+        .unwrap();
+    rig.log.lacks_replicas = true;
+    rig.refuses(
+        rig.commit(claim("a", 2), "t", &[0], 6),
+        CoordinatorNotAvailable,
+    );
+    rig.wait(10 * MINUTE_MS);
+    assert_eq!(rig.offsets(), "t-0@5");
+    rig.log.lacks_replicas = false;
+    rig.wait(40_000);
+    assert_eq!(rig.state(), "consumer Stable");
+}
+
+#[test]
+fn a_commit_comes_back_as_it_was_sent() {
+    let mut rig = Rig::new(&[]);
+    for expire_ms in [None, Some(99_999_999)] {
+        let Request::Commit(mut commit) = rig.commit(nobody(), "t", &[2], 5) else {
+            unreachable!()
+        };
+        let sent = &mut commit.offsets[0].2;
+        (sent.expire_ms, sent.leader_epoch) = (expire_ms, if expire_ms.is_some() { -1 } else { 3 });
+        let expected = vec![("t".into(), vec![(1, None), (2, Some(sent.clone()))])];
+        rig.ask(Request::Commit(commit)).unwrap();
+        rig.restart();
+        let wanted = PartitionsByTopic::from([("t".into(), [1, 2].into())]);
+        let found = rig.ask(Request::Fetch(nobody(), Some(wanted)));
+        assert!(matches!(found, Ok(Reply::Offsets(found)) if found == expected));
+    }
+}
+
+#[test]
+fn a_commit_that_is_too_large_or_finds_no_memory_changes_nothing() {
+    let mut rig = Rig::within(100_000, &[]);
+    let all = Vec::from_iter(0..600);
+    rig.create("wide", all.len());
+    rig.refuses(
+        rig.commit(nobody(), "wide", &all[..300], 1),
+        InvalidCommitOffsetSize,
+    );
+    let mut errors = all
+        .chunks(100)
+        .map(|some| rig.error(rig.commit(nobody(), "wide", some, 1)));
+    assert_eq!(
+        errors.position(|it| it == Some(InvalidCommitOffsetSize)),
+        Some(4)
+    );
+    assert!(rig.coordinator.take_warning().unwrap().contains("--memory"));
+    rig.restart();
+    rig.ask(rig.commit(nobody(), "wide", &all[..100], 2))
+        .expect("it takes no more room");
+    rig.ask(Request::Delete).unwrap();
+    rig.ask(rig.commit(nobody(), "wide", &all[500..], 2))
+        .expect("the room is back");
+}
+
+#[test]
+fn a_deleted_topics_offsets_go_with_it_also_while_nobody_coordinates() {
+    for is_loaded in [true, false] {
+        let mut rig = Rig::new(&[]);
+        rig.create("other", 1);
+        for topic in ["t", "other"] {
+            rig.ask(rig.commit(nobody(), topic, &[0], 5)).unwrap();
+        }
+        if !is_loaded {
+            rig.fail_over(0);
+        }
+        rig.delete("t");
+        rig.create("t", 6);
+        rig.settle();
+        assert_eq!(rig.offsets(), "other-0@5");
+        rig.log.compact();
+        assert_eq!(rig.log.end, 1);
+    }
+}
+
+#[test]
+fn offsets_expire_once_nobody_reads_their_topic() {
+    let settings = [
+        ("offsets.retention.minutes", "10"),
+        ("offsets.retention.check.interval.ms", "1000"),
+    ];
+    let mut rig = Rig::new(&settings);
+    rig.create("other", 1);
+    for topic in ["t", "other"] {
+        rig.ask(rig.commit(nobody(), topic, &[0], 5)).unwrap();
+    }
+    let mut patient = join("");
+    patient.session_ms = 20 * MINUTE_MS;
+    let member = classic::settle(&mut rig, patient);
+    rig.wait(9 * MINUTE_MS);
+    assert_eq!(rig.offsets(), "other-0@5 t-0@5");
+    rig.wait(2 * MINUTE_MS);
+    assert_eq!(rig.offsets(), "t-0@5");
+
+    rig.ask(Request::Leave(vec![member])).unwrap();
+    rig.wait(9 * MINUTE_MS);
+    rig.restart();
+    assert_eq!(
+        rig.offsets(),
+        "t-0@5",
+        "it counts from when the group became empty"
+    );
+    rig.wait(2 * MINUTE_MS);
+    rig.restart();
+    assert_eq!((rig.offsets(), rig.state()), ("".into(), "none".into()));
+}
+
+#[test]
+fn only_what_nobody_uses_can_be_deleted_and_it_stays_deleted() {
+    for is_classic in [true, false] {
+        let mut rig = Rig::new(&[]);
+        rig.refuses(Request::Delete, GroupIdNotFound);
+        rig.refuses(rig.commit(claim("a", 1), "t", &[0], 5), GroupIdNotFound);
+        rig.create("other", 2);
+        for topic in ["t", "other"] {
+            rig.ask(rig.commit(nobody(), topic, &[0, 1], 5)).unwrap();
+        }
+        let member = match is_classic {
+            true => classic::settle(&mut rig, join("")),
+            false => claim("a", consumer::enter(&mut rig, "a").0),
+        };
+        rig.refuses(Request::Delete, NonEmptyGroup);
+        rig.refuses(rig.commit(nobody(), "t", &[0], 6), UnknownMemberId);
+        let doomed = ["t", "other"].map(|topic| (topic.into(), [0].into()));
+        let reply = rig.ask(Request::DeleteOffsets(doomed.into()));
+        assert!(matches!(reply, Ok(Reply::Subscribed(kept)) if kept == ["t".into()].into()));
+        assert_eq!(rig.offsets(), "other-1@5 t-0@5 t-1@5");
+
+        rig.ask(Request::Leave(vec![member])).unwrap();
+        rig.ask(Request::Delete).unwrap();
+        rig.restart();
+        assert_eq!((rig.offsets(), rig.state()), ("".into(), "none".into()));
+        rig.log.compact();
+        assert_eq!(rig.log.end, 0, "every key has its tombstone");
+    }
+}

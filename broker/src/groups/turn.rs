@@ -1,0 +1,118 @@
+//! What a group has to hand during one step: the world outside it, and where its records, answers
+//! and wishes to be woken go.
+
+use dhara_replication::partitions::Now;
+use fastrand::Rng;
+use kafka_protocol::ResponseError;
+use kafka_protocol::protocol::StrBytes;
+
+use super::catalog::Catalog;
+use super::record::Record;
+use super::writer::Writer;
+use super::{Answer, Denial};
+use crate::config::GroupSettings;
+
+/// A member id starts with this much of a client's or an instance's id.
+const MAX_PREFIX_BYTES: usize = 512;
+
+slotmap::new_key_type! {
+    /// A request that has yet to be answered.
+    pub(super) struct Ticket;
+}
+
+/// What all of a shard's groups share.
+pub(super) struct Surroundings {
+    pub catalog: Catalog,
+    pub settings: GroupSettings,
+    pub random: Rng,
+    /// What the groups may grow by. Loading and assignments can take it below zero.
+    pub free_bytes: isize,
+    /// The work that may be done before the shard's other tasks run, in steps of a regex.
+    pub effort: usize,
+    /// For the log.
+    pub warning: Option<String>,
+}
+
+pub(super) struct Turn<'a> {
+    pub group: &'a StrBytes,
+    pub now: Now,
+    pub around: &'a mut Surroundings,
+    pub writer: &'a mut Writer,
+    pub answers: &'a mut Vec<(Ticket, Answer)>,
+    /// When the group next has something to do by itself, if that is sooner than it had said.
+    pub wake_ms: u64,
+}
+
+impl Turn<'_> {
+    pub fn catalog(&self) -> &Catalog {
+        &self.around.catalog
+    }
+
+    pub fn settings(&self) -> &GroupSettings {
+        &self.around.settings
+    }
+
+    /// Adds a record to the log. The caller applies it.
+    pub fn log(&mut self, record: &Record) {
+        self.writer.stage(self.group, record);
+    }
+
+    /// The same for records that must commit together. It fails if they are too large.
+    #[must_use]
+    pub fn log_whole(&mut self, records: &[Record]) -> bool {
+        self.writer.stage_whole(self.group, records)
+    }
+
+    /// Answers a request that was waiting, if there is one.
+    pub fn answer(&mut self, ticket: Option<Ticket>, answer: Answer) {
+        self.answers.extend(ticket.map(|ticket| (ticket, answer)));
+    }
+
+    pub fn wake_at(&mut self, due_ms: u64) {
+        self.wake_ms = self.wake_ms.min(due_ms);
+    }
+
+    /// Has the group woken after a client's timeout, and says when that is.
+    pub fn wake_in(&mut self, timeout_ms: i32) -> u64 {
+        let due_ms = after(self.now.steady_ms, timeout_ms);
+        self.wake_at(due_ms);
+        due_ms
+    }
+
+    pub fn new_member_id(&mut self, prefix: &str) -> StrBytes {
+        let prefix = &prefix[..prefix.floor_char_boundary(MAX_PREFIX_BYTES)];
+        let id = uuid::Builder::from_random_bytes(self.around.random.u128(..).to_be_bytes());
+        format!("{prefix}-{}", id.into_uuid()).into()
+    }
+
+    /// Refuses with `error` unless the groups may grow by this much.
+    pub fn check_room(&mut self, bytes: usize, error: ResponseError) -> Result<(), Denial> {
+        match bytes == 0 || bytes as isize <= self.around.free_bytes {
+            true => Ok(()),
+            false => Err(self.deny_aloud(
+                error,
+                "This node's memory for groups is spent. Delete unused groups, or raise --memory.",
+            )),
+        }
+    }
+
+    pub fn deny_as_too_large(&mut self, error: ResponseError) -> Denial {
+        self.deny_aloud(
+            error,
+            "What it must store is larger than max.message.bytes of __consumer_offsets.",
+        )
+    }
+
+    /// Many replies have no room for a reason, so it goes to the log as well.
+    fn deny_aloud(&mut self, error: ResponseError, why: &'static str) -> Denial {
+        self.around.warning = Some(format!(
+            "a request of group {:?} is refused. {why}",
+            self.group
+        ));
+        Denial::new(error, why)
+    }
+}
+
+pub(super) fn after(start_ms: u64, timeout_ms: i32) -> u64 {
+    start_ms + timeout_ms.max(0) as u64
+}
