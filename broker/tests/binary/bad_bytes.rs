@@ -123,6 +123,7 @@ fn the_broker_survives_mutations_of_every_request() {
     let (_folder, broker, mut client) = start(&[]);
     let topic = Topic::create(&mut client, 1, &[]);
     let witness = Topic::create_as(&mut client, "witness", 2, &[]);
+    crate::group_requests::find_coordinator(&mut client, "group");
     let (mut random, mut counts, mut offset) = (fastrand::Rng::with_seed(1), [0; 2], 0);
     for (api, min, max) in ADVERTISED {
         for version in answered(api, min, max) {

@@ -5,6 +5,8 @@ mod broker;
 mod crash;
 mod fetch;
 mod fetch_sessions;
+mod group_requests;
+mod groups;
 mod idempotence;
 mod leader_epochs;
 mod lifecycle;

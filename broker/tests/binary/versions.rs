@@ -5,8 +5,8 @@ use std::io::Write;
 use bytes::{Bytes, BytesMut};
 use dhara_net::client::{topic_name, wire};
 use kafka_protocol::ResponseError::{
-    BrokerIdNotRegistered, CoordinatorNotAvailable, DuplicateVoter, ElectionNotNeeded,
-    InvalidRequest, LogDirNotFound, UnsupportedVersion, VoterNotFound,
+    BrokerIdNotRegistered, DuplicateVoter, ElectionNotNeeded, GroupIdNotFound, InvalidRequest,
+    LogDirNotFound, UnknownMemberId, UnsupportedVersion, VoterNotFound,
 };
 use kafka_protocol::messages::alter_partition_reassignments_request::{
     ReassignablePartition, ReassignableTopic,
@@ -26,15 +26,24 @@ use kafka_protocol::messages::incremental_alter_configs_request::{
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::Request;
 
+use crate::group_requests::{Group, find_coordinator, offsets};
 use crate::requests::*;
 
 /// What Kafka 4.1 advertises of the APIs that are served.
-pub const ADVERTISED: [(ApiKey, i16, i16); 24] = [
+pub const ADVERTISED: [(ApiKey, i16, i16); 36] = [
     (ApiKey::Produce, 0, 13),
     (ApiKey::Fetch, 4, 18),
     (ApiKey::ListOffsets, 1, 10),
     (ApiKey::Metadata, 0, 13),
+    (ApiKey::OffsetCommit, 2, 9),
+    (ApiKey::OffsetFetch, 1, 9),
     (ApiKey::FindCoordinator, 0, 6),
+    (ApiKey::JoinGroup, 0, 9),
+    (ApiKey::Heartbeat, 0, 4),
+    (ApiKey::LeaveGroup, 0, 5),
+    (ApiKey::SyncGroup, 0, 5),
+    (ApiKey::DescribeGroups, 0, 6),
+    (ApiKey::ListGroups, 0, 5),
     (ApiKey::ApiVersions, 0, 4),
     (ApiKey::CreateTopics, 2, 7),
     (ApiKey::DeleteTopics, 1, 6),
@@ -44,13 +53,17 @@ pub const ADVERTISED: [(ApiKey, i16, i16); 24] = [
     (ApiKey::AlterReplicaLogDirs, 1, 2),
     (ApiKey::DescribeLogDirs, 1, 4),
     (ApiKey::CreatePartitions, 0, 3),
+    (ApiKey::DeleteGroups, 0, 2),
     (ApiKey::ElectLeaders, 0, 2),
     (ApiKey::IncrementalAlterConfigs, 0, 1),
     (ApiKey::AlterPartitionReassignments, 0, 1),
     (ApiKey::ListPartitionReassignments, 0, 0),
+    (ApiKey::OffsetDelete, 0, 0),
     (ApiKey::DescribeQuorum, 0, 2),
     (ApiKey::DescribeCluster, 0, 2),
     (ApiKey::UnregisterBroker, 0, 0),
+    (ApiKey::ConsumerGroupHeartbeat, 0, 1),
+    (ApiKey::ConsumerGroupDescribe, 0, 1),
     (ApiKey::DescribeTopicPartitions, 0, 0),
     (ApiKey::AddRaftVoter, 0, 0),
     (ApiKey::RemoveRaftVoter, 0, 0),
@@ -84,7 +97,8 @@ impl Sample {
     /// Later samples rely on earlier ones, in the order of API keys and versions.
     pub fn of(api: ApiKey, v: i16, topic: &Topic) -> Self {
         const WRITES: i64 = 11;
-        let name = topic.name.clone();
+        let (name, stranger) = (topic.name.clone(), &"stranger".into());
+        let (group, own) = (Group::named("group"), Group::named(format!("{api:?}-{v}")));
         match api {
             ApiKey::Produce => Self::new(topic.produce(&[(0, &records(1))]), v, move |reply| {
                 written(&produced(reply.clone())) == Ok(i64::from(v) - 3)
@@ -98,18 +112,60 @@ impl Sample {
             ApiKey::Metadata => Self::new(topic.metadata(), v, |reply| {
                 reply.topics[0].partitions[0].leader_id == reply.brokers[0].node_id
             }),
-            ApiKey::FindCoordinator => {
-                let request = match v {
-                    ..4 => FindCoordinatorRequest::default().with_key("group".into()),
-                    _ => FindCoordinatorRequest::default()
-                        .with_coordinator_keys(vec!["group".into()]),
-                };
-                Self::new(request, v, |reply| {
-                    let code = reply
-                        .coordinators
-                        .first()
-                        .map_or(reply.error_code, |c| c.error_code);
-                    code == CoordinatorNotAvailable.code()
+            ApiKey::OffsetCommit => {
+                Self::new(group.commit(topic, v.into(), &[(0, "")]), v, |reply| {
+                    reply.topics[0].partitions[0].error_code == 0
+                })
+            }
+            ApiKey::OffsetFetch => {
+                Self::new(group.fetch(topic, v), v, |reply| offsets(reply) == [9, -1])
+            }
+            ApiKey::FindCoordinator => Self::new(group.find(v), v, |reply| {
+                reply
+                    .coordinators
+                    .first()
+                    .map_or(reply.node_id, |it| it.node_id)
+                    == 1
+            }),
+            // A member's own requests are in `groups`.
+            ApiKey::JoinGroup => {
+                Self::new(own.join(&"".into()), v, |reply| !reply.member_id.is_empty())
+            }
+            ApiKey::Heartbeat => Self::new(group.heartbeat(stranger), v, |reply| {
+                reply.error_code == UnknownMemberId.code()
+            }),
+            ApiKey::LeaveGroup => Self::new(group.leave(stranger, v), v, |reply| {
+                reply
+                    .members
+                    .first()
+                    .map_or(reply.error_code, |it| it.error_code)
+                    == UnknownMemberId.code()
+            }),
+            ApiKey::SyncGroup => Self::new(group.sync(stranger, v), v, |reply| {
+                reply.error_code == UnknownMemberId.code()
+            }),
+            ApiKey::DescribeGroups => Self::new(group.describe(), v, |reply| {
+                reply.groups[0].group_state == *"Empty"
+            }),
+            ApiKey::ListGroups => Self::new(ListGroupsRequest::default(), v, move |reply| {
+                reply.groups.iter().any(|it| it.group_id == group.0)
+            }),
+            ApiKey::DeleteGroups => Self::new(own.delete(), v, |reply| {
+                reply.results[0].error_code == GroupIdNotFound.code()
+            }),
+            ApiKey::OffsetDelete => Self::new(group.delete_offset(topic), v, |reply| {
+                reply.topics[0].partitions[0].error_code == 0
+            }),
+            ApiKey::ConsumerGroupHeartbeat => Self::new(group.subscribe(topic), v, |reply| {
+                reply
+                    .assignment
+                    .as_ref()
+                    .is_some_and(|it| it.topic_partitions.len() == 1)
+            }),
+            ApiKey::ConsumerGroupDescribe => {
+                let request = ConsumerGroupDescribeRequest::default().with_group_ids(vec![group.0]);
+                Self::new(request, v, move |reply| {
+                    reply.groups[0].members[0].assignment.topic_partitions[0].topic_name == name
                 })
             }
             ApiKey::ApiVersions => Self::new(named_software("test"), v, |reply| {
@@ -294,6 +350,7 @@ fn every_api_answers_at_every_version_that_kafka_advertises() {
     let topic = Topic::create(&mut client, 1, &[]);
     let advertised = ranges(&client.call(&named_software("test")).unwrap());
     assert_eq!(advertised, ADVERTISED);
+    find_coordinator(&mut client, "group");
     let mut stream = send_raw(&broker, &[]);
     for (api, min, max) in advertised {
         for version in answered(api, min, max) {
