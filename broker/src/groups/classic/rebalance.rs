@@ -113,7 +113,7 @@ impl Classic {
 
     /// Of the protocols that every member has, the one that most of them prefer.
     pub(super) fn choose_protocol(&self) -> Option<StrBytes> {
-        let has = |member: &Member, name| member.protocols.iter().any(|it| it.name == *name);
+        let has = |member: &Member, name: &StrBytes| member.protocols.iter().any(|it| it.name == *name);
         let names = self
             .members
             .values()
@@ -121,7 +121,7 @@ impl Classic {
             .protocols
             .iter()
             .map(|it| &it.name);
-        let common = names.filter(|name| self.members.values().all(|member| has(member, *name)));
+        let common = names.filter(|name| self.members.values().all(|member| has(member, name)));
         let mut votes = Vec::from_iter(common.map(|name| (name, 0)));
         for member in self.members.values() {
             let mut own = member.protocols.iter();
