@@ -115,7 +115,7 @@ impl Group {
 
     /// Answers through `turn`, now or in a later one.
     pub fn handle(&mut self, request: Request, ticket: Ticket, turn: &mut Turn) {
-        if let Request::Join(_) = request
+        if matches!(&request, Request::Join(join) if join.member.is_empty())
             && matches!(&self.members, Members::Consumer(group) if group.is_empty())
         {
             self.write(self.member_tombstones(), turn);
@@ -193,7 +193,8 @@ impl Group {
             ))?;
             records
                 .retain(|record| !(classic.is_blank() && matches!(record, Record::Generation(_))));
-            turn.check_room(GROUP_BYTES, ResponseError::GroupMaxSizeReached)?;
+            // With a member, so that a join which is refused changes nothing.
+            turn.check_room(3 * GROUP_BYTES, ResponseError::GroupMaxSizeReached)?;
             if !turn.log_whole(&records) {
                 return Err(turn.deny_as_too_large(ResponseError::GroupIdNotFound));
             }

@@ -1,5 +1,6 @@
 //! OffsetFetch, v1-9. A group or a partition that is named twice is answered once.
 
+use kafka_protocol::ResponseError;
 use kafka_protocol::messages::offset_fetch_response::{
     OffsetFetchResponseGroup, OffsetFetchResponsePartition, OffsetFetchResponsePartitions,
     OffsetFetchResponseTopic, OffsetFetchResponseTopics,
@@ -7,7 +8,7 @@ use kafka_protocol::messages::offset_fetch_response::{
 use kafka_protocol::messages::{OffsetFetchRequest, OffsetFetchResponse, TopicName};
 use kafka_protocol::protocol::VersionRange;
 
-use super::{Asker, code_of};
+use super::Asker;
 use crate::groups::{Answer, Claim, PartitionsByTopic, Reply, Request, TopicOffsets};
 
 pub const VERSIONS: VersionRange = VersionRange { min: 1, max: 9 };
@@ -104,6 +105,15 @@ pub(super) fn by_topic(named: impl Iterator<Item = (TopicName, Vec<i32>)>) -> Pa
     let mut topics = PartitionsByTopic::new();
     named.for_each(|(name, partitions)| topics.entry(name.0).or_default().extend(partitions));
     topics
+}
+
+fn code_of(answer: &Answer) -> i16 {
+    match answer.as_ref().map_err(|denial| denial.error) {
+        Ok(_) => 0,
+        // Older Java consumers give up on it here.
+        Err(ResponseError::CoordinatorNotAvailable) => ResponseError::NotCoordinator.code(),
+        Err(error) => error.code(),
+    }
 }
 
 fn found(answer: Answer) -> Vec<TopicOffsets> {

@@ -6,6 +6,8 @@ mod range;
 mod tests;
 mod uniform;
 
+use std::rc::Rc;
+
 use uuid::Uuid;
 
 use super::record::Assignment;
@@ -22,7 +24,7 @@ pub(super) struct Subscriber<'a> {
     /// What it is sorted by. A static member's stays when the member is replaced.
     pub name: &'a str,
     /// Places in the list of topics, ascending.
-    pub topics: Vec<usize>,
+    pub topics: Rc<[usize]>,
     pub previous: &'a Assignment,
 }
 

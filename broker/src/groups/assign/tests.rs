@@ -21,7 +21,7 @@ fn assign(
         .enumerate()
         .map(|(at, topics)| Subscriber {
             name: &names[at],
-            topics: topics.clone(),
+            topics: topics[..].into(),
             previous: previous.get(at).unwrap_or(&none),
         });
     let assignments = assignor.assign(topics, &Vec::from_iter(members));

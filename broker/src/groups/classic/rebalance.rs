@@ -113,7 +113,8 @@ impl Classic {
 
     /// Of the protocols that every member has, the one that most of them prefer.
     pub(super) fn choose_protocol(&self) -> Option<StrBytes> {
-        let has = |member: &Member, name: &StrBytes| member.protocols.iter().any(|it| it.name == *name);
+        let has =
+            |member: &Member, name: &StrBytes| member.protocols.iter().any(|it| it.name == *name);
         let names = self
             .members
             .values()

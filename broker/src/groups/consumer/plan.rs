@@ -1,6 +1,7 @@
 //! From subscriptions to targets, and from each member's target to what it is told.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 
 use kafka_protocol::protocol::StrBytes;
 use twox_hash::XxHash64;
@@ -10,7 +11,7 @@ use super::{Consumer, Member};
 use crate::groups::Assignor;
 use crate::groups::assign::Subscriber;
 use crate::groups::catalog::Catalog;
-use crate::groups::record::{Assignment, Current, Holdings, Progress, Record};
+use crate::groups::record::{Assignment, Current, Holdings, Profile, Progress, Record};
 use crate::groups::turn::Turn;
 
 impl Consumer {
@@ -73,6 +74,22 @@ impl Consumer {
     /// A record for each target that changes.
     fn new_targets(&self, catalog: &Catalog) -> Vec<Record> {
         let topics = self.subscribed(catalog);
+        let places_of = |profile: &Profile| {
+            let named = profile
+                .topics
+                .iter()
+                .filter_map(|name| Some(catalog.by_name(name)?.id));
+            let matched = profile
+                .pattern
+                .iter()
+                .flat_map(|it| &self.patterns[it].matches);
+            let place = |id| topics.binary_search_by_key(&id, |(id, _)| *id).ok();
+            Rc::from_iter(BTreeSet::from_iter(
+                named.chain(matched.copied()).filter_map(place),
+            ))
+        };
+        // Most members have the same subscription.
+        let mut known = BTreeMap::new();
         let subscribers = self.members.iter().map(
             |(
                 id,
@@ -80,21 +97,10 @@ impl Consumer {
                     profile, target, ..
                 },
             )| {
-                let named = profile
-                    .topics
-                    .iter()
-                    .filter_map(|name| Some(catalog.by_name(name)?.id));
-                let matched = profile
-                    .pattern
-                    .iter()
-                    .flat_map(|it| &self.patterns[it].matches);
-                let place = |id| topics.binary_search_by_key(&id, |(id, _)| *id).ok();
-                let mut places = Vec::from_iter(named.chain(matched.copied()).filter_map(place));
-                places.sort_unstable();
-                places.dedup();
+                let places = known.entry((&profile.topics, &profile.pattern));
                 Subscriber {
                     name: profile.instance.as_ref().unwrap_or(id),
-                    topics: places,
+                    topics: Rc::clone(places.or_insert_with(|| places_of(profile))),
                     previous: target,
                 }
             },

@@ -1,6 +1,7 @@
 //! Members of every kind come, go, die and change their minds, while topics grow, messages are
-//! late or lost, and the coordinator stalls and moves. Throughout, no partition has two readers and
-//! no live member is thrown out. Afterwards the group settles with every partition read.
+//! late or lost, and the coordinator stalls and moves. Throughout, no partition has two readers. In
+//! seeds without deaths, losses and moves, no member is ever fenced either. Afterwards the group
+//! settles with every partition read.
 //!
 //! `GROUP_SEEDS=0..100000` chooses the seeds.
 
@@ -29,6 +30,7 @@ struct Run {
     catalog: Catalog,
     random: Rng,
     kinds: Vec<Kind>,
+    is_orderly: bool,
     processes: Vec<Process>,
     started: usize,
     stalled_until_ms: u64,
@@ -53,6 +55,7 @@ impl Run {
             rig: Rig::new(&[("group.consumer.session.timeout.ms", "10000")]),
             catalog: Catalog::default(),
             kinds: kinds[random.usize(..4).min(2)].clone(),
+            is_orderly: random.u8(..3) == 0,
             random,
             processes: Vec::new(),
             started: 0,
@@ -100,6 +103,7 @@ impl Run {
         let (count, topics) = (self.processes.len(), self.topics());
         let chosen = self.random.usize(..count.max(1));
         match self.random.u8(..12) {
+            5 | 8 | 9 if self.is_orderly => {}
             0..4 if count < 5 => self.start(),
             0..3 | 4 if count > 0 => self.processes[chosen].wants_to_leave = true,
             5 if count > 0 => drop(self.processes.remove(chosen)),
@@ -152,7 +156,10 @@ impl Run {
                 continue;
             };
             if rig.answers.contains_key(&asker) {
-                let (answer, is_lost) = (rig.take(asker), is_stormy && self.random.u8(..20) == 0);
+                let (answer, is_lost) = (
+                    rig.take(asker),
+                    is_stormy && !self.is_orderly && self.random.u8(..20) == 0,
+                );
                 member.handle(
                     if is_lost {
                         Err(ResponseError::NotCoordinator)
@@ -177,6 +184,10 @@ impl Run {
                 read.is_disjoint(&member.owned),
                 "two readers: {:#?}",
                 self.members()
+            );
+            assert!(
+                !(self.is_orderly && member.was_fenced),
+                "fenced: {member:#?}"
             );
             read.extend(&member.owned);
         }
@@ -228,8 +239,8 @@ impl Run {
     }
 }
 
-/// Gives how often the group changed protocol, and how many members were fenced.
-fn run(seed: u64) -> (usize, usize) {
+/// Gives how often the group changed protocol.
+fn run(seed: u64) -> usize {
     let mut run = Run::new(seed);
     while run.rig.now_ms < STORM_MS {
         if run.random.u8(..20) == 0 {
@@ -251,22 +262,18 @@ fn run(seed: u64) -> (usize, usize) {
     }
     run.check_settled();
     assert_eq!(run.rig.log.end, end, "{:#?}", run.members());
-    (
-        run.history.len().saturating_sub(1),
-        run.members().iter().filter(|it| it.was_fenced).count(),
-    )
+    run.history.len().saturating_sub(1)
 }
 
 #[test]
 fn no_partition_has_two_readers_and_every_group_settles() {
     let text = std::env::var("GROUP_SEEDS").unwrap_or("0..300".into());
     let (first, end) = text.split_once("..").expect("GROUP_SEEDS is a range");
-    let (mut changes, mut fenced) = (0, 0);
-    for seed in first.parse().unwrap()..end.parse().unwrap() {
-        let outcome = std::panic::catch_unwind(|| run(seed));
-        let (more_changes, more_fenced) = outcome.unwrap_or_else(|_| panic!("seed {seed} fails"));
-        (changes, fenced) = (changes + more_changes, fenced + more_fenced);
-    }
-    println!("{changes} changes of protocol, {fenced} members fenced");
+    let seeds = first.parse().unwrap()..end.parse().unwrap();
+    let run = |seed| {
+        std::panic::catch_unwind(|| run(seed)).unwrap_or_else(|_| panic!("seed {seed} fails"))
+    };
+    let changes: usize = seeds.map(run).sum();
+    println!("{changes} changes of protocol");
     assert!(changes > 0, "the storm has become too mild");
 }
