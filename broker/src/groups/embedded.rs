@@ -13,6 +13,8 @@ use super::wire::{Put, Take};
 /// The protocol type whose bytes these are.
 pub(super) const CONSUMER: &str = "consumer";
 const LAST_VERSION: i16 = 3;
+/// Some clients pass data with these too, but only to remember who had what.
+const STOCK_ASSIGNORS: [&str; 4] = ["range", "roundrobin", "sticky", "cooperative-sticky"];
 
 type Named = Vec<(StrBytes, Vec<i32>)>;
 
@@ -64,13 +66,18 @@ fn identified(named: &Named, catalog: &Catalog) -> Assignment {
 }
 
 /// `None` also if it carries an assignor's own data, which nothing else could keep up.
-pub(super) fn parse_assignment(bytes: &[u8], catalog: &Catalog) -> Option<Assignment> {
+pub(super) fn parse_assignment(
+    bytes: &[u8],
+    assignor: &str,
+    catalog: &Catalog,
+) -> Option<Assignment> {
     if bytes.is_empty() {
         return Some(Assignment::new());
     }
     let take = &mut Take::new(bytes);
     let (_version, partitions) = (take.i16()?, named(take)?);
-    let is_plain = take.bytes().is_none_or(|data| data.is_empty());
+    let is_plain =
+        STOCK_ASSIGNORS.contains(&assignor) || take.bytes().is_none_or(|data| data.is_empty());
     is_plain.then(|| identified(&partitions, catalog))
 }
 

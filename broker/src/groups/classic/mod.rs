@@ -59,7 +59,7 @@ pub(super) struct Classic {
     pub generation: i32,
     /// Empty for a group that only keeps offsets.
     pub protocol_type: StrBytes,
-    protocol: Option<StrBytes>,
+    pub protocol: Option<StrBytes>,
     leader: Option<StrBytes>,
     pub members: BTreeMap<StrBytes, Member>,
     /// The member of each static instance.

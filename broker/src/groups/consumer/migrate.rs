@@ -21,7 +21,11 @@ impl Consumer {
         for (id, member) in &classic.members {
             let subscription = Subscription::parse(&member.protocols[0].metadata);
             let subscription = subscription.filter(|_| classic.protocol_type == *CONSUMER)?;
-            let target = parse_assignment(&member.assignment, catalog)?;
+            let target = parse_assignment(
+                &member.assignment,
+                classic.protocol.as_deref().unwrap_or(""),
+                catalog,
+            )?;
             let held = |partitions: &Assignment| -> Holdings {
                 partitions.iter().map(|it| (*it, 0)).collect()
             };

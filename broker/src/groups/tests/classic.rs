@@ -279,3 +279,28 @@ fn an_assignment_that_cannot_be_stored_is_given_to_nobody() {
         (0, "classic PreparingRebalance".into())
     );
 }
+
+#[test]
+fn a_custom_assignors_data_keeps_its_group_classic() {
+    for (assignor, error) in [
+        ("cooperative-sticky", None),
+        ("stream", Some(GroupIdNotFound)),
+    ] {
+        let (mut rig, mut first) = (Rig::new(&[]), join(""));
+        first.protocols[0].name = assignor.into();
+        let member = claim_of(&ask_join(&mut rig, first));
+        let with_data = [(
+            member.member.clone(),
+            Bytes::from_static(b"\0\0\0\0\0\0\0\0\0\x01x"),
+        )];
+        rig.ask(sync(member, with_data.into())).unwrap();
+        assert_eq!(
+            rig.error(Request::ConsumerHeartbeat(beat(
+                "new",
+                0,
+                &Assignment::new()
+            ))),
+            error
+        );
+    }
+}

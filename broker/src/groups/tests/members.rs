@@ -122,7 +122,7 @@ impl Member {
             }
             Ok(Reply::Joined(response)) => self.handle_joined(&response, catalog),
             Ok(Reply::Synced(response)) => {
-                let new = parse_assignment(&response.assignment, catalog).unwrap();
+                let new = parse_assignment(&response.assignment, "", catalog).unwrap();
                 let has_revoked = !std::mem::replace(&mut self.owned, new).is_subset(&self.owned);
                 if has_revoked { Step::Join } else { Step::Beat }
             }
