@@ -6,6 +6,7 @@
 mod cluster;
 mod connection;
 mod error;
+mod groups;
 mod metadata;
 mod offsets;
 mod producer_id;

@@ -6,7 +6,8 @@
 use kafka_protocol::messages::ApiKey;
 
 use super::layout::{
-    BOOL, BYTES, Field, INT8, INT16, INT32, INT64, Layout, STRING, UUID, array, one_struct, structs,
+    BOOL, BYTES, Field, INT8, INT16, INT32, INT64, Layout, STRING, UUID, array, nullable_struct,
+    one_struct, structs,
 };
 use super::{DecodeError, walk};
 
@@ -43,6 +44,12 @@ fn layout_of(api: ApiKey) -> Option<&'static Layout> {
         ApiKey::IncrementalAlterConfigs => &INCREMENTAL_ALTER_CONFIGS,
         ApiKey::ListPartitionReassignments => &LIST_PARTITION_REASSIGNMENTS,
         ApiKey::DescribeQuorum => &DESCRIBE_QUORUM,
+        ApiKey::FindCoordinator => &FIND_COORDINATOR,
+        ApiKey::JoinGroup => &JOIN_GROUP,
+        ApiKey::LeaveGroup => &LEAVE_GROUP,
+        ApiKey::ConsumerGroupHeartbeat => &CONSUMER_GROUP_HEARTBEAT,
+        ApiKey::OffsetCommit => &OFFSET_COMMIT,
+        ApiKey::OffsetFetch => &OFFSET_FETCH,
         _ => return None,
     })
 }
@@ -269,6 +276,87 @@ const DESCRIBE_QUORUM: Layout = Layout {
     ],
 };
 
+const FIND_COORDINATOR: Layout = Layout {
+    flexible_since: 3,
+    fields: &[
+        INT32.since(1),           // throttle_time_ms
+        INT16.until(3),           // error_code
+        STRING.since(1).until(3), // error_message
+        INT32.until(3),           // node_id
+        STRING.until(3),          // host
+        INT32.until(3),           // port
+        // key, node_id, host, port, error_code, error_message
+        structs(&[STRING, INT32, STRING, INT32, INT16, STRING]).since(4),
+    ],
+};
+
+const JOIN_GROUP: Layout = Layout {
+    flexible_since: 6,
+    fields: &[
+        INT32.since(2),  // throttle_time_ms
+        INT16,           // error_code
+        INT32,           // generation_id
+        STRING.since(7), // protocol_type
+        STRING,          // protocol_name
+        STRING,          // leader
+        BOOL.since(9),   // skip_assignment
+        STRING,          // member_id
+        // member_id, group_instance_id, metadata
+        structs(&[STRING, STRING.since(5), BYTES]),
+    ],
+};
+
+const LEAVE_GROUP: Layout = Layout {
+    flexible_since: 4,
+    fields: &[
+        INT32.since(1), // throttle_time_ms
+        INT16,          // error_code
+        // member_id, group_instance_id, error_code
+        structs(&[STRING, STRING, INT16]).since(3),
+    ],
+};
+
+const CONSUMER_GROUP_HEARTBEAT: Layout = Layout {
+    flexible_since: 0,
+    fields: &[
+        INT32,  // throttle_time_ms
+        INT16,  // error_code
+        STRING, // error_message
+        STRING, // member_id
+        INT32,  // member_epoch
+        INT32,  // heartbeat_interval_ms
+        // topic_id, partitions
+        nullable_struct(&[structs(&[UUID, array(&INT32)])]),
+    ],
+};
+
+const OFFSET_COMMIT: Layout = Layout {
+    flexible_since: 8,
+    fields: &[
+        INT32.since(3), // throttle_time_ms
+        // name, topic_id, and each partition_index and error_code
+        structs(&[STRING.until(9), UUID.since(10), structs(&[INT32, INT16])]),
+    ],
+};
+
+const COMMITTED_TOPICS: Field = structs(&[
+    STRING.until(9), // name
+    UUID.since(10),  // topic_id
+    // partition_index, committed_offset, committed_leader_epoch, metadata, error_code
+    structs(&[INT32, INT64, INT32.since(5), STRING, INT16]),
+]);
+
+const OFFSET_FETCH: Layout = Layout {
+    flexible_since: 6,
+    fields: &[
+        INT32.since(3), // throttle_time_ms
+        COMMITTED_TOPICS.until(7),
+        INT16.since(2).until(7), // error_code
+        // group_id, topics, error_code
+        structs(&[STRING, COMMITTED_TOPICS, INT16]).since(8),
+    ],
+};
+
 #[cfg(test)]
 mod tests {
     use bytes::{BufMut, Bytes};
@@ -353,5 +441,11 @@ mod tests {
         hold_against_the_library::<IncrementalAlterConfigsRequest>();
         hold_against_the_library::<ListPartitionReassignmentsRequest>();
         hold_against_the_library::<DescribeQuorumRequest>();
+        hold_against_the_library::<FindCoordinatorRequest>();
+        hold_against_the_library::<JoinGroupRequest>();
+        hold_against_the_library::<LeaveGroupRequest>();
+        hold_against_the_library::<ConsumerGroupHeartbeatRequest>();
+        hold_against_the_library::<OffsetCommitRequest>();
+        hold_against_the_library::<OffsetFetchRequest>();
     }
 }
