@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 use clap::builder::RangedI64ValueParser;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
+use crate::groups::{CommitsArgs, FirstRecordArgs, SettleArgs};
 use crate::topic::Target;
 use crate::workload::{Extent, Name, Traffic, Workload};
 
@@ -25,6 +26,12 @@ pub enum Command {
     FirstAck(FirstAckArgs),
     /// Print the brokers, and every partition's leader and replicas, as JSON
     Describe(DescribeArgs),
+    /// Time new groups from subscribing to their first record
+    FirstRecord(FirstRecordArgs),
+    /// Time how long a group takes to settle after a member joins or leaves
+    Settle(SettleArgs),
+    /// Commit offsets for many groups, flat out, and report the rate and latency
+    Commits(CommitsArgs),
 }
 
 #[derive(Debug, Args)]
@@ -131,10 +138,9 @@ pub struct DescribeArgs {
 
 impl RunArgs {
     pub fn target(&self) -> Target {
-        let fresh = || format!("dhara-loadgen-{:012x}", fastrand::u64(..1 << 48));
         Target {
             bootstrap: self.cluster.bootstrap.clone(),
-            topic: self.topic.clone().unwrap_or_else(fresh),
+            topic: self.topic.clone().unwrap_or_else(fresh_name),
             keep_topic: self.keep_topic || self.phase == Some(Phase::Fill),
             timeout: self.timeout,
         }
@@ -190,7 +196,12 @@ impl RunArgs {
     }
 }
 
-fn count() -> RangedI64ValueParser<u32> {
+/// For a topic or a group.
+pub fn fresh_name() -> String {
+    format!("dhara-loadgen-{:012x}", fastrand::u64(..1 << 48))
+}
+
+pub fn count() -> RangedI64ValueParser<u32> {
     clap::value_parser!(u32).range(1..=1_000_000)
 }
 
@@ -201,7 +212,7 @@ fn address(text: &str) -> Result<String, &'static str> {
     }
 }
 
-fn time(text: &str) -> Result<Duration, String> {
+pub fn time(text: &str) -> Result<Duration, String> {
     const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
     match humantime::parse_duration(text) {
         Ok(time) if time <= YEAR => Ok(time),
@@ -210,7 +221,7 @@ fn time(text: &str) -> Result<Duration, String> {
     }
 }
 
-fn positive_time(text: &str) -> Result<Duration, String> {
+pub fn positive_time(text: &str) -> Result<Duration, String> {
     let time = Some(time(text)?).filter(|time| !time.is_zero());
     time.ok_or_else(|| "it must be more than zero".to_owned())
 }

@@ -3,10 +3,14 @@
 //! When the broker shares the host, the difference is its cost, with the kernel workers and the
 //! writeback that its own process is never charged for.
 
+use std::fmt::{self, Display, Formatter};
 use std::time::{Duration, Instant};
 
 use rustix::time::{ClockId, clock_gettime};
 use serde::Serialize;
+
+/// The share of its core above which the generator may be what limits the rate.
+const SATURATED: f64 = 0.9;
 
 #[derive(Clone, Copy, Debug)]
 pub struct CpuSample {
@@ -66,6 +70,31 @@ impl CpuUsage {
         } else {
             0.0
         }
+    }
+
+    pub fn is_generator_saturated(&self) -> bool {
+        self.generator_load() >= SATURATED
+    }
+
+    pub fn saturation_warning(&self) -> Option<String> {
+        self.is_generator_saturated().then(|| {
+            format!(
+                "the generator used {:.0}% of its core, so the broker may be faster than this",
+                100.0 * self.generator_load()
+            )
+        })
+    }
+}
+
+impl Display for CpuUsage {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let (own, load) = (self.generator_seconds, 100.0 * self.generator_load());
+        writeln!(f, "generator  {own:.2} CPU-s, {load:.0}% of a core")?;
+        if let Some((busy, steal)) = self.host_busy_seconds.zip(self.host_steal_seconds) {
+            let rest = (busy - own).max(0.0);
+            writeln!(f, "this host  {rest:.2} CPU-s besides, {steal:.2} s stolen")?;
+        }
+        Ok(())
     }
 }
 

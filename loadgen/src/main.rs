@@ -3,7 +3,7 @@
 //! [`cli`] turns flags into a [`workload`]. [`run`] prepares the [`topic`] and opens a
 //! [`session`] for each producer and consumer. Sessions decide what to send and what replies mean,
 //! free of I/O, and share [`routes`] and a [`ledger`]; the [`driver`] moves their bytes. A
-//! [`report`] ends the run.
+//! [`report`] ends the run. The measurements of consumer [`groups`] have commands of their own.
 
 mod cli;
 mod clock;
@@ -11,6 +11,7 @@ mod cpu;
 mod describe;
 mod driver;
 mod first_ack;
+mod groups;
 mod ledger;
 mod report;
 mod routes;
@@ -19,11 +20,13 @@ mod session;
 mod topic;
 mod workload;
 
+use std::fmt::Display;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 use clap::Parser;
+use serde::Serialize;
 
 use cli::{Cli, Command};
 
@@ -44,14 +47,7 @@ fn execute(command: Command) -> Result<()> {
     match command {
         Command::Run(args) => {
             let report = run::run(&args.target(), &args.workload()?, args.until_eof)?;
-            if args.json {
-                writeln!(io::stdout(), "{}", serde_json::to_string_pretty(&report)?)?;
-            } else {
-                write!(io::stdout(), "{report}")?;
-            }
-            for warning in &report.warnings {
-                eprintln!("warning: {warning}");
-            }
+            publish(&report, &report.warnings, args.json)?;
             if let Some(failure) = report.failure {
                 bail!(failure);
             }
@@ -65,6 +61,26 @@ fn execute(command: Command) -> Result<()> {
             let cluster = describe::describe(&mut connection, args.controller)?;
             writeln!(io::stdout(), "{}", serde_json::to_string(&cluster)?)?;
         }
+        Command::FirstRecord(args) => {
+            publish(&groups::first_record::run(&args)?, &[], args.group.json)?;
+        }
+        Command::Settle(args) => publish(&groups::settle::run(&args)?, &[], args.group.json)?,
+        Command::Commits(args) => {
+            let report = groups::commits::run(&args)?;
+            publish(&report, &report.warnings, args.group.json)?;
+        }
+    }
+    Ok(())
+}
+
+fn publish(report: &(impl Display + Serialize), warnings: &[String], as_json: bool) -> Result<()> {
+    if as_json {
+        writeln!(io::stdout(), "{}", serde_json::to_string_pretty(report)?)?;
+    } else {
+        write!(io::stdout(), "{report}")?;
+    }
+    for warning in warnings {
+        eprintln!("warning: {warning}");
     }
     Ok(())
 }

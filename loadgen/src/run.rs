@@ -229,7 +229,7 @@ impl Run<'_> {
 }
 
 /// The usual soft limit of 1,024 would cap the connections.
-fn allow_all_descriptors() {
+pub fn allow_all_descriptors() {
     let mut limit = getrlimit(Resource::Nofile);
     limit.current = limit.maximum;
     // If this fails and it matters, connecting will say so.

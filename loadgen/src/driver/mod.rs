@@ -8,6 +8,7 @@ mod errands;
 mod link;
 mod poller;
 mod stops;
+mod switchboard;
 
 use std::time::Duration;
 
@@ -17,6 +18,7 @@ pub use client::Client;
 use errands::{Done, Errands};
 use poller::Poller;
 pub use stops::Stops;
+pub use switchboard::{Callers, Switchboard};
 
 use crate::clock::{Clock, Time};
 use crate::cpu::CpuSample;

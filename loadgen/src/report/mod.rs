@@ -14,9 +14,6 @@ use crate::cpu::CpuUsage;
 use crate::ledger::{Flow, Latencies, Tally};
 use crate::workload::Workload;
 
-/// The share of its core above which the generator may be what limits the rate.
-const SATURATED: f64 = 0.9;
-
 #[derive(Debug, Serialize)]
 pub struct Report {
     pub workload: Workload,
@@ -107,7 +104,7 @@ impl Report {
             }),
             resumed_at: tally.resumed_at.map(Time::unix_seconds),
             cpu,
-            generator_saturated: cpu.generator_load() >= SATURATED,
+            generator_saturated: cpu.is_generator_saturated(),
             warnings: Vec::new(),
             failure: None,
         };
@@ -117,13 +114,7 @@ impl Report {
     }
 
     fn find_warnings(&self) -> Vec<String> {
-        let mut warnings = Vec::new();
-        if self.generator_saturated {
-            warnings.push(format!(
-                "the generator used {:.0}% of its core, so the broker may be faster than this",
-                100.0 * self.cpu.generator_load()
-            ));
-        }
+        let mut warnings = Vec::from_iter(self.cpu.saturation_warning());
         if self.unsent_requests > 0 {
             warnings.push(format!(
                 "the rate was not held: {} requests that were due were never sent, so the true \
@@ -178,7 +169,7 @@ impl Throughput {
 }
 
 impl Percentiles {
-    fn of(Latencies(histogram): &Latencies) -> Option<Self> {
+    pub fn of(Latencies(histogram): &Latencies) -> Option<Self> {
         let ms = |quantile| histogram.value_at_quantile(quantile) as f64 / 1e6;
         (!histogram.is_empty()).then(|| Self {
             p50: ms(0.5),

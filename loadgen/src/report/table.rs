@@ -9,7 +9,7 @@ impl Display for Report {
         self.write_heading(f)?;
         self.write_rates(f)?;
         self.write_latencies(f)?;
-        self.write_cpu(f)?;
+        write!(f, "\n{}", self.cpu)?;
         self.write_retries(f)?;
         for (name, partitions) in &self.errors {
             writeln!(f, "error      {name}: {partitions}")?;
@@ -109,19 +109,6 @@ impl Report {
         if let Some(outage) = self.longest_outage.as_ref().filter(|_| batches > 0) {
             let (seconds, began) = (outage.seconds, outage.began_at);
             writeln!(f, "outage     {seconds:.3} s, from Unix time {began:.3}")?;
-        }
-        Ok(())
-    }
-
-    fn write_cpu(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let (own, load) = (
-            self.cpu.generator_seconds,
-            100.0 * self.cpu.generator_load(),
-        );
-        writeln!(f, "\ngenerator  {own:.2} CPU-s, {load:.0}% of a core")?;
-        if let Some((busy, steal)) = self.cpu.host_busy_seconds.zip(self.cpu.host_steal_seconds) {
-            let rest = (busy - own).max(0.0);
-            writeln!(f, "this host  {rest:.2} CPU-s besides, {steal:.2} s stolen")?;
         }
         Ok(())
     }

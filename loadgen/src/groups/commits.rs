@@ -1,0 +1,115 @@
+//! The rate of offset commits over many groups.
+//!
+//! Measurement runs from the end of the warm-up to the last reply. Then the members leave, and
+//! every group must hold the last offset that was acknowledged to it.
+
+use std::collections::BTreeMap;
+use std::fmt::{self, Display, Formatter};
+
+use anyhow::{Context, Result};
+use serde::Serialize;
+
+use super::committers::Committers;
+use super::flags::CommitsArgs;
+use super::member::Protocol;
+use super::venue::Venue;
+use crate::cpu::{CpuSample, CpuUsage};
+use crate::report::Percentiles;
+
+#[derive(Debug, Serialize)]
+pub struct Report {
+    protocol: Protocol,
+    groups: u32,
+    partitions: u32,
+    requests: u64,
+    requests_per_second: f64,
+    latency_ms: Percentiles,
+    cpu: CpuUsage,
+    generator_saturated: bool,
+    pub warnings: Vec<String>,
+}
+
+pub fn run(args: &CommitsArgs) -> Result<Report> {
+    Venue::host(&args.group, args.partitions, |venue| measure(venue, args))
+}
+
+fn measure(venue: &Venue, args: &CommitsArgs) -> Result<Report> {
+    let clock = &venue.clock;
+    let groups = Vec::from_iter((0..args.groups).map(|_| venue.new_group()));
+    let mut bootstrap = venue.target.connect_to_any()?;
+    let coordinators = (groups.iter())
+        .map(|terms| venue.coordinator(&mut bootstrap, terms))
+        .collect::<Result<Vec<_>>>()?;
+    let mut board = venue.dial(&coordinators)?;
+    let mut all = Committers::new(groups, clock.now());
+    board.drive_to("every member to be assigned", &mut all, |all, _| {
+        all.groups.iter().all(|group| group.member.is_consuming())
+    })?;
+
+    all.is_committing = true;
+    board.drive_until(clock.now() + args.warm_up, &mut all)?;
+    all.latency.0.reset();
+    let start = CpuSample::take();
+    board.drive_until(clock.now() + args.duration, &mut all)?;
+    board.drain(&mut all)?;
+    let cpu = CpuSample::take().since(&start);
+
+    all.is_committing = false;
+    for group in &mut all.groups {
+        group.member.leave(clock.now());
+    }
+    board.drive_to("every member to leave", &mut all, |all, _| {
+        all.groups.iter().all(|group| group.member.due.is_none())
+    })?;
+    verify(venue, &all, &coordinators)?;
+
+    let requests = all.latency.0.len();
+    Ok(Report {
+        protocol: args.group.protocol,
+        groups: args.groups,
+        partitions: args.partitions,
+        requests,
+        requests_per_second: requests as f64 / cpu.wall_seconds,
+        latency_ms: Percentiles::of(&all.latency)
+            .context("nothing was measured: no commit was answered after the warm-up")?,
+        cpu,
+        generator_saturated: cpu.is_generator_saturated(),
+        warnings: Vec::from_iter(cpu.saturation_warning()),
+    })
+}
+
+fn verify(venue: &Venue, all: &Committers, coordinators: &[String]) -> Result<()> {
+    let partitions = Vec::from_iter(0..venue.topic.partition_count() as i32);
+    let mut by_coordinator = BTreeMap::<_, Vec<_>>::new();
+    for (group, address) in all.groups.iter().zip(coordinators) {
+        by_coordinator.entry(address).or_default().push(group);
+    }
+    for (address, groups) in by_coordinator {
+        let mut connection = venue.target.connect(address)?;
+        for group in groups {
+            let terms = &group.member.terms;
+            group.verify(&connection.committed_offsets(
+                &terms.group,
+                &terms.topic,
+                &partitions,
+            )?)?;
+        }
+    }
+    Ok(())
+}
+
+impl Display for Report {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let (requests, groups, rate) = (self.requests, self.groups, self.requests_per_second);
+        let Percentiles { p50, p99, max, .. } = self.latency_ms;
+        writeln!(
+            f,
+            "{requests} commits over {groups} groups: {rate:.0} a second"
+        )?;
+        writeln!(
+            f,
+            "latency    p50 {p50:.3} ms, p99 {p99:.3} ms, max {max:.3} ms"
+        )?;
+        write!(f, "{}", self.cpu)
+    }
+}

@@ -1,0 +1,99 @@
+//! The requests that a member makes of its coordinator, and their replies, as one type each.
+
+use anyhow::{Context, Result};
+use bytes::{Bytes, BytesMut};
+use dhara_net::client::wire::{self, WireError};
+use dhara_net::client::{Connection, Error};
+use kafka_protocol::messages::{
+    ConsumerGroupHeartbeatRequest, HeartbeatRequest, JoinGroupRequest, LeaveGroupRequest,
+    OffsetCommitRequest, SyncGroupRequest,
+};
+use kafka_protocol::protocol::Request;
+
+/// The version to use of each API that the broker serves, by the API's key.
+pub struct Versions(Vec<(i16, i16)>);
+
+impl Versions {
+    fn get(&self, key: i16) -> Option<i16> {
+        let found = self.0.iter().find(|(served, _)| *served == key);
+        found.map(|&(_, version)| version)
+    }
+}
+
+/// A request that has been sent.
+pub struct Awaited {
+    version: i16,
+    correlation_id: i32,
+    decode: fn(Bytes, i16, i32) -> Result<Answer, WireError>,
+}
+
+impl Awaited {
+    pub fn decode(self, payload: Bytes) -> Result<Answer, WireError> {
+        (self.decode)(payload, self.version, self.correlation_id)
+    }
+}
+
+macro_rules! exchanges {
+    ($($api:ident: $request:ty,)*) => {
+        #[derive(Debug)]
+        pub enum Ask {
+            $($api($request),)*
+        }
+
+        #[derive(Debug)]
+        pub enum Answer {
+            $($api(<$request as Request>::Response),)*
+        }
+
+        impl Versions {
+            pub fn of(connection: &Connection) -> Self {
+                let all = [$((<$request>::KEY, connection.version::<$request>().ok()),)*];
+                let served = all.into_iter().filter_map(|(key, version)| Some((key, version?)));
+                Self(served.collect())
+            }
+        }
+
+        impl Ask {
+            /// Asks, and waits for the answer.
+            pub fn call(&self, connection: &mut Connection) -> Result<Answer, Error> {
+                match self {
+                    $(Self::$api(request) => connection.call(request).map(Answer::$api),)*
+                }
+            }
+
+            /// Appends the request to `out` as one frame.
+            pub fn encode(
+                &self,
+                versions: &Versions,
+                correlation_id: i32,
+                out: &mut BytesMut,
+            ) -> Result<Awaited> {
+                match self {
+                    $(Self::$api(request) => {
+                        let version = versions
+                            .get(<$request>::KEY)
+                            .context(concat!("the broker does not serve ", stringify!($api)))?;
+                        wire::encode_request(request, version, correlation_id, out)?;
+                        Ok(Awaited {
+                            version,
+                            correlation_id,
+                            decode: |payload, version, id| {
+                                wire::decode_reply::<$request>(payload, version, id)
+                                    .map(Answer::$api)
+                            },
+                        })
+                    })*
+                }
+            }
+        }
+    };
+}
+
+exchanges! {
+    JoinGroup: JoinGroupRequest,
+    SyncGroup: SyncGroupRequest,
+    Heartbeat: HeartbeatRequest,
+    LeaveGroup: LeaveGroupRequest,
+    ConsumerGroupHeartbeat: ConsumerGroupHeartbeatRequest,
+    OffsetCommit: OffsetCommitRequest,
+}
