@@ -12,14 +12,18 @@ import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from bench import cluster, cluster_workloads, host, kafka, report, workloads
+from bench import cluster, cluster_workloads, group_workloads, host, kafka, report, workloads
 from bench.errors import BenchError
 from bench.results import Sample
 from bench.rounds import Rounds
 from bench.settings import Settings
 
 BROKERS = ("dhara", "kafka")
-GROUPS = {"one-node": workloads.ALL, "cluster": cluster_workloads.ALL}
+GROUPS = {
+    "one-node": workloads.ALL,
+    "cluster": cluster_workloads.ALL,
+    "groups": group_workloads.ALL,
+}
 GB = 10**9
 MOST_BYTES_A_RUN = 20 * GB
 FIO_BYTES = 4 * GB
@@ -137,7 +141,7 @@ def _parser() -> argparse.ArgumentParser:
         "--workloads",
         type=_workloads,
         default="one-node",
-        help="to run, or the groups one-node, cluster",
+        help="to run, or the sets one-node, cluster, groups",
     )
     add("--brokers", type=_some_of(BROKERS), default=",".join(BROKERS), help="to run them on")
     add("--rounds", type=_whole(1, 100), default=3, help="runs of each, for the median")
@@ -156,7 +160,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _workloads(text: str) -> tuple[str, ...]:
-    chosen = _some_of([*workloads.ALL, *cluster_workloads.ALL, *GROUPS])(text)
+    chosen = _some_of([*(name for names in GROUPS.values() for name in names), *GROUPS])(text)
     return tuple(name for each in chosen for name in GROUPS.get(each, [each]))
 
 

@@ -5,6 +5,7 @@ A broker owns one folder. Leaving its `with` block kills the process and deletes
 
 import abc
 import base64
+import contextlib
 import os
 import re
 import shutil
@@ -14,7 +15,7 @@ import tempfile
 import time
 import uuid
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -224,6 +225,8 @@ class Kafka(Broker):
     ) -> None:
         super().__init__(settings, seat)
         controller = f"127.0.0.1:{self.ports[1]}"
+        # With the default of three copies, a lone node would have no groups.
+        alone = {} if seat else {"offsets.topic.replication.factor": 1}
         seat = seat or Seat(1, self.ports, f"1@{controller}", self.new_cluster_id())
         self._cluster_id = seat.cluster_id
         properties = {
@@ -238,6 +241,7 @@ class Kafka(Broker):
             "socket.send.buffer.bytes": -1,
             "socket.receive.buffer.bytes": -1,
             "replica.socket.receive.buffer.bytes": -1,
+            **alone,
             **(overrides or {}),
         }
         self._properties = self.folder / "server.properties"
@@ -263,6 +267,18 @@ class Kafka(Broker):
         flags = ["--bootstrap-server", self.address, "--all-topic-partitions"]
         tool = "org.apache.kafka.tools.LeaderElectionCommand"
         self._tool("electing Kafka's leaders", tool, *flags, "--election-type", "preferred")
+
+    @contextlib.contextmanager
+    def configured(self, topic: str, configs: Sequence[str]) -> Iterator[None]:
+        """Gives an existing topic these NAME=VALUE settings for a while."""
+        alter = ["org.apache.kafka.tools.ConfigCommand", "--bootstrap-server", self.address]
+        alter += ["--alter", "--topic", topic]
+        self._tool(f"configuring {topic}", *alter, "--add-config", ",".join(configs))
+        try:
+            yield
+        finally:
+            names = ",".join(config.partition("=")[0] for config in configs)
+            self._tool(f"restoring {topic}", *alter, "--delete-config", names)
 
     def clear(self) -> None:
         """Deletes the load's topics, and waits until their files are gone."""

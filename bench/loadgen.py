@@ -52,6 +52,13 @@ def run_cleanly(
     return report
 
 
+def groups(target: Target, verb: str, *flags: object) -> Report:
+    """One run of `first-record`, `settle` or `commits`, which give no report if they fail."""
+    command = _command(target, verb, target.address, "--json", "--timeout", TIMEOUT, *flags)
+    with host.child(command) as generator:
+        return _report(target, *generator.communicate())
+
+
 class Attended:
     """A run that goes on until it is finished."""
 

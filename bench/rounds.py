@@ -11,7 +11,7 @@ import shutil
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 
-from bench import cluster_workloads, host, loadgen, warm_kafka, workloads
+from bench import cluster_workloads, group_workloads, host, loadgen, warm_kafka, workloads
 from bench.brokers import Broker, Dhara, Kafka
 from bench.errors import BenchError
 from bench.results import (
@@ -36,13 +36,11 @@ class Rounds:
         self._clusters = Clusters(settings)
 
     def run(self) -> None:
-        # `start` goes first, before anything has dropped the brokers' own files from the cache.
-        self._repeat(self._selected("start"))
+        # These go first, before anything has dropped the brokers' own files from the cache.
+        self._repeat(self._selected("start", "first-group"))
         served = self._selected(*workloads.RATES, "read")
-        with contextlib.ExitStack() as stack:
-            if served and "kafka" in self._settings.brokers:
-                self._warm_kafka = stack.enter_context(warm_kafka.warmed(self._settings, served))
-            self._repeat(served, with_fio=bool(self._selected("bulk", "read")))
+        self._repeat_warm(served, with_fio=bool(self._selected("bulk", "read")))
+        self._repeat_warm(self._selected(*group_workloads.SERVED))
         self._repeat(self._selected("recovery", "budget"))
         # The rates go first, because a restart costs Kafka its compiled code.
         with self._clusters:
@@ -52,6 +50,12 @@ class Rounds:
 
     def _selected(self, *names: str) -> list[str]:
         return [name for name in names if name in self._settings.workloads]
+
+    def _repeat_warm(self, names: Sequence[str], with_fio: bool = False) -> None:
+        with contextlib.ExitStack() as stack:
+            if names and "kafka" in self._settings.brokers:
+                self._warm_kafka = stack.enter_context(warm_kafka.warmed(self._settings, names))
+            self._repeat(names, with_fio)
 
     def _repeat(self, names: Sequence[str], with_fio: bool = False) -> None:
         for number in range(1, self._settings.rounds + 1):
@@ -74,12 +78,32 @@ class Rounds:
             with Dhara(settings, flags, workloads.BUDGET_DESCRIPTORS) as confined:
                 return workloads.budget(confined)
         if name in ("start", "recovery"):
-            with Dhara(settings) if contender.broker == "dhara" else Kafka(settings) as new:
+            with self._new(contender) as new:
                 return workloads.start(new) if name == "start" else workloads.recovery(new)
+        if name in group_workloads.ALL:
+            return self._run_groups(name, contender)
         with self._serving(contender) as broker:
             if name == "read":
                 return workloads.read(broker)
             return workloads.rate(broker, name, contender)
+
+    def _run_groups(self, name: str, contender: Contender) -> Iterator[Outcome]:
+        if name == "first-group":
+            for protocol in group_workloads.PROTOCOLS:
+                with self._new(contender) as new:
+                    yield group_workloads.first_group(new, protocol)
+            return
+        with self._serving(contender) as broker:
+            if name == "first-record":
+                yield from group_workloads.first_record(broker)
+            elif name == "settle":
+                yield from group_workloads.settle(broker)
+            else:
+                yield from group_workloads.commits(broker, contender)
+
+    def _new(self, contender: Contender) -> Broker:
+        """A broker on an empty folder, not yet launched."""
+        return Dhara(self._settings) if contender.broker == "dhara" else Kafka(self._settings)
 
     @contextlib.contextmanager
     def _serving(self, contender: Contender) -> Iterator[Broker]:
@@ -113,7 +137,7 @@ def contenders(workload: str, brokers: Sequence[str], round_number: int) -> list
     """Who runs `workload` in a round, in order."""
     if workload == "bulk":
         entrants = list(CONTENDERS)
-    elif workload in (*workloads.RATES, "replicated"):
+    elif workload in (*workloads.RATES, "replicated", "commits"):
         entrants = [DHARA, KAFKA, KAFKA_FLUSHING]
     elif workload == "budget":
         # It passes or fails, so there is no median to take.

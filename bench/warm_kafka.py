@@ -1,6 +1,6 @@
-"""The one Kafka that serves every rate workload, so that its compiled code is kept.
+"""One Kafka for the rate workloads, and one for the groups, so that compiled code is kept.
 
-Outside its turns it is stopped with SIGSTOP and holds no data, so it takes nothing from Dhara.
+Outside its turns each is stopped with SIGSTOP and holds no load, so it takes nothing from Dhara.
 """
 
 import contextlib
@@ -10,20 +10,20 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 
-from bench import loadgen
+from bench import group_workloads, loadgen
 from bench.brokers import TOPIC_PREFIX, Kafka
 from bench.settings import Settings
 from bench.workloads import fresh_topic
 
 OVERRIDES = {
-    # The page-reusing row needs this, and it cannot be set for one topic.
-    "log.retention.check.interval.ms": 200,
     # A deleted topic's files would otherwise stay for a minute.
     "log.segment.delete.delay.ms": 500,
     "log.initial.task.delay.ms": 500,
     # Waking from SIGSTOP, the controller would otherwise fence its own broker.
     "broker.session.timeout.ms": 24 * 3600 * 1000,
 }
+# The page-reusing row needs this, and it cannot be set for one topic.
+PROMPT_RETENTION = {"log.retention.check.interval.ms": 200}
 
 # On a saturated core the JIT compiler starves, so it works in the rests between these bursts.
 BURST = "--warm-up 0s --duration 1500ms --bytes 500MB"
@@ -34,6 +34,17 @@ SHAPES = {
     "steady": "--partitions 16",
     "replicated": "--partitions 99",
     "steady3": "--partitions 15 --rate 1000",
+}
+# These are mostly rest already, so each runs once.
+REHEARSALS = {
+    "first-record": [
+        "--protocol classic --groups 300 --spacing 10ms",
+        "--protocol consumer --groups 300 --spacing 10ms",
+    ],
+    "settle": [
+        "--protocol classic --changes 20 --partitions 250",
+        "--protocol consumer --changes 1 --partitions 250",
+    ],
 }
 
 
@@ -55,12 +66,35 @@ def warm(target: loadgen.Target, workloads: Sequence[str], keep_topics: bool = F
     print(f"{workloads[0]}, records/s: {' '.join(rates)}", file=sys.stderr, flush=True)
 
 
+def warm_groups(target: loadgen.Target, workloads: Sequence[str]) -> None:
+    """Rehearses `workloads`. The last rates that it prints should have stopped rising."""
+    seconds = target.settings.jit_warm_up_s
+    if seconds == 0:
+        return
+    print("warming Kafka for groups", file=sys.stderr, flush=True)
+    for workload in workloads:
+        for flags in REHEARSALS.get(workload, []):
+            loadgen.groups(target, workload, "--topic", fresh_topic(), *flags.split())
+    if "commits" in workloads:
+        deadline = time.monotonic() + seconds
+        rates = []
+        # Kafka holds each burst's new groups for three seconds, which is the rest.
+        while time.monotonic() < deadline:
+            burst = ["--warm-up", "0s", "--duration", "2s", "--topic", fresh_topic()]
+            rates.append(f"{loadgen.groups(target, 'commits', *burst)['requests_per_second']:.0f}")
+        print(f"commits/s: {' '.join(rates)}", file=sys.stderr, flush=True)
+
+
 @contextlib.contextmanager
 def warmed(settings: Settings, workloads: Sequence[str]) -> Iterator[Kafka]:
-    """A stopped Kafka that has run each of `workloads`."""
-    with Kafka(settings, OVERRIDES) as broker:
+    """A stopped Kafka that has run each of `workloads`. Either all are of groups, or none is."""
+    has_groups = workloads[0] in group_workloads.ALL
+    with Kafka(settings, OVERRIDES if has_groups else OVERRIDES | PROMPT_RETENTION) as broker:
         loadgen.launch(broker)
-        warm(broker, workloads)
+        if has_groups:
+            warm_groups(broker, workloads)
+        else:
+            warm(broker, workloads)
         broker.clear()
         broker.send(signal.SIGSTOP)
         yield broker

@@ -48,7 +48,7 @@ def rate_figures(report: loadgen.Report) -> dict[str, float]:
         }
     return {
         "records_per_s": produced["records_per_second"],
-        "cpu_us_per_record": 1e6 * _broker_cpu_s(report) / produced["records"],
+        "cpu_us_per_record": 1e6 * broker_cpu_s(report) / produced["records"],
     }
 
 
@@ -124,14 +124,25 @@ def _by_the_byte(report: loadgen.Report, direction: str) -> dict[str, float]:
     flow = report[direction]
     return {
         "mb_per_s": flow["megabytes_per_second"],
-        "cpu_s_per_gb": 1e9 * _broker_cpu_s(report) / flow["bytes"],
+        "cpu_s_per_gb": 1e9 * broker_cpu_s(report) / flow["bytes"],
     }
 
 
-def _broker_cpu_s(report: loadgen.Report) -> float:
+def broker_cpu_s(report: loadgen.Report) -> float:
     """The host's busy time less the generator's, so that kernel workers and writeback count."""
     cpu = report["cpu"]
     return max(0.0, float(cpu["host_busy_seconds"] - cpu["generator_seconds"]))
+
+
+def conditions(report: loadgen.Report) -> dict[str, float]:
+    """The figures that tell whether a run's others can be trusted."""
+    cpu = report["cpu"]
+    if cpu["wall_seconds"] <= 0:
+        return {}
+    return {
+        "generator_percent": 100 * cpu["generator_seconds"] / cpu["wall_seconds"],
+        "steal_percent": 100 * cpu["host_steal_seconds"] / cpu["wall_seconds"],
+    }
 
 
 def outcome_of(
@@ -141,10 +152,7 @@ def outcome_of(
     counters: Counter[str],
     expects_retries: bool = False,
 ) -> Outcome:
-    cpu = report["cpu"]
-    if cpu["wall_seconds"] > 0:
-        figures["generator_percent"] = 100 * cpu["generator_seconds"] / cpu["wall_seconds"]
-        figures["steal_percent"] = 100 * cpu["host_steal_seconds"] / cpu["wall_seconds"]
+    figures |= conditions(report)
     warnings = list(report["warnings"])
     retries = report["retries"]
     if expects_retries:

@@ -7,6 +7,7 @@ from bench.brokers import sum_counters
 from bench.cluster import Partition, View
 from bench.cluster_workloads import Changes, failover_figures
 from bench.errors import BenchError
+from bench.group_workloads import commit_figures
 from bench.results import DHARA, KAFKA, KAFKA_FLUSHING, KAFKA_REUSING, Outcome, Sample
 from bench.rounds import contenders
 
@@ -44,6 +45,29 @@ def test_the_long_workloads_run_once():
     assert contenders("endurance", both, 1) == [DHARA]
     assert contenders("endurance", ["kafka"], 1) == [KAFKA]
     assert not any(contenders(name, both, 2) for name in ("rolling", "endurance", "idle"))
+
+
+def test_only_commits_among_the_groups_have_a_flushing_kafka():
+    both = ("dhara", "kafka")
+    assert contenders("commits", both, 1) == [DHARA, KAFKA, KAFKA_FLUSHING]
+    assert contenders("settle", both, 2) == [KAFKA, DHARA]
+
+
+def test_a_commit_costs_the_hosts_time_less_the_generators():
+    def sample(contender, requests):
+        cpu = {"wall_seconds": 2, "generator_seconds": 1, "host_busy_seconds": 3}
+        run = {
+            "requests": requests,
+            "requests_per_second": requests / 2,
+            "latency_ms": {"p50": 4, "p99": 8},
+            "cpu": cpu | {"host_steal_seconds": 0},
+        }
+        return Sample(contender.label, 1, Outcome("commits", commit_figures(run)))
+
+    table = report.markdown([sample(DHARA, 200_000), sample(KAFKA, 50_000)])
+    assert "| commits | commits/s | 100,000 | 25,000 | 4.00x |" in table
+    assert "|  | CPU-µs/commit | 10.0 | 40.0 | 4.00x |" in table
+    assert "|  | generator, % of its core | 50.0 | 50.0 |  |" in table
 
 
 def test_a_failover_lasts_until_the_last_partition_is_back():

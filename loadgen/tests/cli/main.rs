@@ -77,6 +77,23 @@ fn a_paced_run_delivers_every_record_to_its_consumers() {
 }
 
 #[test]
+fn a_group_measurement_that_cannot_be_made_says_why_and_leaves_no_topic() {
+    for (arguments, expected) in [
+        ("settle --members 8 --partitions 8", "raise --partitions"),
+        ("settle --heartbeat 16s", "lower --heartbeat"),
+        ("settle --members 2 --partitions 4", "FindCoordinator"),
+        ("commits --protocol eager", "classic, consumer"),
+        ("commits --partitions 2", "FindCoordinator"),
+    ] {
+        let cluster = Cluster::start(Conduct::Serve);
+        let output = loadgen(&cluster.address(), arguments);
+        assert!(!output.succeeded && output.stdout.is_empty(), "{arguments}");
+        assert!(output.stderr.contains(expected), "{}", output.stderr);
+        assert!(cluster.state().partitions.is_empty(), "{arguments}");
+    }
+}
+
+#[test]
 fn a_timed_run_ends_and_prints_a_table() {
     let cluster = Cluster::start(Conduct::Serve);
     let output = loadgen(
