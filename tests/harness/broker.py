@@ -60,6 +60,8 @@ class Broker:
     def __init__(self, data_dir: Path, program: Sequence[object] = (BINARY,)) -> None:
         self.data_dir = data_dir
         self.program = program
+        self.listen = "127.0.0.1:0"
+        self.flags: list[object] = []
         self.shards = 0
         self._address = ""
         self._process: subprocess.Popen[str] | None = None
@@ -73,10 +75,10 @@ class Broker:
     def command(self, shards: int = 2) -> list[str]:
         assert BINARY.exists(), f"{BINARY} is missing: run `cargo build`"
         words = [*self.program, "serve", "--data-dir", self.data_dir, "--shards", shards]
-        return [*map(str, words), "--listen", "127.0.0.1:0", "--http", "off"]
+        return [*map(str, [*words, "--listen", self.listen, "--http", "off", *self.flags])]
 
     def start(self, shards: int = 2) -> None:
-        """Returns once the broker serves. Each start takes a new port."""
+        """Returns once the broker serves. Each start takes a new port, unless `listen` has one."""
         self.launch(shards)
         self.await_listening()
 
@@ -89,7 +91,7 @@ class Broker:
         self.shards = shards
 
     def await_listening(self) -> None:
-        self._address = self.log.await_match(r"listening on (127\.0\.0\.1:\d+)")[1]
+        self._address = self.log.await_match(r"listening on (127\.0\.0\.\d+:\d+)")[1]
 
     def counter(self, name: str) -> int:
         """The sum over the shards."""
@@ -135,10 +137,11 @@ class Broker:
 
 
 @contextmanager
-def running_broker() -> Iterator[Broker]:
+def running_broker(settings: dict[str, str] | None = None) -> Iterator[Broker]:
     """A broker on an empty folder. Neither outlives the block."""
     with TemporaryDirectory(prefix="dhara-test-") as folder:
         broker = Broker(Path(folder))
+        broker.flags += [f"--set={name}={value}" for name, value in (settings or {}).items()]
         try:
             broker.start()
             yield broker

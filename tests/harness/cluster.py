@@ -15,30 +15,24 @@ from .process import TIMEOUT_S
 VOTERS = 3
 
 
-class Node(Broker):
-    def __init__(self, data_dir: Path, flags: list[object]) -> None:
-        super().__init__(data_dir)
-        self._flags = flags
-
-    def command(self, shards: int = 2) -> list[str]:
-        return [*super().command(shards), *map(str, self._flags)]
-
-
 class Cluster:
-    """Nodes from 1 up, each in a rack of its own. The first three vote."""
+    """Nodes from 1 up, each in a rack of its own. The first three vote. All keep their ports."""
 
     def __init__(self, folder: Path, count: int, settings: dict[str, str]) -> None:
         ids = range(1, count + 1)
-        self.peer_addresses = dict(zip(ids, _free_addresses(count), strict=True))
+        addresses = _free_addresses(2 * count)
+        self.peer_addresses = dict(zip(ids, addresses[count:], strict=True))
+        self.bootstrap = ",".join(addresses[:count])
         voters = ",".join(f"{n}@{self.peer_addresses[n]}" for n in ids[:VOTERS])
         self.nodes = {}
         for n in ids:
             flags = ["--node-id", n, "--voters", voters, "--peer-listen", self.peer_addresses[n]]
             flags += ["--memory", "256MiB", f"--set=broker.rack=rack{n}"]
             flags += [f"--set={name}={value}" for name, value in settings.items()]
-            self.nodes[n] = Node(folder / str(n), flags)
+            self.nodes[n] = Broker(folder / str(n))
+            self.nodes[n].listen, self.nodes[n].flags = addresses[n - 1], flags
 
-    def __getitem__(self, node_id: int) -> Node:
+    def __getitem__(self, node_id: int) -> Broker:
         return self.nodes[node_id]
 
     def run(self, *arguments: object, via: int = 1) -> subprocess.CompletedProcess[str]:
@@ -66,7 +60,7 @@ def dhara_cluster(*arguments: object) -> subprocess.CompletedProcess[str]:
 
 
 def _free_addresses(count: int) -> list[str]:
-    """On a host of their own, where neither a client's port nor a `--listen` can take them."""
+    """On a host of their own, where neither a client's port nor a lone broker's can take them."""
     with ExitStack() as stack:
         sockets = [
             stack.enter_context(socket.create_server(("127.0.0.2", 0))) for _ in range(count)

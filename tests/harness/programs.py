@@ -5,7 +5,9 @@ Run as a module, it builds them all. Java's warnings are errors, so that is also
 
 import os
 import sys
-from functools import cache
+import threading
+from collections.abc import Callable
+from functools import cache, wraps
 
 from bench import kafka
 
@@ -18,15 +20,27 @@ BUILD_TIMEOUT_S = 600
 Command = tuple[object, ...]
 
 
-@cache
+def _once(build: Callable[[], Command]) -> Callable[[], Command]:
+    """Like `cache`, but a second thread waits for the first."""
+    cached, lock = cache(build), threading.Lock()
+
+    @wraps(build)
+    def built() -> Command:
+        with lock:
+            return cached()
+
+    return built
+
+
+@_once
 def jvm() -> Command:
     """A JVM with Kafka's jars and our classes, tuned to start fast. Add a class to run."""
     classpath = f"{kafka.classpath()}{os.pathsep}{BUILT}"
     return (kafka.java(), "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-cp", classpath)
 
 
-@cache
-def java() -> Command:
+@_once
+def _jvm_with_programs() -> Command:
     # `path` warns of jars that the manifests of Kafka's dependencies name and Maven leaves out.
     flags = (
         "-Xlint:all,-path",
@@ -37,11 +51,19 @@ def java() -> Command:
         "-cp",
         kafka.classpath(),
     )
-    run("javac", *flags, "-d", BUILT, SOURCES / "java" / "Client.java", timeout_s=BUILD_TIMEOUT_S)
-    return (*jvm(), "Client")
+    run("javac", *flags, "-d", BUILT, *SOURCES.glob("java/*.java"), timeout_s=BUILD_TIMEOUT_S)
+    return jvm()
 
 
-@cache
+def java() -> Command:
+    return (*_jvm_with_programs(), "Client")
+
+
+def java_member() -> Command:
+    return (*_jvm_with_programs(), "Member")
+
+
+@_once
 def go() -> Command:
     binary = BUILT / "go-client"
     run("go", "build", "-C", SOURCES / "go", "-o", binary, timeout_s=BUILD_TIMEOUT_S)
@@ -52,6 +74,25 @@ def python() -> Command:
     return (sys.executable, SOURCES / "python" / "client.py")
 
 
+def python_member() -> Command:
+    """Add a library's name."""
+    return (sys.executable, SOURCES / "python" / "member")
+
+
+@_once
+def node_member() -> Command:
+    """The copy of the lock file marks the packages as complete and current."""
+    folder = SOURCES / "node"
+    wanted = (folder / "package-lock.json").read_bytes()
+    installed = folder / "node_modules" / "package-lock.json"
+    if not installed.exists() or installed.read_bytes() != wanted:
+        flags = ("--prefix", folder, "--ignore-scripts", "--no-audit", "--no-fund")
+        run("npm", "ci", *flags, timeout_s=BUILD_TIMEOUT_S)
+        installed.write_bytes(wanted)
+    return ("node", folder / "member.js")
+
+
 if __name__ == "__main__":
     java()
     go()
+    node_member()

@@ -12,6 +12,7 @@ from .records import AN_HOUR_AGO_MS
 KAFKA_STORAGE_ERROR = 56
 
 _PRODUCE, _FETCH, _CREATE_TOPICS, _DELETE_TOPICS = 0, 1, 19, 20
+_CONSUMER_GROUP_DESCRIBE = 69
 _TIMEOUT_MS = TIMEOUT_S * 500
 # A batch's offset, length and leader epoch, which the broker may set.
 _BROKERS_BYTES = 16
@@ -74,6 +75,16 @@ class Connection:
                 records = records[12 + length :]
             if len(batches) == end:
                 return batches
+
+    def group_epoch(self, group: str) -> int:
+        """Asks a coordinator about a group of the new protocol, whose name is short."""
+        name = bytes([len(group) + 1]) + group.encode()
+        # A flexible request: its header and body end with no tags, and a length is one too high.
+        reply = self._call(_CONSUMER_GROUP_DESCRIBE, 0, b"\0\2" + name + b"\0\0")
+        _check(*_unpack(reply, "x 4x x h"))
+        for _field in ("error message", "group", "state"):
+            reply.read(max(*_unpack(reply, "B"), 1) - 1)
+        return _unpack(reply, "i")[0]
 
     def _call(self, api: int, version: int, body: bytes) -> io.BytesIO:
         request = _pack("hhi", api, version, 0) + _string("tests") + body

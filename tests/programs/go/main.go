@@ -3,6 +3,7 @@
 package main
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"flag"
@@ -31,15 +32,17 @@ type ack struct {
 
 type options struct {
 	bootstrap, topic, codec, acks string
+	group, name, protocol         string
 	offset                        int64
-	count                         int
+	count, sessionMs              int
 }
 
-// A library works on partition 0 of the topic in its options.
+// A library works on partition 0 of the topic in its options, except as a group's member.
 type library interface {
 	produce(records []record) ([]ack, error)
 	consume() ([]record, error)
 	offsets(times []int64) ([]int64, error)
+	member(dismissal context.Context) error
 }
 
 func main() {
@@ -61,6 +64,10 @@ func run(args []string) error {
 	flag.StringVar(&o.acks, "acks", "", "0, 1 or all")
 	flag.Int64Var(&o.offset, "offset", 0, "the first offset to read")
 	flag.IntVar(&o.count, "count", 0, "how many records to read")
+	flag.StringVar(&o.group, "group", "", "the group to join")
+	flag.StringVar(&o.name, "name", "", "the member's client id, which starts each of its events")
+	flag.StringVar(&o.protocol, "protocol", "", "eager, cooperative or consumer")
+	flag.IntVar(&o.sessionMs, "session-ms", 0, "a classic member's session timeout")
 	if err := flag.CommandLine.Parse(args[2:]); err != nil {
 		return err
 	}
@@ -76,6 +83,8 @@ func run(args []string) error {
 		return emit(lib.consume())
 	case "offsets":
 		return filter(lib.offsets)
+	case "member":
+		return lib.member(untilDismissed())
 	}
 	return fmt.Errorf("unknown command %q", command)
 }
