@@ -14,7 +14,7 @@ KINDS = [
 ]
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def cluster():
     # A coordinator moves only when a test kills it.
     settings = {"auto.leader.rebalance.enable": "false", "offsets.topic.num.partitions": "6"}
@@ -45,6 +45,21 @@ def standing(kind, group):
     return members, epoch, dict(group.ledger.owners), dict(group.ledger.counts)
 
 
+def renew_admins(cluster, groups):
+    """librdkafka's admin client can wait for ever on a coordinator that it knew before a kill."""
+    for group in groups.values():
+        group.admin = Admin(cluster.bootstrap)
+
+
+def kill(cluster, victim):
+    def is_missed(status):
+        return (victim, "active") not in [(node["id"], node["state"]) for node in status["nodes"]]
+
+    cluster[victim].kill()
+    for node_id in cluster.nodes.keys() - {victim}:
+        cluster.await_status(is_missed, via=node_id)
+
+
 def restart(cluster, node_ids):
     for node_id in node_ids:
         cluster[node_id].launch(shards=1)
@@ -65,13 +80,15 @@ def test_members_carry_on_without_a_rebalance(cluster):
         while unmoved:
             victim = coordinator(next(kind for kind in KINDS if kind in unmoved))
             unmoved -= {kind for kind in unmoved if coordinator(kind) == victim}
-            cluster[victim].kill()
+            kill(cluster, victim)
+            renew_admins(cluster, groups)
             assert {kind: standing(kind, group) for kind, group in groups.items()} == before
             restart(cluster, [victim])
 
         for node in cluster.nodes.values():
             node.kill()
         restart(cluster, cluster.nodes)
+        renew_admins(cluster, groups)
         assert {kind: standing(kind, group) for kind, group in groups.items()} == before
 
         # The reloaded groups can still rebalance.
@@ -99,6 +116,7 @@ def test_what_no_member_remembers_outlives_all_nodes(cluster):
         for node in cluster.nodes.values():
             node.kill()
         restart(cluster, cluster.nodes)
+        renew_admins(cluster, dead)
 
         # The new coordinator times out members that it has never heard from.
         for kind, group in dead.items():
