@@ -74,13 +74,15 @@ def test_the_offsets_formatter_shows_commits(broker, history):
 
 
 def test_the_group_metadata_formatter_shows_the_classic_generation(broker, history):
-    (key, generation), tombstone = formatted(broker, history, "GroupMetadataMessageFormatter")
+    records = formatted(broker, history, "GroupMetadataMessageFormatter")
+    *_, (key, generation), tombstone = records
     assert (key, tombstone) == ({"group": GROUP}, ({"group": GROUP}, None))
     assert generation.pop("currentStateTimestamp") in history.times
+    # librdkafka may join again as it learns of the topic.
+    assert len(records) - 1 <= generation.pop("generation") < history.epoch
     [member] = generation.pop("members")
     assert generation == {
         "protocolType": "consumer",
-        "generation": 1,
         "protocol": "range",
         "leader": history.ids["old"],
     }

@@ -1,6 +1,7 @@
 """Keeps writing records while a test runs."""
 
 import threading
+import time
 from collections import Counter
 
 from confluent_kafka import Producer
@@ -32,8 +33,10 @@ class Feed:
 
     def add(self, topic: str, count: int) -> None:
         """Takes in the topic's first `count` partitions, once the producer knows of them."""
+        deadline = time.monotonic() + TIMEOUT_S
         while len(self._producer.list_topics(topic, TIMEOUT_S).topics[topic].partitions) < count:
-            self._is_stopped.wait(INTERVAL_S)
+            assert time.monotonic() < deadline, f"{topic} never had {count} partitions"
+            time.sleep(INTERVAL_S)
         self.partitions |= {(topic, index) for index in range(count)}
 
     def stop(self) -> None:
