@@ -46,6 +46,9 @@ use kafka_protocol::protocol::VersionRange;
 pub use self::request::{Fault, Request};
 use crate::shard::{Backoff, Shard};
 
+/// Most replies fit in this, and need not grow to it.
+const SMALL_REPLY_BYTES: usize = 128;
+
 macro_rules! apis {
     (own: [$($own_key:ident => $own:ident),*], plain: [$($key:ident => $module:ident),*], groups: [$($group_key:ident => $group:ident),*]) => {
         /// Every API that is served, with its versions.
@@ -59,10 +62,12 @@ macro_rules! apis {
         /// Answers a request whose handler takes it decoded and gives a response to encode.
         async fn answer_plainly(shard: &Rc<Shard>, request: Request, socket: &Socket) -> Result<(Reply, Permit), Fault> {
             let mut reply = Reply::default();
+            reply.fields.reserve(SMALL_REPLY_BYTES);
             let mut permit = match request.envelope.api {
                 $(ApiKey::$key => {
                     let (body, permit) = request.decode(shard).await?;
-                    let response = $module::handle(shard, body, request.envelope.version).await;
+                    // Boxed, so that the frequent small requests do not carry its state.
+                    let response = Box::pin($module::handle(shard, body, request.envelope.version)).await;
                     request.envelope.encode(&response, &mut reply)?;
                     permit
                 })*
@@ -128,7 +133,7 @@ pub async fn answer(
     socket: &Socket,
 ) -> Result<(Reply, Vec<Permit>), Fault> {
     match request.envelope.api {
-        ApiKey::Fetch => fetch::answer(shard, request, socket.hung_up()).await,
+        ApiKey::Fetch => Box::pin(fetch::answer(shard, request, socket.hung_up())).await,
         ApiKey::ApiVersions => Ok((api_versions::answer(shard, request).await?, Vec::new())),
         _ => (answer_plainly(shard, request, socket).await)
             .map(|(reply, permit)| (reply, vec![permit])),

@@ -68,6 +68,7 @@ impl<T> Coordinator<T> {
                 settings: setup.settings,
                 random: Rng::with_seed(setup.seed),
                 free_bytes: setup.memory_bytes as isize,
+                reserve_bytes: setup.memory_bytes / 3,
                 effort: EFFORT,
                 warning: None,
             },

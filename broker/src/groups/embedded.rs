@@ -13,6 +13,7 @@ use super::wire::{Put, Take};
 /// The protocol type whose bytes these are.
 pub(super) const CONSUMER: &str = "consumer";
 const LAST_VERSION: i16 = 3;
+const MAX_TOPICS: i32 = 50_000;
 /// Some clients pass data with these too, but only to remember who had what.
 const STOCK_ASSIGNORS: [&str; 4] = ["range", "roundrobin", "sticky", "cooperative-sticky"];
 
@@ -28,7 +29,7 @@ pub(super) struct Subscription {
 impl Subscription {
     pub fn parse(bytes: &[u8]) -> Option<Self> {
         let take = &mut Take::new(bytes);
-        let (version, topics) = (take.i16()?, take.array(Take::text)?);
+        let (version, topics) = (take.i16()?, few(take)?.array(Take::text)?);
         // Some clients state a version and then leave out its fields.
         let owned = take
             .bytes()
@@ -47,8 +48,13 @@ impl Subscription {
     }
 }
 
+/// Refuses a list of topics that is too long, since an empty name takes sixteen times its bytes.
+fn few<'a, 'b>(take: &'a mut Take<'b>) -> Option<&'a mut Take<'b>> {
+    (Take::new(take.rest).i32()? <= MAX_TOPICS).then_some(take)
+}
+
 fn named(take: &mut Take) -> Option<Named> {
-    take.array(|take| Some((take.text()?, take.array(Take::i32)?)))
+    few(take)?.array(|take| Some((take.text()?, take.array(Take::i32)?)))
 }
 
 /// Leaves out the partitions that do not exist.

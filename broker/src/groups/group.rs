@@ -10,9 +10,10 @@ use super::consumer::Consumer;
 use super::embedded::CONSUMER;
 use super::offsets::Offsets;
 use super::record::Record;
-use super::turn::{Ticket, Turn};
+use super::turn::{Need, Ticket, Turn};
 use super::{
-    Answer, Claim, Commit, ConsumerHeartbeat, Denial, Listed, PartitionsByTopic, Reply, Request,
+    Answer, Claim, Commit, ConsumerHeartbeat, Denial, Join, Listed, PartitionsByTopic, Reply,
+    Request,
 };
 
 /// With the first entries of its maps.
@@ -115,10 +116,10 @@ impl Group {
 
     /// Answers through `turn`, now or in a later one.
     pub fn handle(&mut self, request: Request, ticket: Ticket, turn: &mut Turn) {
-        if matches!(&request, Request::Join(join) if join.member.is_empty())
-            && matches!(&self.members, Members::Consumer(group) if group.is_empty())
+        if let Request::Join(join) = &request
+            && let Err(denial) = self.prepare_for_join(join, turn)
         {
-            self.write(self.member_tombstones(), turn);
+            return turn.answer(Some(ticket), Err(denial));
         }
         let exists = self.exists();
         let answer = match (request, &mut self.members) {
@@ -159,6 +160,21 @@ impl Group {
         turn.answer(Some(ticket), answer);
     }
 
+    /// Refuses what could never be stored, and makes an empty group a classic one.
+    fn prepare_for_join(&mut self, join: &Join, turn: &mut Turn) -> Result<(), Denial> {
+        if join.metadata_bytes() > turn.writer.max_batch_bytes {
+            return Err(turn.deny_as_too_large(ResponseError::InvalidRequest));
+        }
+        if join.member.is_empty()
+            && matches!(&self.members, Members::Consumer(group) if group.is_empty())
+        {
+            let bytes = GROUP_BYTES + join.metadata_bytes();
+            turn.check_room(bytes, Need::Newcomer, ResponseError::GroupMaxSizeReached)?;
+            self.write(self.member_tombstones(), turn);
+        }
+        Ok(())
+    }
+
     fn heartbeat(&mut self, claim: &Claim, turn: &mut Turn) -> Result<(), Denial> {
         let group = match &mut self.members {
             Members::Classic(group) => return Ok(group.heartbeat(claim, turn)?),
@@ -188,13 +204,12 @@ impl Group {
             if classic.members.len() >= turn.settings().max_consumer_members {
                 return Err(ResponseError::GroupMaxSizeReached.into());
             }
+            beat.check_first(GROUP_BYTES + 3 * classic.memory_bytes(), turn)?;
             let mut records = Consumer::records_from(classic, turn.catalog()).ok_or(not_found(
                 "The group is a classic one whose protocol or assignor the new protocol cannot carry on.",
             ))?;
             records
                 .retain(|record| !(classic.is_blank() && matches!(record, Record::Generation(_))));
-            // With a member, so that a join which is refused changes nothing.
-            turn.check_room(3 * GROUP_BYTES, ResponseError::GroupMaxSizeReached)?;
             if !turn.log_whole(&records) {
                 return Err(turn.deny_as_too_large(ResponseError::GroupIdNotFound));
             }
@@ -226,7 +241,11 @@ impl Group {
         }?;
         let growth = (commit.offsets.iter())
             .map(|(topic, at, new)| self.offsets.growth_bytes(topic, *at, new));
-        turn.check_room(growth.sum(), ResponseError::InvalidCommitOffsetSize)?;
+        turn.check_room(
+            growth.sum(),
+            Need::of(exists),
+            ResponseError::InvalidCommitOffsetSize,
+        )?;
         let records = commit.offsets.into_iter();
         let records =
             Vec::from_iter(records.map(|(topic, at, new)| Record::Offset(topic, at, Some(new))));

@@ -1,8 +1,8 @@
 //! The group coordinator: members, assignments and committed offsets.
 //!
 //! A group belongs to one partition of `__consumer_offsets`, and lives on the shard that leads it.
-//! A request changes the group at once and leaves records, and its answer waits until everything
-//! that it saw or did is committed. A new leader replays those records. Nothing here does I/O or
+//! A request changes the group at once and leaves records, and its answer waits until all of
+//! that group's are committed. A new leader replays those records. Nothing here does I/O or
 //! reads a clock.
 //!
 //! | Module | Owns |

@@ -157,46 +157,50 @@ impl<T> Seat<T> {
         around: &mut Surroundings,
         now: Now,
     ) {
-        let (is_heartbeat, ticket) = (
-            matches!(request, Request::Heartbeat(_)),
-            self.open.insert(asker),
-        );
+        let is_heartbeat = matches!(request, Request::Heartbeat(_));
+        let ticket = self.open.insert(asker);
         self.table.handle(group, request, ticket, around, now);
         // Its answer promises nothing, and a member must not expire while another's write is slow.
-        let at = self
-            .table
-            .answers
-            .iter()
-            .position(|(other, _)| is_heartbeat && *other == ticket);
-        if let Some((ticket, answer)) = at.map(|at| self.table.answers.remove(at)) {
-            self.held.push_front(Held {
-                end: 0,
-                deadline_ms: 0,
+        if is_heartbeat && let Some((end, ..)) = self.table.answers.last_mut() {
+            *end = 0;
+        }
+    }
+
+    /// Gives the answers whose records are committed, and fails those that have waited too long.
+    fn release(&mut self, lead: Lead, timeout_ms: u64, answers: &mut Vec<(T, Answer)>, now: Now) {
+        let mut give = |ticket, answer| {
+            answers.push((self.open.remove(ticket).expect("answered once"), answer))
+        };
+        for (end, ticket, answer) in self.table.answers.drain(..) {
+            if end <= lead.high_watermark {
+                give(ticket, answer);
+                continue;
+            }
+            self.held.push_back(Held {
+                // This keeps the queue in order.
+                end: self.held.back().map_or(end, |last| last.end.max(end)),
+                deadline_ms: now.steady_ms + timeout_ms,
                 ticket,
                 answer,
             });
         }
-        self.hold_answers(around, now);
-    }
-
-    fn hold_answers(&mut self, around: &Surroundings, now: Now) {
-        let (end, deadline_ms) = (
-            self.table.writer.end,
-            now.steady_ms + around.settings.commit_timeout_ms,
-        );
-        let answers = self.table.answers.drain(..);
-        (self.held).extend(answers.map(|(ticket, answer)| Held {
-            end,
-            deadline_ms,
-            ticket,
-            answer,
-        }));
+        while let Some(held) = self.held.pop_front_if(|it| it.end <= lead.high_watermark) {
+            give(held.ticket, held.answer);
+        }
+        while let Some(held) = self.held.pop_front_if(|it| it.deadline_ms <= now.steady_ms) {
+            let why = "The group's log did not commit in time.";
+            give(
+                held.ticket,
+                Err(Denial::new(ResponseError::CoordinatorNotAvailable, why)),
+            );
+        }
     }
 
     /// Whether it waits for the log to move, which nothing tells it of.
     pub fn is_watching(&self) -> bool {
         self.phase == Phase::Loading
             || !self.held.is_empty()
+            || !self.table.answers.is_empty()
             || self.table.writer.waiting_bytes() > 0
     }
 
@@ -212,7 +216,6 @@ impl<T> Seat<T> {
         self.follow(lead, now);
         if self.phase == Phase::Serving {
             self.table.tick(around, now);
-            self.hold_answers(around, now);
         }
         if self
             .table
@@ -222,28 +225,7 @@ impl<T> Seat<T> {
             // The logs have yet to be polled for it.
             cx.waker().wake_by_ref();
         }
-        let is_over =
-            |it: &mut Held| it.end <= lead.high_watermark || it.deadline_ms <= now.steady_ms;
-        while let Some(Held {
-            end,
-            ticket,
-            answer,
-            ..
-        }) = self.held.pop_front_if(is_over)
-        {
-            let late = || {
-                Denial::new(
-                    ResponseError::CoordinatorNotAvailable,
-                    "The group's log did not commit in time.",
-                )
-            };
-            let answer = if end <= lead.high_watermark {
-                answer
-            } else {
-                Err(late())
-            };
-            answers.push((self.open.remove(ticket).expect("answered once"), answer));
-        }
+        self.release(lead, around.settings.commit_timeout_ms, answers, now);
         let retry_ms = (self.is_watching() || self.phase == Phase::Suspended)
             .then_some(now.steady_ms + RETRY_MS);
         let alarm_ms = self

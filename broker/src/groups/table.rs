@@ -11,13 +11,12 @@ use super::turn::{Surroundings, Ticket, Turn};
 use super::writer::Writer;
 use super::{Answer, Listed, Request, keep};
 
-/// What waking a group costs, for each byte of it, in the steps of [`Surroundings::effort`].
-const EFFORT_PER_BYTE: usize = 1;
-
 #[derive(Default)]
 struct Entry {
     group: Group,
     bytes: usize,
+    /// The log's end after its last record.
+    written_end: i64,
     alarm_ms: Option<u64>,
     /// When its offsets are next looked through for old ones.
     expiry_ms: Option<u64>,
@@ -31,8 +30,12 @@ pub(super) struct Table {
     alarms: BTreeSet<(u64, StrBytes)>,
     pub memory_bytes: usize,
     pub writer: Writer,
-    /// Each may leave once the log has committed all that the writer had been given by then.
-    pub answers: Vec<(Ticket, Answer)>,
+    /// The log's end after the last record of any group that is gone.
+    deleted_end: i64,
+    /// Those of the present step.
+    given: Vec<(Ticket, Answer)>,
+    /// Each may leave once the log is committed up to its offset.
+    pub answers: Vec<(i64, Ticket, Answer)>,
 }
 
 impl Table {
@@ -98,10 +101,8 @@ impl Table {
                 {
                     entry.group.expire(turn);
                 }
-                turn.around.effort = turn
-                    .around
-                    .effort
-                    .saturating_sub(entry.bytes * EFFORT_PER_BYTE);
+                // A byte of a group costs about as much as a step of a regex.
+                turn.around.effort = turn.around.effort.saturating_sub(entry.bytes);
             });
         }
     }
@@ -115,7 +116,10 @@ impl Table {
     ) {
         let entry = match self.groups.get_mut(id) {
             Some(entry) => entry,
-            None => self.groups.entry(keep(id)).or_default(),
+            None => self.groups.entry(keep(id)).or_insert(Entry {
+                written_end: self.deleted_end,
+                ..Entry::default()
+            }),
         };
         let check_ms = now.steady_ms + around.settings.offsets_check_ms;
         let mut turn = Turn {
@@ -123,12 +127,20 @@ impl Table {
             now,
             around,
             writer: &mut self.writer,
-            answers: &mut self.answers,
+            answers: &mut self.given,
             wake_ms: u64::MAX,
         };
         act(entry, &mut turn);
         let wake_ms = turn.wake_ms.min(*entry.expiry_ms.get_or_insert(check_ms));
-        self.writer.seal(now.wall_ms);
+        if self.writer.seal(now.wall_ms) {
+            entry.written_end = self.writer.end;
+        }
+        let end = entry.written_end;
+        (self.answers).extend(
+            self.given
+                .drain(..)
+                .map(|(ticket, answer)| (end, ticket, answer)),
+        );
 
         let before = std::mem::replace(&mut entry.bytes, entry.group.memory_bytes(id));
         self.memory_bytes = self.memory_bytes - before + entry.bytes;
@@ -143,6 +155,7 @@ impl Table {
                 .extend(alarm_ms.map(|due_ms| (due_ms, id.clone())));
         }
         if alarm_ms.is_none() {
+            self.deleted_end = self.deleted_end.max(end);
             self.groups.remove(id);
         }
     }

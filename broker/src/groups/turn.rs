@@ -20,13 +20,32 @@ slotmap::new_key_type! {
     pub(super) struct Ticket;
 }
 
+/// Who wants memory. A client takes a refusal as fatal, so those at work must get none while any is left.
+#[derive(Clone, Copy)]
+pub(super) enum Need {
+    Newcomer,
+    Incumbent,
+}
+
+impl Need {
+    pub fn of(is_known: bool) -> Self {
+        if is_known {
+            Self::Incumbent
+        } else {
+            Self::Newcomer
+        }
+    }
+}
+
 /// What all of a shard's groups share.
 pub(super) struct Surroundings {
     pub catalog: Catalog,
     pub settings: GroupSettings,
     pub random: Rng,
-    /// What the groups may grow by. Loading and assignments can take it below zero.
+    /// What the groups may grow by. Loading can take it below zero.
     pub free_bytes: isize,
+    /// The last of that, which no newcomer gets.
+    pub reserve_bytes: usize,
     /// The work that may be done before the shard's other tasks run, in steps of a regex.
     pub effort: usize,
     /// For the log.
@@ -63,6 +82,13 @@ impl Turn<'_> {
         self.writer.stage_whole(self.group, records)
     }
 
+    /// Whether [`Turn::log_whole`] would take them.
+    pub fn fits(&self, records: &[Record]) -> bool {
+        let mut trial = Writer::default();
+        trial.max_batch_bytes = self.writer.max_batch_bytes;
+        trial.stage_whole(self.group, records)
+    }
+
     /// Answers a request that was waiting, if there is one.
     pub fn answer(&mut self, ticket: Option<Ticket>, answer: Answer) {
         self.answers.extend(ticket.map(|ticket| (ticket, answer)));
@@ -86,8 +112,17 @@ impl Turn<'_> {
     }
 
     /// Refuses with `error` unless the groups may grow by this much.
-    pub fn check_room(&mut self, bytes: usize, error: ResponseError) -> Result<(), Denial> {
-        match bytes == 0 || bytes as isize <= self.around.free_bytes {
+    pub fn check_room(
+        &mut self,
+        bytes: usize,
+        need: Need,
+        error: ResponseError,
+    ) -> Result<(), Denial> {
+        let kept_bytes = match need {
+            Need::Newcomer => self.around.reserve_bytes,
+            Need::Incumbent => 0,
+        };
+        match bytes == 0 || (bytes + kept_bytes) as isize <= self.around.free_bytes {
             true => Ok(()),
             false => Err(self.deny_aloud(
                 error,

@@ -62,8 +62,9 @@ impl Writer {
         self.bytes.len() + RECORD_BYTES * self.staged.len()
     }
 
-    /// Ends a step.
-    pub fn seal(&mut self, wall_ms: i64) {
+    /// Ends a step, and says whether it had any record.
+    pub fn seal(&mut self, wall_ms: i64) -> bool {
+        let before = self.end;
         let (mut needed, mut rest) = (self.staged_bytes(), &self.bytes[..]);
         for staged in self.staged.drain(..) {
             let own = staged.key_bytes + staged.value_bytes + RECORD_BYTES;
@@ -87,6 +88,7 @@ impl Writer {
         self.bytes.clear();
         self.bytes.shrink_to(4096);
         self.staged.shrink_to(64);
+        self.end > before
     }
 
     pub fn waiting_bytes(&self) -> usize {

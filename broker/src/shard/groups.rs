@@ -94,17 +94,15 @@ impl Shard {
                 continue;
             };
             let ((responder, answer), group) = (self.open_call::<Answer>(), group.clone());
-            let taken = self.query(self.owner(key), move |owner| {
-                let logs = owner.partitions.borrow();
-                (owner.groups()).submit(
-                    (key, &group),
-                    request,
-                    responder.call(),
-                    &*logs,
-                    clock::now(),
-                )
-            });
-            match taken.await {
+            let submit = move |owner: &Self| {
+                let (logs, asker) = (owner.partitions.borrow(), responder.call());
+                (owner.groups()).submit((key, &group), request, asker, &*logs, clock::now())
+            };
+            let taken = match self.owner(key) {
+                owner if owner == self.number => submit(self),
+                owner => self.query(owner, submit).await,
+            };
+            match taken {
                 Ok(()) => return Ok(answer),
                 Err((denial, returned)) => {
                     request = returned;

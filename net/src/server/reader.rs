@@ -1,6 +1,6 @@
 //! Reads length-prefixed frames, each straight into memory of its own that a budget has granted.
 //!
-//! Between frames a connection holds four bytes. Everything else waits in the kernel, so when the
+//! Between frames a connection holds 192 bytes at most. Everything else waits in the kernel, so when the
 //! budget is spent, clients are held back by TCP. A large frame is not granted memory until the
 //! kernel has gathered it, so a length alone claims nothing.
 
@@ -15,6 +15,8 @@ use super::socket::{Patience, Socket};
 use crate::budget::{Budget, Permit};
 
 const LENGTH_BYTES: usize = 4;
+/// Enough for a heartbeat or a commit, which then takes one call.
+const HEAD_BYTES: usize = 192;
 /// Smaller frames are nearly always there with their length.
 const GATHERED_FROM_BYTES: usize = 16 << 10;
 
@@ -38,9 +40,11 @@ pub struct FrameReader<'a> {
     socket: &'a Socket,
     budget: &'a Budget,
     max_frame_bytes: usize,
-    /// What has arrived of the next frame's length.
-    length: [u8; LENGTH_BYTES],
-    length_filled: usize,
+    /// What has arrived of the next frames.
+    head: [u8; HEAD_BYTES],
+    head_filled: usize,
+    /// The last read came up short, so there is nothing to find before the socket is readable.
+    is_drained: bool,
 }
 
 impl<'a> FrameReader<'a> {
@@ -49,34 +53,49 @@ impl<'a> FrameReader<'a> {
             socket,
             budget,
             max_frame_bytes,
-            length: [0; LENGTH_BYTES],
-            length_filled: 0,
+            head: [0; HEAD_BYTES],
+            head_filled: 0,
+            is_drained: true,
         }
     }
 
     /// The next frame, or none once the client has closed its end.
     pub async fn next(&mut self) -> Result<Option<Frame>, FrameError> {
-        while self.length_filled < LENGTH_BYTES {
-            // The last read came up short, so there is nothing to find before this.
-            self.socket.readable().await;
-            let missing = &mut self.length[self.length_filled..];
-            match recv(self.socket, missing, RecvFlags::empty()) {
+        while self.head_filled < LENGTH_BYTES {
+            if std::mem::replace(&mut self.is_drained, true) {
+                self.socket.readable().await;
+            }
+            match recv(
+                self.socket,
+                &mut self.head[self.head_filled..],
+                RecvFlags::empty(),
+            ) {
                 Ok((0, _)) => return Ok(None),
-                Ok((count, _)) => self.length_filled += count,
-                Err(Errno::AGAIN | Errno::INTR) => {}
+                Ok((count, _)) => {
+                    self.head_filled += count;
+                    self.is_drained = self.head_filled < HEAD_BYTES;
+                }
+                Err(Errno::AGAIN) => {}
+                Err(Errno::INTR) => self.is_drained = false,
                 Err(error) => return Err(io::Error::from(error).into()),
             }
         }
-        let (claimed, limit) = (i32::from_be_bytes(self.length), self.max_frame_bytes);
+        let claimed = i32::from_be_bytes(*self.head.first_chunk().expect("it is longer"));
+        let limit = self.max_frame_bytes;
         let len = usize::try_from(claimed).ok().filter(|len| *len <= limit);
         let len = len.ok_or(FrameError::Length { claimed, limit })?;
+        let had = len.min(self.head_filled - LENGTH_BYTES);
         if len >= GATHERED_FROM_BYTES {
-            self.socket.gathered(len).await?;
+            self.socket.gathered(len - had).await?;
         }
         let permit = self.budget.acquire(len).await;
 
-        // The same call brings the next length, if it is there.
+        // The call that ends this frame brings the next length, if it is there.
         let mut buffer = Vec::with_capacity(len + LENGTH_BYTES);
+        buffer.extend_from_slice(&self.head[LENGTH_BYTES..][..had]);
+        self.head
+            .copy_within(LENGTH_BYTES + had..self.head_filled, 0);
+        self.head_filled -= LENGTH_BYTES + had;
         let budgets = [self.budget];
         let mut patience = Patience::holding(&budgets);
         while buffer.len() < len {
@@ -87,8 +106,11 @@ impl<'a> FrameReader<'a> {
                 Err(error) => return Err(io::Error::from(error).into()),
             }
         }
-        self.length_filled = buffer.len() - len;
-        self.length[..self.length_filled].copy_from_slice(&buffer[len..]);
+        if had < len {
+            self.head_filled = buffer.len() - len;
+            self.head[..self.head_filled].copy_from_slice(&buffer[len..]);
+            self.is_drained = self.head_filled < LENGTH_BYTES;
+        }
         buffer.truncate(len);
         let bytes = buffer.into();
         Ok(Some(Frame { bytes, permit }))

@@ -9,7 +9,7 @@ use kafka_protocol::protocol::StrBytes;
 use super::{Classic, INVITATION_BYTES, Member, State};
 use crate::groups::embedded::{CONSUMER, Subscription};
 use crate::groups::record::Protocol;
-use crate::groups::turn::{Ticket, Turn};
+use crate::groups::turn::{Need, Ticket, Turn};
 use crate::groups::{Denial, Join, Reply, keep};
 
 impl Join {
@@ -19,6 +19,10 @@ impl Join {
             .with_error_code(ResponseError::MemberIdRequired.code())
             .with_member_id(id);
         Reply::Joined(response.into())
+    }
+
+    pub(in crate::groups) fn metadata_bytes(&self) -> usize {
+        self.protocols.iter().map(Protocol::memory_bytes).sum()
     }
 
     /// Whether it has a protocol that each of these members has too.
@@ -68,9 +72,17 @@ impl Classic {
         }
         let mut member = join.member(old.map_or_else(Bytes::new, |old| old.assignment.clone()));
         let growth = (member.memory_bytes()).saturating_sub(old.map_or(0, Member::memory_bytes));
-        turn.check_room(growth, ResponseError::GroupMaxSizeReached)?;
+        turn.check_room(
+            growth,
+            Need::of(old.is_some()),
+            ResponseError::GroupMaxSizeReached,
+        )?;
         if is_new && join.instance.is_none() && join.takes_id_first {
-            turn.check_room(INVITATION_BYTES, ResponseError::GroupMaxSizeReached)?;
+            turn.check_room(
+                INVITATION_BYTES,
+                Need::Newcomer,
+                ResponseError::GroupMaxSizeReached,
+            )?;
             let id = turn.new_member_id(&join.client.id);
             self.invitations
                 .insert(id.clone(), turn.wake_in(join.session_ms));

@@ -9,7 +9,7 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::{Classic, Member, State};
 use crate::groups::Reply;
-use crate::groups::turn::Turn;
+use crate::groups::turn::{Need, Turn};
 
 impl Classic {
     /// The longest that a member has asked for.
@@ -136,8 +136,21 @@ impl Classic {
     /// Stores the leader's assignments, and gives them to the members that wait.
     pub(super) fn settle(&mut self, assignments: &BTreeMap<StrBytes, Bytes>, turn: &mut Turn) {
         let given = |id: &StrBytes| assignments.get(id).cloned().unwrap_or_default();
-        if !turn.log_whole(&[self.record(turn.now.wall_ms, |id, _| given(id))]) {
-            let denial = turn.deny_as_too_large(ResponseError::UnknownServerError);
+        let sizes = self
+            .members
+            .iter()
+            .map(|(id, it)| (given(id).len(), it.assignment.len()));
+        let (new, old) = sizes.fold((0, 0), |sum, it| (sum.0 + it.0, sum.1 + it.1));
+        let error = ResponseError::UnknownServerError;
+        let stored = turn
+            .check_room(usize::saturating_sub(new, old), Need::Incumbent, error)
+            .and_then(|()| {
+                let record = self.record(turn.now.wall_ms, |id, _| given(id));
+                let fits = new <= turn.writer.max_batch_bytes && turn.log_whole(&[record]);
+                fits.then_some(())
+                    .ok_or_else(|| turn.deny_as_too_large(error))
+            });
+        if let Err(denial) = stored {
             for member in self.members.values_mut() {
                 turn.answer(member.syncing.take(), Err(denial.clone()));
                 member.start_session(turn);

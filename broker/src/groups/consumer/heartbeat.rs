@@ -7,7 +7,7 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::{Consumer, MEMBER_BYTES, Member, pattern};
 use crate::groups::record::{Current, Holdings, Profile, Progress, Record, by_topic};
-use crate::groups::turn::Turn;
+use crate::groups::turn::{Need, Turn};
 use crate::groups::{AWAY, Answer, ConsumerHeartbeat, Denial, LEAVING, Reply, keep};
 
 /// A member that waits for others is asked back this soon, so that a partition changes hands in one
@@ -55,7 +55,23 @@ impl ConsumerHeartbeat {
             && (self.topics.is_some() || self.pattern.is_some())
     }
 
-    /// Refuses a join that no group could take.
+    /// Refuses a first member that would be refused once its group had been made for it.
+    pub(in crate::groups) fn check_first(
+        &self,
+        group_bytes: usize,
+        turn: &mut Turn,
+    ) -> Result<(), Denial> {
+        let profile = self.amend(&Profile::default()).expect("a join is news");
+        let bytes = group_bytes + MEMBER_BYTES + profile.memory_bytes();
+        turn.check_room(bytes, Need::Newcomer, ResponseError::GroupMaxSizeReached)?;
+        let records = [
+            Record::Epoch(Some((0, 0))),
+            Record::Profile(self.claim.member.clone(), Some(profile)),
+        ];
+        (turn.fits(&records).then_some(()))
+            .ok_or_else(|| turn.deny_as_too_large(ResponseError::InvalidRequest))
+    }
+
     pub(in crate::groups) fn check_pattern(&self) -> Result<(), Denial> {
         let Some(Err(why)) = self.pattern.as_deref().map(pattern::compile) else {
             return Ok(());
@@ -77,12 +93,12 @@ impl Consumer {
             0 => self.join(beat, turn)?,
             _ => self.stay(beat, turn)?,
         };
-        let is_planned = self.plan(turn);
+        let is_resolving = self.plan(turn);
         let has_changed = self.reconcile(&id, beat.owned.as_ref(), turn);
         let member = self.members.get_mut(&id).expect("has joined");
         member.hear(turn);
         let mut interval_ms = turn.settings().consumer_interval_ms;
-        if !is_planned || member.current.progress == Progress::Waiting {
+        if is_resolving || member.current.progress == Progress::Waiting {
             interval_ms = interval_ms.min(HURRIED_INTERVAL_MS);
         }
         let assignment = (has_changed || beat.is_full()).then(|| on_wire(&member.current.assigned));
@@ -178,7 +194,11 @@ impl Consumer {
                 .saturating_sub(old.profile.memory_bytes()),
             None => profile.memory_bytes() + MEMBER_BYTES,
         };
-        turn.check_room(growth, ResponseError::GroupMaxSizeReached)?;
+        turn.check_room(
+            growth,
+            Need::of(old.is_some()),
+            ResponseError::GroupMaxSizeReached,
+        )?;
 
         let mut records = Vec::new();
         let wishes = |it: &Profile| (it.topics.clone(), it.pattern.clone(), it.assignor);

@@ -102,8 +102,12 @@ impl Current {
 
 impl Member {
     fn memory_bytes(&self, id: &str) -> usize {
-        let partitions =
-            self.target.len() + self.current.assigned.len() + self.current.revoking.len();
+        // What it has yet to be given is paid for with its target.
+        let partitions = self.target.len()
+            + self
+                .target
+                .len()
+                .max(self.current.assigned.len() + self.current.revoking.len());
         MEMBER_BYTES + id.len() + self.profile.memory_bytes() + PARTITION_BYTES * partitions
     }
 

@@ -53,7 +53,8 @@ pub(super) fn compile(pattern: &str) -> Result<PikeVM, String> {
         .map_err(|error| error.to_string())
 }
 
-/// Spells out `\Q...\E`, which Java's `Pattern.quote` writes and the parser lacks.
+/// Spells out what RE2 takes and the parser does not: `\Q...\E`, which Java's `Pattern.quote`
+/// writes, and the hyphen in `[\w-.]`.
 fn unquoted(mut pattern: &str) -> String {
     let mut plain = String::new();
     while let Some((before, escaped)) = pattern.split_once('\\') {
@@ -65,6 +66,9 @@ fn unquoted(mut pattern: &str) -> String {
         } else {
             let (first, rest) = escaped.split_at(escaped.ceil_char_boundary(1));
             plain.extend(["\\", first]);
+            if "wWdDsS".contains(first) && rest.starts_with('-') {
+                plain.push('\\');
+            }
             pattern = rest;
         }
     }
@@ -117,6 +121,7 @@ mod tests {
         for (pattern, name, expected) in [
             ("orders.*", "orders-eu", Some(true)),
             ("orders", "orders-eu", Some(false)),
+            (r"[\w-.]+\d-", "a-.1-", Some(true)),
             ("a|ab", "ab", Some(true)),
             (r"(^a\d+)|(^b)", "a12", Some(true)),
             (r"\Qa.b\E.*", "a.bc", Some(true)),

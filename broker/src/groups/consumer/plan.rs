@@ -3,33 +3,35 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
+use kafka_protocol::ResponseError;
 use kafka_protocol::protocol::StrBytes;
 use twox_hash::XxHash64;
 use uuid::Uuid;
 
-use super::{Consumer, Member};
+use super::{Consumer, Member, PARTITION_BYTES};
 use crate::groups::Assignor;
 use crate::groups::assign::Subscriber;
 use crate::groups::catalog::Catalog;
 use crate::groups::record::{Assignment, Current, Holdings, Profile, Progress, Record};
-use crate::groups::turn::Turn;
+use crate::groups::turn::{Need, Turn};
 
 impl Consumer {
-    /// Says whether every pattern has been tried on every topic, and has the group woken if not.
+    /// Tries patterns on new topics. If some are left, it says so and has the group woken.
     pub(super) fn resolve_patterns(&mut self, turn: &mut Turn) -> bool {
         let around = &mut *turn.around;
-        let is_resolved = (self.patterns.iter_mut())
+        let is_resolving = !(self.patterns.iter_mut())
             .all(|(text, pattern)| pattern.resolve(text, &around.catalog, &mut around.effort));
-        if !is_resolved {
+        if is_resolving {
             turn.wake_in(1);
         }
-        is_resolved
+        is_resolving
     }
 
-    /// Brings the targets up to date, and says whether it could.
+    /// Brings the targets up to date as far as there is memory. Says whether that must wait a moment
+    /// for patterns.
     pub(super) fn plan(&mut self, turn: &mut Turn) -> bool {
-        if !self.resolve_patterns(turn) {
-            return false;
+        if self.resolve_patterns(turn) {
+            return true;
         }
         let version = turn.catalog().version;
         if self.hashed_version.replace(version) != Some(version) {
@@ -39,13 +41,24 @@ impl Consumer {
                 self.write(Record::Epoch(Some((epoch, hash))), turn);
             }
         }
-        if self.epoch > self.target_epoch {
+        if self.epoch > self.target_epoch && self.has_room_for_targets(turn) {
             for record in self.new_targets(turn.catalog()) {
                 self.write(record, turn);
             }
             self.write(Record::TargetEpoch(Some(self.epoch)), turn);
         }
-        true
+        false
+    }
+
+    fn has_room_for_targets(&self, turn: &mut Turn) -> bool {
+        let wanted: usize = self
+            .subscribed(turn.catalog())
+            .iter()
+            .map(|(_, size)| size)
+            .sum();
+        let given: usize = self.members.values().map(|it| it.target.len()).sum();
+        let bytes = 2 * PARTITION_BYTES * wanted.saturating_sub(given);
+        (turn.check_room(bytes, Need::Incumbent, ResponseError::GroupMaxSizeReached)).is_ok()
     }
 
     /// The topics that exist and are subscribed to, ascending by id, each with its size.

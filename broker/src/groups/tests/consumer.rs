@@ -111,6 +111,14 @@ fn a_bad_heartbeat_gets_kafkas_error_and_changes_nothing() {
         with_pattern(beat("a", 0, NONE)),
         InvalidRegularExpression,
     );
+    let greedy = |epoch| {
+        let topics = Some((0..9_000).map(|it| it.to_string().into()).collect());
+        Box::new(ConsumerHeartbeat {
+            topics,
+            ..*beat("a", epoch, NONE)
+        })
+    };
+    refuses(&mut rig, greedy(0), InvalidRequest);
     let (epoch, all) = enter(&mut rig, "a");
     refuses(
         &mut rig,
@@ -121,9 +129,7 @@ fn a_bad_heartbeat_gets_kafkas_error_and_changes_nothing() {
     refuses(&mut rig, beat("b", epoch, NONE), UnknownMemberId);
     refuses(&mut rig, beat("b", 0, NONE), GroupMaxSizeReached);
     rig.refuses(Request::Join(join("")), GroupMaxSizeReached);
-    let mut greedy = beat("a", epoch, &all);
-    greedy.topics = Some((0..9_000).map(|it| it.to_string().into()).collect());
-    refuses(&mut rig, greedy, InvalidRequest);
+    refuses(&mut rig, greedy(epoch), InvalidRequest);
 }
 
 #[test]

@@ -14,6 +14,9 @@ fn nothing_is_answered_or_shown_before_it_is_committed() {
     ]
     .map(|it| rig.send(it));
     assert!(rig.answers.is_empty());
+    let other = rig.submit_to(&"other".into(), Request::Fetch(nobody(), None));
+    rig.settle();
+    assert!(rig.take(other).is_ok(), "another group does not wait");
     rig.fail_over(0);
     rig.settle();
     assert_eq!(
@@ -176,4 +179,47 @@ fn only_what_nobody_uses_can_be_deleted_and_it_stays_deleted() {
         rig.log.compact();
         assert_eq!(rig.log.end, 0, "every key has its tombstone");
     }
+}
+
+#[test]
+fn the_last_memory_is_kept_for_those_at_work_and_never_overdrawn() {
+    let mut rig = Rig::within(60_000, &[]);
+    let member = classic::settle(&mut rig, join(""));
+    let mut errors = (0..100).map(|number| {
+        let beat = Request::ConsumerHeartbeat(beat("a", 0, &Assignment::new()));
+        let asker = rig.submit_to(&format!("group-{number}").into(), beat);
+        rig.settle();
+        rig.take(asker).err()
+    });
+    assert_eq!(errors.find_map(|error| error), Some(GroupMaxSizeReached));
+
+    let all = Vec::from_iter(0..6);
+    assert_eq!(rig.error(rig.commit(member.clone(), "t", &all, 1)), None);
+    for (epoch, bytes, error) in [(2, 8_000, None), (3, 19_000, Some(UnknownServerError))] {
+        let mut larger = join(&member.member);
+        larger.protocols[0].metadata = vec![0; 500 * epoch as usize].into();
+        larger.protocols.push(Protocol {
+            name: "other".into(),
+            metadata: vec![0; 5_000].into(),
+        });
+        rig.ask(Request::Join(larger)).unwrap();
+        let assignments = [(member.member.clone(), vec![0; bytes].into())];
+        assert_eq!(
+            rig.error(sync(claim(&member.member, epoch), assignments.into())),
+            error
+        );
+    }
+
+    (0..400).for_each(|_| rig.grow("t"));
+    let beat = Request::ConsumerHeartbeat(beat("a", 2, &Assignment::new()));
+    let asker = rig.submit_to(&"group-0".into(), beat);
+    rig.settle();
+    let Ok(Reply::Beat(response)) = rig.take(asker) else {
+        panic!("refused")
+    };
+    assert_eq!(
+        assigned(&response).unwrap().len(),
+        6,
+        "it keeps what it has"
+    );
 }
