@@ -44,7 +44,7 @@ pub struct Tombstone {
     /// The brokers that have not yet said that they have none of its files.
     pub holders: NodeIds,
     /// How many replicas each of the `holders` had, in the same order.
-    pub(crate) replica_counts: Vec<u32>,
+    pub replica_counts: Vec<u32>,
 }
 
 /// What is wrong with a topic's name.

@@ -11,7 +11,6 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
 use bytes::Bytes;
-use dhara_replication::controller::{Command, TopicRef, decide};
 use dhara_replication::metadata::{self, Image, Partition, Topic};
 use dhara_replication::partitions::{Lead, Now, OwnLogs};
 use dhara_storage::batch::{Builder, Codec, HEADER_BYTES, Header, visit_records};
@@ -188,9 +187,16 @@ impl Rig {
     }
 
     fn delete(&mut self, name: &str) {
-        let command = Command::DeleteTopics(vec![TopicRef::Name(name.into())]);
-        let decision = decide(command, &self.image, &mut fastrand::Rng::with_seed(0));
-        (decision.records.into_iter()).for_each(|record| self.change(record));
+        let topic = self.image.topic_by_name(name).unwrap();
+        let partitions = topic.partitions.len() as u32;
+        self.change(metadata::Record::DeleteTopic {
+            topic: topic.id,
+            tombstone: metadata::Tombstone {
+                partitions,
+                holders: [1].into_iter().collect(),
+                replica_counts: vec![partitions],
+            },
+        });
     }
 
     fn id(&self, topic: &str) -> Uuid {
