@@ -110,7 +110,8 @@ impl Load {
         (self.threads.drain(..)).for_each(|thread| thread.join().unwrap());
         self.await_count(sent);
         cluster.await_whole();
-        let placements = admin::insist(|| cluster.connect(1).placements());
+        let mut placements = admin::insist(|| cluster.connect(1).placements());
+        placements.retain(|it| &*it.topic == TOPIC);
         assert_eq!(placements.len(), self.tally.lock().consumed.len());
         for (partition, placement) in (0..).zip(placements) {
             for node in placement.replicas {
@@ -174,7 +175,8 @@ fn produce(mut config: ClientConfig, partitions: i32, tally: &Shared) {
 
 fn consume(mut config: ClientConfig, partitions: i32, tally: &Shared) {
     let consumer: BaseConsumer = config
-        // librdkafka wants a group's name even from a consumer that never joins it.
+        // librdkafka wants a group's name even from a consumer that never joins it. It looks
+        // for that group's coordinator, so the cluster gets a `__consumer_offsets`.
         .set("group.id", "unused")
         .set("enable.auto.commit", "false")
         .set("auto.offset.reset", "error")

@@ -29,7 +29,8 @@ fn a_reassignment_under_load() {
         admin::reassign(&mut cluster.connect(2), (load::TOPIC, partition), target);
     }
     cluster.await_view(1, "the targets", |_, placements| {
-        placements.iter().map(|it| &it.replicas[..]).eq(targets)
+        let loaded = placements.iter().filter(|it| &*it.topic == load::TOPIC);
+        loaded.map(|it| &it.replicas[..]).eq(targets)
     });
     await_no_files(&cluster, 2);
     load.finish(&cluster);
@@ -37,8 +38,8 @@ fn a_reassignment_under_load() {
 
 #[test]
 fn a_fourth_node_gets_its_share_and_a_drain_empties_it() {
-    let mut cluster = Cluster::formed(&[]);
-    let load = Load::start(&cluster, 12);
+    let mut cluster = Cluster::formed(&["offsets.topic.num.partitions=4"]);
+    let load = Load::start(&cluster, 8);
     cluster.start(&[4]);
     let share = |placements: &[Placement], id| {
         let held = placements.iter().filter(|it| it.replicas.contains(&id));
