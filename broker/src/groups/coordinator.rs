@@ -136,16 +136,17 @@ impl<T> Coordinator<T> {
         asker: T,
         logs: &impl OwnLogs,
         now: Now,
-    ) -> Result<(), (Denial, Request)> {
+    ) -> Result<(), (Denial, Box<Request>)> {
         self.is_watching = true;
         let Some(lead) = self.seat(key, logs) else {
-            return Err((ResponseError::NotCoordinator.into(), request));
+            return Err((ResponseError::NotCoordinator.into(), request.into()));
         };
         let seat = self.seats.get_mut(&key).expect("led here");
-        match seat.check(request.is_read(), lead, now) {
-            Ok(()) => Ok(seat.handle(group, request, asker, &mut self.around, now)),
-            Err(denial) => Err((denial, request)),
+        if let Err(denial) = seat.check(request.is_read(), lead, now) {
+            return Err((denial, request.into()));
         }
+        seat.handle(group, request, asker, &mut self.around, now);
+        Ok(())
     }
 
     pub fn list(&mut self, logs: &impl OwnLogs, now: Now) -> Result<Vec<Listed>, Denial> {

@@ -16,6 +16,8 @@ use super::{
     Request,
 };
 
+type TopicTest<'a> = Box<dyn Fn(&StrBytes) -> bool + 'a>;
+
 /// With the first entries of its maps.
 const GROUP_BYTES: usize = 1_536;
 
@@ -264,7 +266,7 @@ impl Group {
     }
 
     /// Says of a topic whether the group reads it. `None` if its protocol does not tell.
-    fn readings<'a>(&'a self, turn: &'a Turn) -> Option<Box<dyn Fn(&StrBytes) -> bool + 'a>> {
+    fn readings<'a>(&'a self, turn: &'a Turn) -> Option<TopicTest<'a>> {
         Some(match &self.members {
             Members::Consumer(group) => Box::new(|topic| group.reads(topic, turn.catalog())),
             Members::Classic(group) => {

@@ -89,7 +89,10 @@ impl<T> Seat<T> {
                 return true;
             }
             let replay = |stored: dhara_storage::batch::Record| match Record::decode(&stored) {
-                Some((group, record)) => ControlFlow::Continue(self.table.replay(group, record)),
+                Some((group, record)) => {
+                    self.table.replay(group, record);
+                    ControlFlow::Continue(())
+                }
                 None => ControlFlow::Break(()),
             };
             let is_sound = checksum_holds(batch)

@@ -105,7 +105,7 @@ impl Shard {
             match taken {
                 Ok(()) => return Ok(answer),
                 Err((denial, returned)) => {
-                    request = returned;
+                    request = *returned;
                     backoff.after(denial).await?;
                 }
             }
