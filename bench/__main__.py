@@ -12,7 +12,16 @@ import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from bench import cluster, cluster_workloads, group_workloads, host, kafka, report, workloads
+from bench import (
+    cluster,
+    cluster_workloads,
+    group_workloads,
+    host,
+    kafka,
+    life_workloads,
+    report,
+    workloads,
+)
 from bench.errors import BenchError
 from bench.results import Sample
 from bench.rounds import Rounds
@@ -23,6 +32,7 @@ GROUPS = {
     "one-node": workloads.ALL,
     "cluster": cluster_workloads.ALL,
     "groups": group_workloads.ALL,
+    "life": life_workloads.ALL,
 }
 GB = 10**9
 MOST_BYTES_A_RUN = 20 * GB
@@ -103,6 +113,8 @@ def _settings(arguments: argparse.Namespace, binaries: Path, scratch: Path) -> S
         endurance_s=arguments.endurance,
         idle_s=arguments.idle,
         fill_bytes=fill_bytes,
+        keys=arguments.keys,
+        segments=arguments.segments,
         cap_bytes=cap_bytes,
         shards=arguments.shards,
         broker_cpu=broker_cpu,
@@ -141,7 +153,7 @@ def _parser() -> argparse.ArgumentParser:
         "--workloads",
         type=_workloads,
         default="one-node",
-        help="to run, or the sets one-node, cluster, groups",
+        help="to run, or the sets one-node, cluster, groups, life",
     )
     add("--brokers", type=_some_of(BROKERS), default=",".join(BROKERS), help="to run them on")
     add("--rounds", type=_whole(1, 100), default=3, help="runs of each, for the median")
@@ -149,7 +161,9 @@ def _parser() -> argparse.ArgumentParser:
     add("--jit-warm-up", type=_seconds(0), default="70s", help="of bursts, before Kafka counts")
     add("--endurance", type=_seconds(1), default="600s", help="of load in `endurance`")
     add("--idle", type=_seconds(1), default="15s", help="`idle` waits, and then measures")
-    add("--fill-gb", type=_gigabytes, default=3, help="written for `read` and `recovery`")
+    add("--fill-gb", type=_gigabytes, default=3, help="for read, recovery, upkeep and seek")
+    add("--keys", type=_whole(1000, 50_000_000), default=10_000_000, help="in `compaction`")
+    add("--segments", type=_whole(1, 500_000), default=50_000, help="sealed, in `segments`")
     add("--shards", type=_whole(1, 1024), help="for each node of Dhara")
     add("--first-port", type=_whole(1024, 65000), default=19300, help="on loopback")
     add("--data-dir", type=Path, default=folder, help="a folder on the disk to measure")

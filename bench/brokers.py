@@ -121,6 +121,11 @@ class Broker(abc.ABC):
         assert self._process is not None
         return host.cpu_seconds(self._process.pid)
 
+    def open_files(self) -> int:
+        self.check_running()
+        assert self._process is not None
+        return host.open_files(self._process.pid)
+
     def send(self, number: signal.Signals) -> None:
         assert self._process is not None
         self._process.send_signal(number)
@@ -166,6 +171,10 @@ class Dhara(Broker):
         self._shards = shards or settings.shards
         self._descriptors = descriptors
 
+    @staticmethod
+    def setting_flags(broker_settings: Mapping[str, object]) -> list[str]:
+        return [f"--set={name}={value}" for name, value in broker_settings.items()]
+
     def prepare(self) -> None:
         """Dhara has no format step."""
 
@@ -196,6 +205,17 @@ class Dhara(Broker):
                 raise BenchError("dhara logged no counters after SIGUSR1")
             time.sleep(0.01)
         return sum_counters(lines)
+
+    def segment_files(self, topic: str) -> list[Path]:
+        """The `.log` files of all of a topic's partitions."""
+        return list((self.data / "partitions").glob(f"{topic}-*/*.log"))
+
+    def segment_bytes(self, topic: str) -> int:
+        total = 0
+        for path in self.segment_files(topic):
+            with contextlib.suppress(FileNotFoundError):
+                total += path.stat().st_size
+        return total
 
     def _counter_lines(self) -> list[str]:
         whole_lines = self.log.read_text(errors="replace").split("\n")[:-1]

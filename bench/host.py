@@ -48,6 +48,11 @@ def cpu_seconds(pid: int) -> float:
     return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 
 
+def open_files(pid: int) -> int:
+    """A process's descriptors, its sockets among them."""
+    return len(os.listdir(f"/proc/{pid}/fd"))
+
+
 def _kibibytes(path: Path, field: str) -> int:
     value = _proc_field(path, field)
     if value is None:

@@ -54,7 +54,42 @@ def run_cleanly(
 
 def groups(target: Target, verb: str, *flags: object) -> Report:
     """One run of `first-record`, `settle` or `commits`, which give no report if they fail."""
-    command = _command(target, verb, target.address, "--json", "--timeout", TIMEOUT, *flags)
+    return _run_to_end(target, verb, "--json", *flags)
+
+
+def on_topic(target: Target, verb: str, topic: str, *flags: object) -> Report:
+    """One run of `fill`, `compact` or `seek`, which give no report if they fail."""
+    return _run_to_end(target, verb, "--topic", topic, *flags)
+
+
+def fill(
+    target: Target, topic: str, records: int, configs: Sequence[str], *flags: object
+) -> Report:
+    """Creates a topic with these NAME=VALUE settings, and `records` in each partition."""
+    return on_topic(target, "fill", topic, *_fill_flags(records, configs), *flags)
+
+
+@contextlib.contextmanager
+def trickling(
+    target: Target, topic: str, most_records: int, configs: Sequence[str], *flags: object
+) -> Iterator["Attended"]:
+    """A slow `fill` that goes on until it is finished. `flags` must hold `--trickle`."""
+    flags = ("--topic", topic, "--timeout", TIMEOUT, *_fill_flags(most_records, configs), *flags)
+    with host.child(_command(target, "fill", target.address, *flags), subprocess.PIPE) as generator:
+        yield Attended(target, generator)
+
+
+def _fill_flags(records: int, configs: Sequence[str]) -> list[str]:
+    return [f"--records={records}", *(f"--topic-config={config}" for config in configs)]
+
+
+def configure(target: Target, topic: str, config: str) -> None:
+    flags = ["--topic", topic, "--topic-config", config]
+    host.run(_command(target, "configure", target.address, *flags), f"setting {config}")
+
+
+def _run_to_end(target: Target, verb: str, *flags: object) -> Report:
+    command = _command(target, verb, target.address, "--timeout", TIMEOUT, *flags)
     with host.child(command) as generator:
         return _report(target, *generator.communicate())
 

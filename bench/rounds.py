@@ -11,7 +11,16 @@ import shutil
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 
-from bench import cluster_workloads, group_workloads, host, loadgen, warm_kafka, workloads
+from bench import (
+    cluster_workloads,
+    group_workloads,
+    host,
+    life_workloads,
+    loadgen,
+    upkeep,
+    warm_kafka,
+    workloads,
+)
 from bench.brokers import Broker, Dhara, Kafka
 from bench.errors import BenchError
 from bench.results import (
@@ -42,6 +51,7 @@ class Rounds:
         self._repeat_warm(served, with_fio=bool(self._selected("bulk", "read")))
         self._repeat_warm(self._selected(*group_workloads.SERVED))
         self._repeat(self._selected("recovery", "budget"))
+        self._repeat(self._selected(*life_workloads.ALL))
         # The rates go first, because a restart costs Kafka its compiled code.
         with self._clusters:
             self._repeat(self._selected(*cluster_workloads.RATES))
@@ -65,11 +75,12 @@ class Rounds:
                 for contender in contenders(name, self._settings.brokers, number):
                     os.sync()
                     try:
-                        self._record(contender.label, number, self._run_one(name, contender))
+                        outcomes = self._run_one(name, contender, number)
+                        self._record(contender.label, number, outcomes)
                     except BenchError as error:
                         self._record(contender.label, number, [Outcome(name, failure=str(error))])
 
-    def _run_one(self, name: str, contender: Contender) -> Iterable[Outcome]:
+    def _run_one(self, name: str, contender: Contender, round_number: int) -> Iterable[Outcome]:
         settings = self._settings
         if name in cluster_workloads.ALL:
             return self._clusters.run(name, contender)
@@ -80,12 +91,23 @@ class Rounds:
         if name in ("start", "recovery"):
             with self._new(contender) as new:
                 return workloads.start(new) if name == "start" else workloads.recovery(new)
+        if name in life_workloads.ALL:
+            return self._run_life(name, contender, round_number)
         if name in group_workloads.ALL:
             return self._run_groups(name, contender)
         with self._serving(contender) as broker:
             if name == "read":
                 return workloads.read(broker)
             return workloads.rate(broker, name, contender)
+
+    def _run_life(self, name: str, contender: Contender, round_number: int) -> Iterable[Outcome]:
+        if name == "upkeep":
+            return upkeep.upkeep(self._settings, round_number)
+        if name == "compaction":
+            return life_workloads.compaction(self._settings, contender)
+        if name == "segments":
+            return life_workloads.segments(self._settings)
+        return life_workloads.seek(self._settings)
 
     def _run_groups(self, name: str, contender: Contender) -> Iterator[Outcome]:
         if name == "first-group":
@@ -142,6 +164,9 @@ def contenders(workload: str, brokers: Sequence[str], round_number: int) -> list
     elif workload == "budget":
         # It passes or fails, so there is no median to take.
         entrants = [DHARA] if round_number == 1 else []
+    elif workload in ("upkeep", "segments", "seek"):
+        # These compare Dhara with itself.
+        entrants = [DHARA]
     elif workload in ("rolling", "idle"):
         entrants = [DHARA, KAFKA] if round_number == 1 else []
     elif workload == "endurance":

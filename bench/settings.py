@@ -14,8 +14,12 @@ class Settings:
     endurance_s: float
     # How long `idle` lets the nodes settle, and then how long it measures.
     idle_s: float
-    # What `read` and `recovery` write first.
+    # What `read`, `recovery`, `upkeep` and `seek` write first.
     fill_bytes: int
+    # For `compaction`.
+    keys: int
+    # Sealed ones, for `segments`.
+    segments: int
     # The most that any one run writes.
     cap_bytes: int
     shards: int | None

@@ -109,10 +109,16 @@ def budget(broker: Broker) -> list[Outcome]:
         outcome = outcome_of(line, figures, report, broker.counters() - counters)
         if report["retries"]["batches"] and outcome.failure is None:
             outcome.failure = "some writes had to be retried"
-        if peak > BUDGET_MIB and outcome.failure is None:
-            outcome.failure = f"resident memory reached {peak:.0f} MiB, above {BUDGET_MIB} MiB"
+        outcome.failure = outcome.failure or overdraft(peak)
         outcomes.append(outcome)
     return outcomes
+
+
+def overdraft(peak_mib: float) -> str | None:
+    """The failure of a confined broker that has passed its budget."""
+    if peak_mib <= BUDGET_MIB:
+        return None
+    return f"resident memory reached {peak_mib:.0f} MiB, above {BUDGET_MIB} MiB"
 
 
 def extent(settings: Settings, cap_bytes: int, warm_up: str = WARM_UP) -> list[str]:

@@ -1,8 +1,11 @@
 """The benchmark's arithmetic and order of runs. No broker is started."""
 
+from collections import Counter
+from types import SimpleNamespace
+
 import pytest
 
-from bench import report
+from bench import life_workloads, report, upkeep
 from bench.brokers import sum_counters
 from bench.cluster import Partition, View
 from bench.cluster_workloads import Changes, failover_figures
@@ -10,6 +13,7 @@ from bench.errors import BenchError
 from bench.group_workloads import commit_figures
 from bench.results import DHARA, KAFKA, KAFKA_FLUSHING, KAFKA_REUSING, Outcome, Sample
 from bench.rounds import contenders
+from bench.workloads import overdraft
 
 
 def bulk(contender, mb_per_s, failure=None):
@@ -112,3 +116,64 @@ def test_counters_are_summed_over_shards():
         "INFO counters shard=1 direct_bytes=5 bus_messages=2",
     ]
     assert sum_counters(lines) == {"direct_bytes": 15, "bus_messages": 3}
+
+
+def test_kafka_runs_only_compaction_among_the_life_workloads():
+    with_kafka = [name for name in life_workloads.ALL if contenders(name, ["kafka"], 1)]
+    assert with_kafka == ["compaction"]
+    assert all(contenders(name, ["dhara"], 2) == [DHARA] for name in life_workloads.ALL)
+
+
+def test_background_work_must_not_pause_and_the_quiet_case_must_have_none():
+    def fault(case, *done):
+        return upkeep.work_fault(case, [(7 + at / 2, bytes_) for at, bytes_ in enumerate(done)])
+
+    assert fault(upkeep.RETENTION, 1, 1, 2, 2, 3) is None
+    assert "0.5 s into" in fault(upkeep.RETENTION, 1, 2, 2, 2, 3)
+    assert "1.0 s into" in fault(upkeep.COMPACTION, 1, 2, 3, 3, 3)
+    assert fault(upkeep.ALONE, 0, 0, 0, 0) is None
+    assert "quiet case" in fault(upkeep.ALONE, 0, 0, 0, 1)
+
+
+def test_compaction_is_measured_until_it_has_rewritten_much_and_the_others_by_the_clock():
+    def is_over(case, seconds, written):
+        counters = Counter(cleaner_read_bytes=1000, cleaner_written_bytes=written)
+        settings = SimpleNamespace(duration_s=5, fill_bytes=1000)
+        return upkeep.has_covered(case, seconds, counters, settings)
+
+    assert not is_over(upkeep.COMPACTION, 30, 249)
+    assert is_over(upkeep.COMPACTION, 1, 250)
+    assert is_over(upkeep.COMPACTION, 60, 0)
+    assert not is_over(upkeep.RETENTION, 4.9, 250)
+    assert is_over(upkeep.ALONE, 5, 0)
+
+
+def test_upkeep_is_set_against_the_quiet_case_of_its_round():
+    def steady(p99, failure=None):
+        return Outcome("steady", {"ack_p99_ms": p99, "end_to_end_p99_ms": p99 + 2}, failure=failure)
+
+    busy, failed = steady(6), steady(1, "it paused")
+    upkeep.add_ratios({upkeep.ALONE: steady(2), upkeep.RETENTION: busy, upkeep.COMPACTION: failed})
+    table = report.markdown([Sample(DHARA.label, 1, busy)])
+    assert "| acknowledged, p99 against alone | 3.00 |" in table
+    assert "| end to end, p99 against alone | 2.00 |" in table
+    assert "ack_p99_ratio" not in failed.figures
+
+
+def test_a_seek_is_set_against_the_same_kind_in_the_smaller_log():
+    def log(records, by_offset, by_time):
+        ranks = [{"p50": p50, "p99": 8} for p50 in (by_offset, by_time)]
+        return {"records": records, "by_offset_ms": ranks[0], "by_time_ms": ranks[1]}
+
+    outcomes = life_workloads.seek_outcomes(log(100, 1, 2), log(1000, 3, 1))
+    assert {outcome.line: outcome.figures.get("seek_p50_ratio") for outcome in outcomes} == {
+        "seek by offset, 100 records": None,
+        "seek by offset, 1,000 records": 3,
+        "seek by time, 100 records": None,
+        "seek by time, 1,000 records": 0.5,
+    }
+
+
+def test_memory_may_reach_the_budget_but_not_pass_it():
+    assert overdraft(256) is None
+    assert "257 MiB" in overdraft(257)

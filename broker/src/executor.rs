@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use glommio::{Latency, LocalExecutorBuilder, Placement, Shares, TaskQueueHandle};
 
-pub use dhara_net::reactor::yield_if_needed;
+pub use dhara_net::reactor::{give_way, yield_if_needed};
 pub use dhara_net::timer::{Sleep, sleep};
 pub use glommio::io::{PollState, PollableFd};
 

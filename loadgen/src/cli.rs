@@ -7,6 +7,7 @@ use clap::builder::RangedI64ValueParser;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
 use crate::groups::{CommitsArgs, FirstRecordArgs, SettleArgs};
+use crate::life::{ConfigureArgs, FillArgs, SeekArgs, TopicArgs};
 use crate::topic::Target;
 use crate::workload::{Extent, Name, Traffic, Workload};
 
@@ -32,6 +33,14 @@ pub enum Command {
     Settle(SettleArgs),
     /// Commit offsets for many groups, flat out, and report the rate and latency
     Commits(CommitsArgs),
+    /// Create a topic, and write records to it that `compact` and `seek` can check
+    Fill(FillArgs),
+    /// Change one setting of a topic
+    Configure(ConfigureArgs),
+    /// Have a filled topic compacted, time that, and check every record that is left
+    Compact(TopicArgs),
+    /// Time fetches at random offsets and searches for random times, in a filled topic
+    Seek(SeekArgs),
 }
 
 #[derive(Debug, Args)]
@@ -233,7 +242,7 @@ fn size(text: &str) -> Result<u64, &'static str> {
     }
 }
 
-fn setting(text: &str) -> Result<(String, String), &'static str> {
+pub fn setting(text: &str) -> Result<(String, String), &'static str> {
     match text.split_once('=') {
         Some((name, value)) if !name.is_empty() => Ok((name.to_owned(), value.to_owned())),
         _ => Err("write it as NAME=VALUE, such as segment.bytes=16777216"),

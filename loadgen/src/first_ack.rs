@@ -19,7 +19,7 @@ use crate::session::{BatchTemplate, Outbox};
 const RETRY_PAUSE: Duration = Duration::from_millis(1);
 
 /// The last version that names a topic by its name.
-const PRODUCE_VERSION: i16 = 12;
+pub const PRODUCE_VERSION: i16 = 12;
 
 pub fn first_ack(bootstrap: &str, topic: &str, timeout: Duration) -> Result<Time> {
     let mut probe = Probe {

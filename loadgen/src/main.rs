@@ -3,7 +3,8 @@
 //! [`cli`] turns flags into a [`workload`]. [`run`] prepares the [`topic`] and opens a
 //! [`session`] for each producer and consumer. Sessions decide what to send and what replies mean,
 //! free of I/O, and share [`routes`] and a [`ledger`]; the [`driver`] moves their bytes. A
-//! [`report`] ends the run. The measurements of consumer [`groups`] have commands of their own.
+//! [`report`] ends the run. The measurements of consumer [`groups`], and of a log's later
+//! [`life`], have commands of their own.
 
 mod cli;
 mod clock;
@@ -13,6 +14,7 @@ mod driver;
 mod first_ack;
 mod groups;
 mod ledger;
+mod life;
 mod report;
 mod routes;
 mod run;
@@ -26,6 +28,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 use clap::Parser;
+use dhara_net::client::Resource;
 use serde::Serialize;
 
 use cli::{Cli, Command};
@@ -58,8 +61,7 @@ fn execute(command: Command) -> Result<()> {
         }
         Command::Describe(args) => {
             let mut connection = topic::connect_to_any(&args.cluster.bootstrap, args.timeout)?;
-            let cluster = describe::describe(&mut connection, args.controller)?;
-            writeln!(io::stdout(), "{}", serde_json::to_string(&cluster)?)?;
+            print_json(&describe::describe(&mut connection, args.controller)?)?;
         }
         Command::FirstRecord(args) => {
             publish(&groups::first_record::run(&args)?, &[], args.group.json)?;
@@ -69,8 +71,24 @@ fn execute(command: Command) -> Result<()> {
             let report = groups::commits::run(&args)?;
             publish(&report, &report.warnings, args.group.json)?;
         }
+        Command::Fill(args) => print_json(&life::fill::run(&args)?)?,
+        Command::Configure(args) => {
+            let (target, (name, value)) = (args.topic.target(), &args.topic_config);
+            let topic = Resource::Topic(&target.topic);
+            (target.connect_to_any()?).alter_setting(topic, name, Some(value))?;
+        }
+        Command::Compact(args) => print_json(&life::compact::run(&args)?)?,
+        Command::Seek(args) => print_json(&life::seek::run(&args)?)?,
     }
     Ok(())
+}
+
+fn print_json(report: &impl Serialize) -> Result<()> {
+    Ok(writeln!(
+        io::stdout(),
+        "{}",
+        serde_json::to_string(report)?
+    )?)
 }
 
 fn publish(report: &(impl Display + Serialize), warnings: &[String], as_json: bool) -> Result<()> {

@@ -125,7 +125,14 @@ impl Reactor {
 /// This stands in for glommio's preemption, which shards turn off. When that is due before the
 /// first task of a turn, glommio 0.12 goes to sleep with tasks still runnable.
 pub async fn yield_if_needed() {
-    let mut is_due = with_reactor(|reactor| reactor.turn_began.get().elapsed() >= SLICE);
+    if with_reactor(|reactor| reactor.turn_began.get().elapsed() >= SLICE) {
+        give_way().await;
+    }
+}
+
+/// The same, however short the turn has been.
+pub async fn give_way() {
+    let mut is_due = true;
     poll_fn(|cx| {
         if !std::mem::take(&mut is_due) {
             return Poll::Ready(());

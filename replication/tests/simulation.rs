@@ -62,8 +62,11 @@ fn promises_hold_through_every_fault() {
         total(|it| it.faults),
         total(|it| it.leader_epochs),
         total(|it| it.spliced_chunks),
+        total(|it| it.dropped_tombstones),
     ];
-    println!("acknowledged batches, faults, leader epochs and spliced chunks: {totals:?}");
+    println!(
+        "acknowledged batches, faults, leader epochs, spliced chunks, dropped tombstones: {totals:?}"
+    );
     assert!(
         outcomes.len() < 100 || !totals.contains(&0),
         "the storm has become too mild"

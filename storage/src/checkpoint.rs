@@ -4,6 +4,8 @@
 //! The file is a run of [frames](crate::frame). The first holds a [`Preamble`]. Each later one holds
 //! [`Record`]s for the logs that changed, so a checkpoint costs what changed and not what the shard
 //! holds. When the file has grown it is written afresh as a draft, which then takes its place.
+//!
+//! A file of the first version has only [`Record::FirstLog`] entries, and a later one none.
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -14,7 +16,9 @@ use crate::error::{During, Error};
 use crate::frame::{self, Header, Label};
 use crate::journal::Lsn;
 use crate::layout::{Layout, LogKey};
-use crate::log::contents::{Contents, Sealed};
+use crate::log::contents::Contents;
+use crate::log::sealed::Sealed;
+use crate::log::upkeep::Upkeep;
 use crate::window::Window;
 
 /// A frame takes no more entries once it is this large.
@@ -32,31 +36,96 @@ pub(crate) struct Preamble {
     pub shards: u32,
     pub salt: u64,
     pub journal_bytes: u64,
+    /// That of the file's frames.
+    #[serde(skip)]
+    pub version: u32,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Record<S> {
-    Log(Entry<S>),
+    FirstLog(Entry<S, FirstSealed>),
     /// The log's folder is to be removed, and the journal's records of it are void.
     Deleted {
         key: LogKey,
         generation: u32,
     },
+    Log(Entry<S>, Upkeep),
+}
+
+impl<S> Record<S> {
+    pub fn of_log(entry: Entry<S>, upkeep: &Upkeep, version: u32) -> Self {
+        if version > frame::FIRST_VERSION {
+            return Self::Log(entry, upkeep.clone());
+        }
+        assert!(
+            *upkeep == Upkeep::default(),
+            "the first format has no place for it"
+        );
+        Self::FirstLog(entry.map_sealed(|sealed| FirstSealed {
+            base_offset: sealed.base_offset,
+            max_timestamp: sealed.max_timestamp,
+            bytes: sealed.bytes,
+            index_entries: sealed.index_entries,
+        }))
+    }
+}
+
+/// A sealed segment in the first version.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct FirstSealed {
+    base_offset: i64,
+    max_timestamp: i64,
+    bytes: u32,
+    index_entries: u32,
+}
+
+impl<S> Entry<S, FirstSealed> {
+    /// The times that it lacks are taken to be the latest that they can have been.
+    pub fn upgrade(self, now_ms: i64) -> Entry<S> {
+        self.map_sealed(|first| Sealed {
+            base_offset: first.base_offset,
+            edition: 0,
+            bytes: first.bytes,
+            index_entries: first.index_entries,
+            max_timestamp: first.max_timestamp,
+            first_ms: if first.max_timestamp < 0 {
+                now_ms
+            } else {
+                first.max_timestamp
+            },
+            sealed_ms: now_ms,
+        })
+    }
 }
 
 /// A log, up to an end that was durable before the entry was written.
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Entry<S> {
+pub(crate) struct Entry<S, G = Sealed> {
     pub key: LogKey,
     pub generation: u32,
-    /// The segments sealed since the last entry of this log and generation in this file.
-    pub sealed: Vec<Sealed>,
+    /// The sealed segments from some offset on. Those before it are in the file's last entry of this
+    /// log and generation.
+    pub sealed: Vec<G>,
     pub open: Vec<OpenEntry>,
     /// The files held exactly this, and will until the journal says otherwise.
     pub at_rest: bool,
     /// A truncation ends the log here, whatever follows in the files. The journal has the last block.
     pub is_cut: bool,
     pub state: S,
+}
+
+impl<S, G> Entry<S, G> {
+    fn map_sealed<H>(self, change: impl FnMut(G) -> H) -> Entry<S, H> {
+        Entry {
+            key: self.key,
+            generation: self.generation,
+            sealed: self.sealed.into_iter().map(change).collect(),
+            open: self.open,
+            at_rest: self.at_rest,
+            is_cut: self.is_cut,
+            state: self.state,
+        }
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -115,9 +184,14 @@ impl<D: Disk> Writer<D> {
         self.target.as_ref().map_or(0, |target| target.len)
     }
 
-    /// Has the next frame start a draft, which must describe every log before it is complete.
-    pub fn start_afresh(&mut self) {
-        self.target = None;
+    pub fn version(&self) -> u32 {
+        self.preamble.version
+    }
+
+    /// Has the next frame start a draft, which must describe every log before it is complete. It may
+    /// take the place of an unfinished one only under another version.
+    pub fn start_afresh(&mut self, version: u32) {
+        (self.target, self.preamble.version) = (None, version);
     }
 
     /// Takes the space for a frame. After a shortage it may be called again.
@@ -165,6 +239,7 @@ impl<D: Disk> Writer<D> {
         let mut buffer = Blocks::holding(frame::size(payload.len()));
         buffer[frame::HEADER_BYTES..][..payload.len()].copy_from_slice(payload);
         let label = Label {
+            version: self.preamble.version,
             salt: self.preamble.salt,
             place: target.len,
             mark,
@@ -187,15 +262,19 @@ pub(crate) async fn read_preamble<D: Disk>(window: &mut Window<D>) -> Result<Pre
             supported: frame::VERSION,
         });
     }
-    let payload = Header::parse(block).and_then(|header| header.payload(block));
-    let preamble = payload.and_then(|payload| postcard::from_bytes(payload).ok());
+    let preamble = Header::parse(block).and_then(|header| {
+        Some(Preamble {
+            version: header.label().version,
+            ..postcard::from_bytes(header.payload(block)?).ok()?
+        })
+    });
     preamble.ok_or_else(|| Error::damaged(&path, 0, "the checkpoint's preamble is broken"))
 }
 
 /// Gives every record of a checkpoint file to `visit`, and says where to replay its journal from.
 pub(crate) async fn read_records<D: Disk, S: DeserializeOwned>(
     window: &mut Window<D>,
-    salt: u64,
+    preamble: Preamble,
     mut visit: impl FnMut(Record<S>),
 ) -> Result<Lsn, Error> {
     let path = window.file.path.clone();
@@ -203,8 +282,15 @@ pub(crate) async fn read_records<D: Disk, S: DeserializeOwned>(
     // Frames are written one after another, so only the last can be torn.
     let (mut position, mut mark, mut broken) = (BLOCK as u64, INCOMPLETE, None);
     while let Some(front) = window.get(position, frame::HEADER_BYTES).await? {
-        let is_here =
-            |header: &Header| (header.label().salt, header.label().place) == (salt, position);
+        let is_here = |header: &Header| {
+            let Label {
+                version,
+                salt,
+                place,
+                ..
+            } = header.label();
+            (version, salt, place) == (preamble.version, preamble.salt, position)
+        };
         let Some(header) = Header::parse(front).filter(is_here) else {
             broken.get_or_insert(position);
             position += BLOCK as u64;

@@ -26,6 +26,9 @@ pub enum Error {
     /// A read was overtaken, and says nothing about the disk.
     #[error("the log was truncated or deleted during a read of it")]
     Stale,
+    /// The same, but a new search finds the records, unless they are before the log's start by now.
+    #[error("a segment was compacted or expired during a read of it")]
+    Moved,
     /// A later release wrote the file.
     #[error(
         "{path:?} has format version {found}, and this release reads up to version {supported}. \

@@ -3,15 +3,16 @@
 
 use std::cell::{Cell, RefCell};
 use std::num::NonZeroUsize;
-use std::path::Path;
-use std::rc::Rc;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::rc::{Rc, Weak};
 use std::sync::Arc;
 
 use lru::LruCache;
 
 use crate::disk::{Disk, File, Mode};
-use crate::error::Error;
-use crate::layout::{LogKey, Part};
+use crate::error::{During, Error};
+use crate::layout::{LogKey, Name, Part};
 
 const UNUSED_MS: u64 = 10_000;
 
@@ -19,7 +20,7 @@ const UNUSED_MS: u64 = 10_000;
 struct Key {
     log: LogKey,
     generation: u32,
-    base_offset: i64,
+    name: Name,
     part: Part,
     direct: bool,
 }
@@ -70,24 +71,71 @@ pub(crate) struct Home {
     pub folder: Arc<Path>,
 }
 
-/// What lets reads, which run apart from the store, use a log's files until it is truncated or
-/// deleted. After that, the same paths may hold other batches.
-#[derive(Default)]
+#[derive(Clone, Copy)]
+enum Revocation {
+    Stale,
+    Moved,
+}
+
+/// What lets I/O that runs apart from the store use a log's files. Once it is revoked, the same
+/// paths may hold other batches, or none.
 pub(crate) struct Permit {
-    is_revoked: Cell<bool>,
-    /// Cloned by each read that is writing a rebuilt index.
-    writers: Rc<()>,
+    /// The base offset of its segment, unless it is for the whole log.
+    segment: Option<i64>,
+    revocation: Cell<Option<Revocation>>,
+    writers: Weak<()>,
 }
 
 impl Permit {
     pub fn revoke(&self) {
-        self.is_revoked.set(true);
+        self.revocation.set(Some(Revocation::Stale));
     }
 
     pub fn check(&self) -> Result<(), Error> {
-        match self.is_revoked.get() {
-            true => Err(Error::Stale),
-            false => Ok(()),
+        match self.revocation.get() {
+            Some(Revocation::Stale) => Err(Error::Stale),
+            Some(Revocation::Moved) => Err(Error::Moved),
+            None => Ok(()),
+        }
+    }
+}
+
+/// The permits that are out for one log.
+#[derive(Default)]
+pub(crate) struct Permits {
+    granted: RefCell<Vec<Weak<Permit>>>,
+    /// Cloned by each read that is writing a rebuilt index.
+    writers: Rc<()>,
+}
+
+impl Permits {
+    pub fn grant(&self, segment: Option<i64>) -> Rc<Permit> {
+        let permit = Rc::new(Permit {
+            segment,
+            revocation: Cell::new(None),
+            writers: Rc::downgrade(&self.writers),
+        });
+        let granted = &mut *self.granted.borrow_mut();
+        if granted.len() == granted.capacity() {
+            granted.retain(|other| other.strong_count() > 0);
+            granted.shrink_to(2 * granted.len());
+        }
+        granted.push(Rc::downgrade(&permit));
+        permit
+    }
+
+    /// For a truncation or a deletion.
+    pub fn revoke_all(&self) {
+        let granted = self.granted.take();
+        (granted.iter().filter_map(Weak::upgrade)).for_each(|permit| permit.revoke());
+    }
+
+    /// For segments that are replaced or have expired.
+    pub fn revoke(&self, base_offsets: Range<i64>) {
+        for permit in self.granted.borrow().iter().filter_map(Weak::upgrade) {
+            if permit.segment.is_some_and(|it| base_offsets.contains(&it)) {
+                permit.revocation.set(Some(Revocation::Moved));
+            }
         }
     }
 
@@ -101,24 +149,41 @@ impl Permit {
 pub(crate) struct SegmentFiles<D: Disk> {
     pub files: Files<D>,
     pub home: Home,
-    pub base_offset: i64,
+    pub name: Name,
     /// None for the store's own I/O, which truncation and deletion wait for.
     pub permit: Option<Rc<Permit>>,
 }
 
 impl<D: Disk> SegmentFiles<D> {
+    /// For a segment that takes appends, or took them.
     pub fn new(files: &Files<D>, home: &Home, base_offset: i64) -> Self {
+        Self::named(files, home, Name::appended(base_offset))
+    }
+
+    pub fn named(files: &Files<D>, home: &Home, name: Name) -> Self {
         Self {
             files: files.clone(),
             home: home.clone(),
-            base_offset,
+            name,
             permit: None,
         }
     }
 
-    /// Has a truncation wait for as long as the result is held.
+    pub fn path(&self, part: Part) -> PathBuf {
+        part.path(&self.home.folder, self.name)
+    }
+
+    /// Where a batch may start if the last one ended at `offset`. Only compaction leaves gaps.
+    pub fn offsets_after(&self, offset: i64) -> Range<i64> {
+        match self.name.edition {
+            0 => offset..offset + 1,
+            _ => offset..i64::MAX,
+        }
+    }
+
+    /// Has a truncation or a removal wait for as long as the result is held.
     pub fn hold_for_writing(&self) -> Option<Rc<()>> {
-        (self.permit.as_ref()).map(|permit| Rc::clone(&permit.writers))
+        self.permit.as_ref()?.writers.upgrade()
     }
 
     fn check_permit(&self) -> Result<(), Error> {
@@ -129,10 +194,6 @@ impl<D: Disk> SegmentFiles<D> {
         self.open(Part::Log, Mode::DIRECT).await
     }
 
-    pub async fn index(&self, part: Part) -> Result<File<D>, Error> {
-        self.open(part, Mode::BUFFERED.or_create()).await
-    }
-
     pub async fn open(&self, part: Part, mode: Mode) -> Result<File<D>, Error> {
         self.check_permit()?;
         let (shared, key) = (&self.files.0, self.key(part, mode.direct));
@@ -140,8 +201,7 @@ impl<D: Disk> SegmentFiles<D> {
             *used_ms = shared.now_ms.get();
             return Ok(file.clone());
         }
-        let path = part.path(&self.home.folder, self.base_offset);
-        let file = File::open(&shared.disk, path, mode).await?;
+        let file = File::open(&shared.disk, self.path(part), mode).await?;
         self.check_permit()?;
         (shared.open.borrow_mut()).put(key, (file.clone(), shared.now_ms.get()));
         Ok(file)
@@ -155,11 +215,19 @@ impl<D: Disk> SegmentFiles<D> {
         }
     }
 
+    /// Removes the files, but not yet durably.
+    pub async fn remove(&self) -> Result<(), Error> {
+        for path in Part::ALL.map(|part| self.path(part)) {
+            (self.files.disk().remove(&path).await).during("remove", &path)?;
+        }
+        Ok(())
+    }
+
     fn key(&self, part: Part, direct: bool) -> Key {
         Key {
             log: self.home.key,
             generation: self.home.generation,
-            base_offset: self.base_offset,
+            name: self.name,
             part,
             direct,
         }

@@ -9,8 +9,10 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use crate::block::BLOCK;
 
-/// The format of frames and of what they hold.
-pub(crate) const VERSION: u32 = 1;
+/// The format of journals, and of checkpoints until retention and compaction are allowed.
+pub(crate) const FIRST_VERSION: u32 = 1;
+/// The newest format of frames and of what they hold.
+pub(crate) const VERSION: u32 = 2;
 pub(crate) const HEADER_BYTES: usize = size_of::<Header>();
 
 const MAGIC: [u8; 4] = *b"DHFR";
@@ -32,6 +34,7 @@ pub(crate) struct Header {
 /// What a frame says about itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Label {
+    pub version: u32,
     /// A random number drawn for each shard at each start.
     pub salt: u64,
     /// Bytes written before the frame. In a journal this counts every lap.
@@ -52,7 +55,7 @@ pub(crate) fn seal(frame: &mut [u8], payload_bytes: usize, label: Label) {
     padding.fill(0);
     let mut header = Header {
         magic: MAGIC,
-        version: VERSION.into(),
+        version: label.version.into(),
         salt: label.salt.into(),
         place: label.place.into(),
         mark: label.mark.into(),
@@ -74,7 +77,8 @@ impl Header {
     /// The header at the start of `bytes`, if it is intact.
     pub fn parse(bytes: &[u8]) -> Option<Self> {
         let (header, _) = Self::read_from_prefix(bytes).ok()?;
-        let ours = header.magic == MAGIC && header.version == VERSION;
+        let ours =
+            header.magic == MAGIC && (FIRST_VERSION..=VERSION).contains(&header.version.get());
         (ours && header.checksum == header.own_checksum()).then_some(header)
     }
 
@@ -84,6 +88,7 @@ impl Header {
 
     pub fn label(&self) -> Label {
         Label {
+            version: self.version.get(),
             salt: self.salt.get(),
             place: self.place.get(),
             mark: self.mark.get(),

@@ -5,7 +5,7 @@
 //! reserve
 //! journals/<shard>.journal
 //! journals/<run>-<shard>.checkpoint
-//! partitions/<topic>-<partition>.<topic id>/<base offset>.{log,index,timeindex}
+//! partitions/<topic>-<partition>.<topic id>/<base offset>[.<edition>].{log,index,timeindex}
 //! ```
 
 use std::path::{Path, PathBuf};
@@ -22,6 +22,23 @@ const MAX_NAME_CHARS: usize = 200;
 pub struct LogKey {
     pub topic: Uuid,
     pub partition: i32,
+}
+
+/// What a segment's files are called.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct Name {
+    pub base_offset: i64,
+    /// Zero for a segment that took appends. Each one that compaction writes has a new number.
+    pub edition: u32,
+}
+
+impl Name {
+    pub fn appended(base_offset: i64) -> Self {
+        Self {
+            base_offset,
+            edition: 0,
+        }
+    }
 }
 
 /// One of the three files of a segment.
@@ -43,10 +60,15 @@ impl Part {
         }
     }
 
-    pub fn path(self, folder: &Path, base_offset: i64) -> PathBuf {
-        folder.join(format!("{base_offset:020}.{}", self.suffix()))
+    pub fn path(self, folder: &Path, name: Name) -> PathBuf {
+        let (base_offset, suffix) = (name.base_offset, self.suffix());
+        folder.join(match name.edition {
+            0 => format!("{base_offset:020}.{suffix}"),
+            edition => format!("{base_offset:020}.{edition}.{suffix}"),
+        })
     }
 
+    /// The base offset and the part, of a segment that took appends.
     pub fn parse(name: &str) -> Option<(i64, Self)> {
         let (digits, suffix) = name.split_once('.')?;
         let part = Self::ALL.into_iter().find(|part| part.suffix() == suffix)?;
@@ -88,6 +110,11 @@ impl Layout {
     /// Where a checkpoint is written before it is whole.
     pub fn draft(&self, shard: u32) -> PathBuf {
         self.journals().join(format!("{shard}.draft"))
+    }
+
+    /// Where a compaction keeps the keys that memory has no room for.
+    pub fn scratch(&self, shard: u32) -> PathBuf {
+        self.journals().join(format!("{shard}.keys.draft"))
     }
 
     /// The run and the shard that a checkpoint file belongs to.

@@ -1,5 +1,5 @@
-//! One shard's partitions on disk: record batches, segments, indexes, the journal, the tail cache
-//! and recovery.
+//! One shard's partitions on disk: record batches, segments, indexes, the journal, the tail cache,
+//! recovery, retention and compaction.
 //!
 //! A start opens the [`DataFolder`], runs [`recover`], and gives each shard's [`Handover`] to a
 //! [`Store`]. `docs/storage.md` explains the design and the formats.
@@ -7,6 +7,7 @@
 pub mod batch;
 mod block;
 mod checkpoint;
+mod cleaner;
 pub mod disk;
 mod error;
 mod files;
@@ -26,6 +27,7 @@ pub use error::Error;
 pub use folder::DataFolder;
 pub use layout::LogKey;
 pub use log::contents::Rolling;
+pub use log::upkeep::{Aging, Compaction, Retention, Spread};
 pub use log::{LogState, Thresholds};
 pub use recovery::{Handover, Plan, Report, Topic, recover};
 pub use space::{Allowance, SpaceKeeper};

@@ -1,4 +1,6 @@
-//! Reads a file from front to back in large direct reads, for recovery and index repair.
+//! Reads a file from front to back in large direct reads, for recovery, index repair and compaction.
+
+use std::ops::Range;
 
 use crate::batch::{self, Header};
 use crate::block::{BLOCK, Blocks};
@@ -56,11 +58,15 @@ impl<D: Disk> Window<D> {
     }
 
     /// The header of the batch at a position in a segment, if that batch is whole, passes its
-    /// checksum and starts at `offset`.
-    pub async fn batch(&mut self, position: u32, offset: i64) -> Result<Option<Header>, Error> {
+    /// checksum and starts at one of `offsets`.
+    pub async fn batch(
+        &mut self,
+        position: u32,
+        offsets: Range<i64>,
+    ) -> Result<Option<Header>, Error> {
         let front = self.get(position.into(), batch::HEADER_BYTES).await?;
         let header = front.and_then(Header::peek).copied();
-        let Some(header) = header.filter(|header| header.base_offset() == offset) else {
+        let Some(header) = header.filter(|header| offsets.contains(&header.base_offset())) else {
             return Ok(None);
         };
         let whole = self.get(position.into(), header.total_bytes()).await?;

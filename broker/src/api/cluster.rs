@@ -15,6 +15,7 @@ pub trait Cluster {
     /// The newest metadata that this shard has applied.
     fn image(&self) -> Arc<Image>;
 
+    /// Those that the node was started with. [`Settings::live`] adds the live ones.
     fn settings(&self) -> &Settings;
 
     /// The memory that a reply may take while it is built, if it can be far larger than its request.

@@ -21,7 +21,7 @@ use super::describe_configs::wire_text;
 use super::listing::node_ids;
 use super::refusal::{BadSettings, Failure};
 use super::verdicts::first_mentions;
-use crate::config::Settings;
+use crate::config::{InForce, Settings};
 
 pub const VERSIONS: VersionRange = VersionRange { min: 2, max: 7 };
 
@@ -39,11 +39,10 @@ pub async fn handle(
     request: CreateTopicsRequest,
     version: i16,
 ) -> CreateTopicsResponse {
-    let settings = cluster.settings();
     if request.topics.len() > MAX_PARTITIONS_PER_COMMAND {
         return all_failed(request.topics, Refusal::TooManyPartitions);
     }
-    let (topics, mut results) = check_all(&request.topics, &cluster.image(), settings);
+    let (topics, mut results) = check_all(&request.topics, cluster);
     if topics.is_empty() {
         return CreateTopicsResponse::default().with_topics(results);
     }
@@ -57,7 +56,9 @@ pub async fn handle(
         Outcome::Refused(refusal) => return all_failed(request.topics, refusal),
         other => unreachable!("CreateTopics was answered with {other:?}"),
     };
-    let settings = &settings.in_cluster(&cluster.image());
+    let image = cluster.image();
+    let settings = cluster.settings().in_cluster(&image);
+    let settings = settings.live(&image, cluster.node_id());
     for (position, (topic, outcome)) in topics.into_iter().zip(outcomes).enumerate() {
         let name = TopicName(topic.name.into());
         results.push(match outcome {
@@ -76,13 +77,13 @@ pub async fn handle(
 /// Splits the topics into those to put to the controller, and results for the rest.
 fn check_all(
     asked: &[CreatableTopic],
-    image: &Image,
-    settings: &Settings,
+    cluster: &impl Cluster,
 ) -> (Vec<NewTopic>, Vec<CreatableTopicResult>) {
+    let image = cluster.image();
     let (mut topics, mut failures) = (Vec::new(), Vec::new());
     let mut bad_settings = BadSettings::default();
     for (topic, once) in first_mentions(asked, |topic| &topic.name) {
-        let checked = once.and_then(|()| check(topic, image, settings, &mut bad_settings));
+        let checked = once.and_then(|()| check(topic, &image, cluster, &mut bad_settings));
         match checked {
             Ok(topic) => topics.push(topic),
             Err(failure) => failures.push(failed(topic.name.clone(), failure)),
@@ -95,7 +96,7 @@ fn check_all(
 fn check(
     topic: &CreatableTopic,
     image: &Image,
-    settings: &Settings,
+    cluster: &impl Cluster,
     bad_settings: &mut BadSettings,
 ) -> Result<NewTopic, Failure> {
     let name = topic.name.as_str();
@@ -107,7 +108,9 @@ fn check(
         .configs
         .iter()
         .map(|config| (config.name.as_str(), config.value.as_deref()));
+    let settings = cluster.settings();
     let overrides = settings
+        .live(image, cluster.node_id())
         .check_overrides(given)
         .map_err(|error| bad_settings.explain(&error))?;
     Ok(NewTopic {
@@ -151,7 +154,7 @@ fn layout(topic: &CreatableTopic, settings: &Settings) -> Result<Layout, Failure
 }
 
 fn configs(
-    settings: &Settings,
+    settings: InForce<'_>,
     overrides: &Overrides,
     topic: CreatedTopic,
 ) -> Vec<CreatableTopicConfigs> {

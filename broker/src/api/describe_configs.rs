@@ -1,6 +1,6 @@
 //! DescribeConfigs, v1-4.
 //!
-//! Topics and brokers have settings; groups, loggers and client metrics are INVALID_REQUEST.
+//! Topics, brokers and groups have settings; loggers and client metrics are INVALID_REQUEST.
 //! Unlike Kafka, a resource that is repeated is answered once, and a reply has a limit. Another
 //! broker is described too, by its live settings alone.
 
@@ -19,12 +19,14 @@ use kafka_protocol::protocol::{StrBytes, VersionRange};
 
 use super::cluster::Cluster;
 use super::refusal::Failure;
-use crate::config::{Described, Kind, Settings, Source, describe_live};
+use crate::config::{Described, InForce, Kind, Source, describe_live};
+use crate::groups::MAX_ID_BYTES;
 
 pub const VERSIONS: VersionRange = VersionRange { min: 1, max: 4 };
 
 pub(super) const TOPIC: i8 = 2;
 pub(super) const BROKER: i8 = 4;
+pub(super) const GROUP: i8 = 32;
 
 /// What a request means by a type and a name. A broker with no name is every broker.
 pub(super) fn resource(resource_type: i8, name: &str) -> Result<Resource, Failure> {
@@ -40,8 +42,12 @@ pub(super) fn resource(resource_type: i8, name: &str) -> Result<Resource, Failur
                 "Name a broker by its id, or all by an empty name.",
             )),
         },
+        GROUP if (1..=MAX_ID_BYTES).contains(&name.len()) => Ok(Resource::Group(name.to_owned())),
+        GROUP => Err(Failure::invalid_request(format!(
+            "Name a group by its id, which has from 1 to {MAX_ID_BYTES} bytes."
+        ))),
         _ => Err(Failure::invalid_request(
-            "Only topics and brokers have settings.",
+            "Only topics, brokers and groups have settings.",
         )),
     }
 }
@@ -61,6 +67,7 @@ fn describe_all(
 ) -> DescribeConfigsResponse {
     let image = cluster.image();
     let for_topics = cluster.settings().in_cluster(&image);
+    let for_topics = for_topics.live(&image, cluster.node_id());
     let mut seen = BTreeSet::new();
     let resources = request
         .resources
@@ -74,7 +81,7 @@ fn describe_all(
             0 => Err(Failure::invalid_request(
                 "The reply is full. Ask about fewer resources at a time.",
             )),
-            _ => describe(cluster, &image, &for_topics, request, resource),
+            _ => describe(cluster, &image, for_topics, request, resource),
         };
         match described {
             Ok(entries) => {
@@ -92,7 +99,7 @@ fn describe_all(
 fn describe(
     cluster: &impl Cluster,
     image: &Image,
-    for_topics: &Settings,
+    for_topics: InForce<'_>,
     request: &DescribeConfigsRequest,
     asked: &DescribeConfigsResource,
 ) -> Result<Vec<Entry>, Failure> {
@@ -114,8 +121,12 @@ fn describe(
                 .map(entry)
                 .collect()
         }
+        Resource::Group(group) => {
+            let described = for_topics.describe_group(image.group_overrides(&group));
+            described.map(entry).collect()
+        }
         Resource::Node(Some(node)) if node == cluster.node_id() => {
-            let described = cluster.settings().describe_broker(image, node);
+            let described = cluster.settings().live(image, node).describe_broker();
             described.map(entry).chain(identity(node, image)).collect()
         }
         Resource::Node(Some(node)) if image.broker(node).is_none() => {
@@ -280,7 +291,12 @@ mod tests {
                 ),
                 (resource(BROKER, "", &[]), ""),
                 (resource(BROKER, "6", &[]), "42"),
-                (resource(32, "group", &[]), "42"),
+                (
+                    resource(GROUP, "g", &["consumer.session.timeout.ms"]),
+                    "45000/5 group.consumer.session.timeout.ms/5",
+                ),
+                (resource(GROUP, "", &[]), "42"),
+                (resource(8, "5", &[]), "42"),
             ] {
                 let request = DescribeConfigsRequest::default()
                     .with_resources(vec![resource])
@@ -337,6 +353,45 @@ mod tests {
             };
             assert_eq!(["two", "three"].map(of), expected);
         }
+    }
+
+    #[test]
+    fn each_level_beats_those_below_and_lists_them() {
+        const DEFAULT: &str = "log.retention.ms";
+        let cluster = FakeCluster::new(&[("log.retention.minutes", "1")]).with_topic("t", 1);
+        let of = |resource| {
+            let request = DescribeConfigsRequest::default().with_resources(vec![resource]);
+            summary(
+                &cluster
+                    .call(handle, request.with_include_synonyms(true), 4)
+                    .results[0],
+            )
+        };
+        let mut synonyms = " log.retention.minutes/4 log.retention.hours/5".to_owned();
+        let on_topic = || of(resource(TOPIC, "t", &["retention.ms"]));
+        assert_eq!(on_topic(), format!("60000/4{synonyms}"));
+        for (level, name, source) in [
+            (Resource::Node(None), DEFAULT, 3),
+            (Resource::Node(Some(5)), DEFAULT, 2),
+            (Resource::Topic("t".into()), "retention.ms", 1),
+        ] {
+            cluster.must(Command::AlterSettings {
+                changes: vec![(level, vec![(name.into(), Some(format!("{source}00")))])],
+                validate_only: false,
+            });
+            synonyms.insert_str(0, &format!(" {name}/{source}"));
+            assert_eq!(on_topic(), format!("{source}00/{source}{synonyms}"));
+            if name == DEFAULT {
+                assert_eq!(of(resource(BROKER, "5", &[DEFAULT])), on_topic());
+            }
+        }
+        assert_eq!(of(resource(BROKER, "", &[])), "300/3 log.retention.ms/3");
+        let names = ["log.durability", DEFAULT, "log.retention.minutes"];
+        let entries = ask(&cluster, resource(BROKER, "5", &names)).configs;
+        assert_eq!(
+            Vec::from_iter(entries.iter().map(|it| it.read_only)),
+            [true, false, true]
+        );
     }
 
     #[test]

@@ -29,6 +29,11 @@ pub(super) struct FakeCluster {
 
 impl FakeCluster {
     pub fn new(settings: &[(&str, &str)]) -> Self {
+        Self::at_level(FORMAT_LEVEL, settings)
+    }
+
+    /// As a release that reads metadata up to this level.
+    pub fn at_level(format_level: u32, settings: &[(&str, &str)]) -> Self {
         let profile = Profile {
             id: NODE_ID,
             disk_id: Uuid::max(),
@@ -39,11 +44,13 @@ impl FakeCluster {
             shards: 1,
             max_partitions: MAX_PARTITIONS,
             defaults: Default::default(),
-            format_level: FORMAT_LEVEL,
+            format_level,
             incarnation: 0,
         };
         let folder = Box::new(MemoryFolder::default());
-        let controller = LoneController::open_in(folder, Bootstrap::alone(profile), 0).unwrap();
+        let mut bootstrap = Bootstrap::alone(profile);
+        bootstrap.release.format_level = format_level;
+        let controller = LoneController::open_in(folder, bootstrap, 0).unwrap();
         Self {
             producer_ids: RefCell::default(),
             controller: controller.into(),

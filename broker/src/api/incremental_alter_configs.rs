@@ -1,25 +1,18 @@
 //! IncrementalAlterConfigs, v0-1.
 //!
-//! A topic takes any of its settings. A broker, or with an empty name every broker, takes the live
-//! ones. Unlike Kafka, any node takes a change for any broker, and APPEND and SUBTRACT start from
-//! the value that this node knows, so of two at once for one setting, one may be lost.
+//! A topic or a group takes any of its settings. A broker, or with an empty name every broker, takes
+//! the live ones. Unlike Kafka, any node takes a change for any broker.
 
-use std::collections::BTreeSet;
-
-use dhara_replication::controller::{Command, Refusal, Resource, SettingChange};
-use dhara_replication::metadata::{Image, Overrides};
-use kafka_protocol::messages::incremental_alter_configs_request::{
-    AlterConfigsResource, AlterableConfig,
-};
+use kafka_protocol::messages::incremental_alter_configs_request::AlterableConfig;
 use kafka_protocol::messages::incremental_alter_configs_response::AlterConfigsResourceResponse;
 use kafka_protocol::messages::{IncrementalAlterConfigsRequest, IncrementalAlterConfigsResponse};
 use kafka_protocol::protocol::VersionRange;
 
+use super::alterations;
 use super::cluster::Cluster;
-use super::describe_configs::resource;
-use super::refusal::{BadSettings, Failure, on_wire};
-use super::verdicts::{self, first_mentions};
-use crate::config::{Edit, Settings, edit_node};
+use super::refusal::{Failure, on_wire};
+use super::verdicts::first_mentions;
+use crate::config::Edit;
 
 pub const VERSIONS: VersionRange = VersionRange { min: 0, max: 1 };
 
@@ -33,70 +26,25 @@ pub async fn handle(
     request: IncrementalAlterConfigsRequest,
     _version: i16,
 ) -> IncrementalAlterConfigsResponse {
-    let (image, mut bad_settings) = (cluster.image(), BadSettings::default());
-    let (resources, checked): (Vec<_>, _) = first_mentions(&request.resources, |asked| {
+    let (resources, wishes): (Vec<_>, _) = first_mentions(&request.resources, |asked| {
         (asked.resource_type, &asked.resource_name)
     })
     .map(|(asked, once)| {
-        let check = |()| check(asked, &image, cluster.settings(), &mut bad_settings);
-        (asked, once.and_then(check))
+        let edits = asked.configs.iter().map(edit);
+        let wish = |()| alterations::wish(asked.resource_type, &asked.resource_name, edits);
+        (asked, once.and_then(wish))
     })
     .unzip();
-    drop(image);
-
-    let validate_only = request.validate_only;
-    let command = |changes| Command::AlterSettings {
-        changes,
-        validate_only,
-    };
-    let verdicts = verdicts::submit(cluster, checked, command).await;
-    let responses = resources
-        .into_iter()
-        .zip(verdicts.each)
-        .map(|(asked, verdict)| {
-            let (code, message) = on_wire(verdict);
-            AlterConfigsResourceResponse::default()
-                .with_resource_type(asked.resource_type)
-                .with_resource_name(asked.resource_name.clone())
-                .with_error_code(code)
-                .with_error_message(message)
-        });
+    let verdicts = alterations::grant(cluster, wishes, request.validate_only).await;
+    let responses = resources.into_iter().zip(verdicts).map(|(asked, verdict)| {
+        let (code, message) = on_wire(verdict);
+        AlterConfigsResourceResponse::default()
+            .with_resource_type(asked.resource_type)
+            .with_resource_name(asked.resource_name.clone())
+            .with_error_code(code)
+            .with_error_message(message)
+    });
     IncrementalAlterConfigsResponse::default().with_responses(responses.collect())
-}
-
-fn check(
-    asked: &AlterConfigsResource,
-    image: &Image,
-    settings: &Settings,
-    bad_settings: &mut BadSettings,
-) -> Result<(Resource, Vec<SettingChange>), Failure> {
-    let resource = resource(asked.resource_type, &asked.resource_name)?;
-    let mut names = BTreeSet::new();
-    if !asked
-        .configs
-        .iter()
-        .all(|config| names.insert(&config.name))
-    {
-        return Err(Failure::invalid_request(
-            "The request names a setting more than once.",
-        ));
-    }
-    let edits: Vec<_> = asked.configs.iter().map(edit).collect::<Result<_, _>>()?;
-    let changes = match &resource {
-        Resource::Node(node) => edit_node(*node, &edits),
-        Resource::Topic(name) => match image.topic_by_name(name) {
-            Some(topic) => settings.edit_topic(&topic.overrides, &edits),
-            None if edits.iter().any(|(_, edit)| edit.is_relative()) => {
-                return Err(Refusal::UnknownTopicName.into());
-            }
-            // Another node may have created it just now. The controller knows.
-            None => settings.edit_topic(&Overrides::new(), &edits),
-        },
-    };
-    Ok((
-        resource,
-        changes.map_err(|error| bad_settings.explain(&error))?,
-    ))
 }
 
 fn edit(config: &AlterableConfig) -> Result<(&str, Edit<'_>), Failure> {
@@ -118,14 +66,17 @@ fn edit(config: &AlterableConfig) -> Result<(&str, Edit<'_>), Failure> {
 
 #[cfg(test)]
 mod tests {
+    use kafka_protocol::messages::incremental_alter_configs_request::AlterConfigsResource;
+
     use super::*;
-    use crate::api::describe_configs::{BROKER, TOPIC};
-    use crate::api::fake::versions;
+    use crate::api::describe_configs::{BROKER, GROUP, TOPIC};
+    use crate::api::fake::{FakeCluster, versions};
     use crate::api::scene::four_nodes;
 
     const POLICY: &str = "cleanup.policy";
     const THROTTLED: &str = "leader.replication.throttled.replicas";
     const RATE: &str = "leader.replication.throttled.rate";
+    const SESSION: &str = "consumer.session.timeout.ms";
 
     type Change = (&'static str, i8, Option<&'static str>);
 
@@ -208,12 +159,81 @@ mod tests {
     }
 
     #[test]
+    fn a_list_is_added_to_as_it_stands_at_the_level_below() {
+        let cluster = four_nodes().with_topic("t", 1);
+        for (kind, name, change, expected) in [
+            (
+                BROKER,
+                "",
+                ("log.cleanup.policy", APPEND, Some("compact")),
+                (true, true),
+            ),
+            (
+                BROKER,
+                "5",
+                ("log.cleanup.policy", SUBTRACT, Some("delete")),
+                (true, false),
+            ),
+            (TOPIC, "t", (POLICY, APPEND, Some("delete")), (true, true)),
+        ] {
+            let request = request(&[altering(kind, name, &[change])]);
+            assert_eq!(codes(cluster.call(handle, request, 1)), [0]);
+            let image = cluster.image();
+            let overrides = &image.topic_by_name("t").unwrap().overrides;
+            let settings = cluster.settings().live(&image, 5).topic(overrides);
+            assert_eq!((settings.compacted, settings.deletes), expected, "{name}");
+        }
+    }
+
+    #[test]
+    fn a_groups_bounds_stretch_to_the_brokers_own_value() {
+        let cluster = FakeCluster::new(&[("group.consumer.session.timeout.ms", "6000")]);
+        for (change, code) in [
+            ((SESSION, SET, Some("5999")), 40),
+            ((SESSION, SET, Some("7000")), 0),
+            (("consumer.heartbeat.interval.ms", SET, Some("7000")), 40),
+            (("consumer.heartbeat.interval.ms", SET, Some("6999")), 0),
+            ((SESSION, DELETE, None), 40),
+        ] {
+            let request = request(&[altering(GROUP, "g", &[change])]);
+            assert_eq!(
+                codes(cluster.call(handle, request, 1)),
+                [code],
+                "{change:?}"
+            );
+        }
+        assert_eq!(cluster.image().group_overrides("g")[SESSION], "7000");
+    }
+
+    #[test]
+    fn at_the_first_format_level_only_what_every_release_obeys_can_change() {
+        let cluster = FakeCluster::at_level(1, &[]).with_topic("t", 1);
+        let request = request(&[
+            altering(TOPIC, "t", &[(POLICY, APPEND, Some("compact"))]),
+            altering(TOPIC, "no", &[(POLICY, APPEND, Some("compact"))]),
+            altering(BROKER, "5", &[(RATE, SET, Some("1"))]),
+            altering(BROKER, "", &[("message.max.bytes", SET, Some("1"))]),
+            altering(GROUP, "g", &[(SESSION, SET, Some("50000"))]),
+        ]);
+        let response = cluster.call(handle, request, 1);
+        for refused in &response.responses[3..] {
+            let message = refused.error_message.as_ref().unwrap();
+            assert!(message.contains("Upgrade every node"), "{message}");
+        }
+        assert_eq!(codes(response), [0, 3, 0, 42, 42]);
+    }
+
+    #[test]
     fn faults_get_kafkas_codes_and_validation_changes_nothing() {
         let cluster = four_nodes().with_topic("t", 1);
         let good = (POLICY, SET, Some("compact"));
         let lags = [
             ("min.compaction.lag.ms", SET, Some("2")),
             ("max.compaction.lag.ms", SET, Some("1")),
+        ];
+        let default_lags = [
+            ("log.cleaner.min.compaction.lag.ms", SET, Some("2")),
+            ("log.cleaner.max.compaction.lag.ms", SET, Some("1")),
         ];
         let before = cluster.image();
         for (resource, code, words) in [
@@ -278,7 +298,41 @@ mod tests {
                 "whole cluster",
             ),
             (altering(BROKER, "five", &[]), 42, "id"),
-            (altering(8, "5", &[]), 42, "Only topics and brokers"),
+            (altering(8, "5", &[]), 42, "Only topics, brokers and groups"),
+            (
+                altering(BROKER, "", &[("log.retention.hours", SET, Some("1"))]),
+                42,
+                "Set log.retention.ms",
+            ),
+            (
+                altering(BROKER, "", &[("log.durability", SET, Some("relaxed"))]),
+                42,
+                "--set",
+            ),
+            (
+                altering(BROKER, "", &[("compression.type", SET, Some("xz"))]),
+                40,
+                "compression.type must be one of producer",
+            ),
+            (altering(BROKER, "", &default_lags), 40, "above"),
+            (altering(BROKER, "6", &default_lags), 40, "above"),
+            (altering(BROKER, "6", &default_lags[..1]), 0, ""),
+            (
+                altering(GROUP, "g", &[(SESSION, SET, Some("60000"))]),
+                0,
+                "",
+            ),
+            (
+                altering(GROUP, "g", &[(SESSION, SET, Some("60001"))]),
+                40,
+                "consumer.session.timeout.ms must be from 45000 to 60000",
+            ),
+            (
+                altering(GROUP, "g", &[("session.timeout.ms", SET, Some("1"))]),
+                40,
+                "session.timeout.ms?",
+            ),
+            (altering(GROUP, "", &[]), 42, "Name a group"),
         ] {
             let request = request(&[resource]).with_validate_only(true);
             let response = cluster.call(handle, request.clone(), 1).responses.remove(0);

@@ -141,34 +141,50 @@ async fn look_up(shard: &Shard, target: Target, sought: Sought) -> Found {
 }
 
 async fn search(shard: &Shard, target: Target, timestamp_ms: Option<i64>) -> Found {
-    executor::yield_if_needed().await;
-    let Some((timestamp_ms, step)) = shard.partitions().locate_time(target, timestamp_ms)? else {
-        return Ok(None);
+    // As in Kafka, the greatest timestamp may be that of a deleted record whose segment is still there.
+    let (timestamp_ms, mut from) = match timestamp_ms {
+        Some(time) => (time, shard.partitions().start(target)?.offset),
+        None => match shard.partitions().max_timestamp(target)? {
+            Some(time) => (time, 0),
+            None => return Ok(None),
+        },
     };
-    let span = shard.finish(step).await?;
-    let _memory = shard.budgets.fetched.acquire(span.bytes()).await;
-    let step = shard.partitions().copy(target.key, &span)?;
-    let bytes = shard.finish(step).await?;
-    for (header, batch) in batch::batches(&bytes) {
-        // It may have been stored when the shard had more memory.
-        let found = batch::first_at_or_after(batch, timestamp_ms, MAX_SCRATCH_BYTES);
-        let found = found.map_err(|refusal| {
-            shard.complain(format_args!(
-                "cannot search a stored batch: {}",
-                refusal.message
-            ));
-            ResponseError::KafkaStorageError
-        })?;
-        if let Some((offset, timestamp)) = found {
-            let leader_epoch = header.leader_epoch();
-            return Ok(Some((
-                Position {
-                    offset,
-                    leader_epoch,
-                },
-                timestamp,
-            )));
+    let unreadable = |why: &str| {
+        shard.complain(format_args!("cannot search a stored batch: {why}"));
+        ResponseError::KafkaStorageError
+    };
+    loop {
+        executor::yield_if_needed().await;
+        let Some(step) = shard.partitions().locate_time(target, timestamp_ms, from)? else {
+            return Ok(None);
+        };
+        let Some(span) = shard.finish(step).await? else {
+            continue;
+        };
+        let _memory = shard.budgets.fetched.acquire(span.bytes()).await;
+        let step = shard.partitions().copy(target.key, &span)?;
+        let Some(bytes) = shard.finish(step).await? else {
+            continue;
+        };
+        let mut next = from;
+        for (header, batch) in batch::batches(&bytes) {
+            // It may have been stored when the shard had more memory.
+            let found = batch::first_at_or_after(batch, timestamp_ms, from, MAX_SCRATCH_BYTES);
+            if let Some((offset, timestamp)) = found.map_err(|it| unreadable(&it.message))? {
+                let leader_epoch = header.leader_epoch();
+                return Ok(Some((
+                    Position {
+                        offset,
+                        leader_epoch,
+                    },
+                    timestamp,
+                )));
+            }
+            next = header.next_offset();
         }
+        if next <= from {
+            return Err(unreadable("it is not where the index says"));
+        }
+        from = next;
     }
-    Ok(None)
 }

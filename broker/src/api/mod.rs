@@ -1,12 +1,15 @@
 //! The Kafka APIs, one file each. One table here drives both dispatch and ApiVersions.
 
 mod add_raft_voter;
+mod alter_configs;
 mod alter_partition_reassignments;
 mod alter_replica_log_dirs;
+mod alterations;
 mod api_versions;
 pub mod cluster;
 mod create_partitions;
 mod create_topics;
+mod delete_records;
 mod delete_topics;
 mod describe_cluster;
 mod describe_configs;
@@ -21,6 +24,7 @@ mod find_coordinator;
 mod groups;
 mod incremental_alter_configs;
 mod init_producer_id;
+mod list_config_resources;
 mod list_offsets;
 mod list_partition_reassignments;
 mod listing;
@@ -93,9 +97,11 @@ apis! {
         FindCoordinator => find_coordinator,
         CreateTopics => create_topics,
         DeleteTopics => delete_topics,
+        DeleteRecords => delete_records,
         InitProducerId => init_producer_id,
         OffsetForLeaderEpoch => offset_for_leader_epoch,
         DescribeConfigs => describe_configs,
+        AlterConfigs => alter_configs,
         AlterReplicaLogDirs => alter_replica_log_dirs,
         DescribeLogDirs => describe_log_dirs,
         CreatePartitions => create_partitions,
@@ -106,6 +112,7 @@ apis! {
         DescribeQuorum => describe_quorum,
         DescribeCluster => describe_cluster,
         UnregisterBroker => unregister_broker,
+        ListConfigResources => list_config_resources,
         DescribeTopicPartitions => describe_topic_partitions,
         AddRaftVoter => add_raft_voter,
         RemoveRaftVoter => remove_raft_voter

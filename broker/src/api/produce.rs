@@ -2,7 +2,11 @@
 //!
 //! Batches are validated here, on the connection's shard, and each owner gets one message with its
 //! batches. A client that has the wrong node is told the leader (KIP-951), and need not ask for it.
+//!
+//! Recompression can make a request a thousand times larger. So when the memory for that is spent,
+//! the batches so far go ahead, and the rest wait until some have been answered.
 
+use std::any::Any;
 use std::rc::Rc;
 use std::task::{Context, Poll};
 
@@ -57,6 +61,60 @@ impl From<ResponseError> for Rejection {
     }
 }
 
+/// A request's batches on their way to their owners.
+struct Dispatch<'a> {
+    shard: &'a Rc<Shard>,
+    frame_permit: &'a Rc<Permit>,
+    acks: Acks,
+    timeout_ms: u64,
+    unsent: Scatter<Append>,
+    /// For those of them that were recompressed.
+    recompressed: Option<Permit>,
+    answers: Gather<AppendResult>,
+}
+
+impl Dispatch<'_> {
+    /// Waits until one more batch may be recompressed. It keeps no batch back while it waits.
+    async fn make_room(&mut self) {
+        let budget = &self.shard.budgets.recompressed;
+        if budget.try_acquire(0).is_none() {
+            self.send();
+            budget.acquire(0).await;
+        }
+    }
+
+    fn push(&mut self, place: usize, append: Append, is_recompressed: bool) {
+        if is_recompressed {
+            let budget = &self.shard.budgets.recompressed;
+            let permit = self.recompressed.get_or_insert_with(|| budget.take(0));
+            permit.overdraw(append.batch.body.len());
+        }
+        (self.unsent).push(self.shard.owner(append.key), place, append);
+    }
+
+    fn send(&mut self) {
+        let (shard, acks, timeout_ms) = (self.shard, self.acks, self.timeout_ms);
+        let frame_permit = Rc::clone(self.frame_permit);
+        let permits: Rc<dyn Any> = match self.recompressed.take() {
+            Some(recompressed) => Rc::new((frame_permit, recompressed)),
+            None => frame_permit,
+        };
+        let appends = std::mem::replace(&mut self.unsent, Scatter::new(0, 1));
+        self.answers.add(appends.send(|owner, appends| {
+            let answer = shard.ask(owner, move |owner, responder| {
+                (owner.partitions()).produce(
+                    appends,
+                    acks,
+                    timeout_ms,
+                    responder.call(),
+                    clock::now(),
+                );
+            });
+            answer.lending(&permits)
+        }));
+    }
+}
+
 /// Sends a request's batches to their owners. Once this returns, their place in each log's order is
 /// fixed, so the connection may go on to its next request.
 pub async fn begin(shard: &Rc<Shard>, request: Request) -> Result<Pending, Fault> {
@@ -67,7 +125,19 @@ pub async fn begin(shard: &Rc<Shard>, request: Request) -> Result<Pending, Fault
         .iter()
         .map(|topic| topic.partition_data.len())
         .sum();
-    let mut appends = Scatter::new(count, shard.node.places.shards);
+    let mut dispatch = Dispatch {
+        shard,
+        frame_permit: &request.frame_permit,
+        acks: if body.acks == -1 {
+            Acks::All
+        } else {
+            Acks::Leader
+        },
+        timeout_ms: body.timeout_ms.max(0) as u64,
+        unsent: Scatter::new(count, shard.node.places.shards),
+        recompressed: None,
+        answers: Gather::default(),
+    };
     let (mut topics, mut partitions, mut explained) = (Vec::new(), Vec::with_capacity(count), 0);
     let admitted = check_request(&body);
     for topic in std::mem::take(&mut body.topic_data) {
@@ -84,6 +154,11 @@ pub async fn begin(shard: &Rc<Shard>, request: Request) -> Result<Pending, Fault
             let mut response = PartitionProduceResponse::default()
                 .with_index(data.index)
                 .with_base_offset(-1);
+            let is_recompressed =
+                (served.as_ref()).is_ok_and(|it| recompresses(it, data.records.as_ref()));
+            if is_recompressed {
+                dispatch.make_room().await;
+            }
             let append = served
                 .as_ref()
                 .map_err(|error| Rejection::from(*error))
@@ -95,8 +170,8 @@ pub async fn begin(shard: &Rc<Shard>, request: Request) -> Result<Pending, Fault
             let may_have_inflated = match append {
                 Ok(append) => {
                     let codec = append.batch.header.codec();
-                    appends.push(shard.owner(append.key), partitions.len(), append);
-                    codec != Some(Codec::None)
+                    dispatch.push(partitions.len(), append, is_recompressed);
+                    is_recompressed || codec != Some(Codec::None)
                 }
                 Err(Rejection::Code(error)) => {
                     response.error_code = error.code();
@@ -115,18 +190,8 @@ pub async fn begin(shard: &Rc<Shard>, request: Request) -> Result<Pending, Fault
             }
         }
     }
-    let timeout_ms = body.timeout_ms.max(0) as u64;
-    let acks = if body.acks == -1 {
-        Acks::All
-    } else {
-        Acks::Leader
-    };
-    let answers = appends.send(|owner, appends| {
-        let answer = shard.ask(owner, move |owner, responder| {
-            (owner.partitions()).produce(appends, acks, timeout_ms, responder.call(), clock::now());
-        });
-        answer.lending(&request.frame_permit)
-    });
+    dispatch.send();
+    let answers = dispatch.answers;
     Ok(Pending {
         envelope: request.envelope,
         topics,
@@ -157,6 +222,13 @@ fn check_request(request: &ProduceRequest) -> Result<(), ResponseError> {
     }
 }
 
+fn recompresses(topic: &Served, records: Option<&Bytes>) -> bool {
+    topic.settings.compression.is_some_and(|target| {
+        let header = records.and_then(|records| Header::peek(records));
+        header.is_some_and(|header| header.codec() != Some(target.codec))
+    })
+}
+
 fn check(
     shard: &Shard,
     topic: &Served,
@@ -169,13 +241,15 @@ fn check(
     }
     let (settings, sizing) = (&topic.settings, &shard.node.sizing);
     let rules = Rules {
-        max_batch_bytes: settings.max_message_bytes,
+        // Followers take no batch that could not have been sent.
+        max_batch_bytes: settings.max_message_bytes.min(sizing.frame_bytes),
         max_inflated_bytes: sizing.scratch_bytes,
         require_keys: settings.compacted,
         log_append_time: settings.log_append_time,
         timestamp_before_max_ms: settings.timestamp_before_max_ms,
         timestamp_after_max_ms: settings.timestamp_after_max_ms,
         allow_zstd: version >= FIRST_WITH_ZSTD,
+        compression: settings.compression,
     };
     let batch =
         batch::validate(records.unwrap_or_default(), &rules, now_ms).map_err(Rejection::Batch)?;

@@ -45,6 +45,7 @@ impl BadSettings {
     pub fn explain(&mut self, error: &SettingError) -> Failure {
         let code = match error {
             SettingError::OnlyAtStart(_)
+            | SettingError::OnlyFinest(..)
             | SettingError::OnlyForOneNode(_)
             | SettingError::OnlyForCluster(_) => ResponseError::InvalidRequest,
             _ => ResponseError::InvalidConfig,
@@ -89,6 +90,7 @@ impl From<Refusal> for Failure {
             Refusal::Busy | Refusal::NoQuorum | Refusal::Unknown | Refusal::StillDeleting => {
                 ResponseError::RequestTimedOut
             }
+            Refusal::SettingsChanged => ResponseError::InvalidUpdateVersion,
             Refusal::NoReassignment => ResponseError::NoReassignmentInProgress,
             Refusal::ElectionNotNeeded => ResponseError::ElectionNotNeeded,
             Refusal::PreferredLeaderNotAvailable(_) => ResponseError::PreferredLeaderNotAvailable,

@@ -23,6 +23,12 @@ struct Group<T> {
 /// Owners' answers on their way back.
 pub struct Gather<R>(SmallVec<[Asked<R>; 2]>);
 
+impl<R> Default for Gather<R> {
+    fn default() -> Self {
+        Self(SmallVec::new())
+    }
+}
+
 /// One owner's places, and its answers for them.
 type Asked<R> = (Vec<usize>, Answer<Vec<R>>);
 
@@ -74,6 +80,11 @@ impl<T> Scatter<T> {
 }
 
 impl<R: 'static> Gather<R> {
+    /// Waits for these answers too.
+    pub fn add(&mut self, more: Self) {
+        self.0.extend(more.0);
+    }
+
     /// Gives each answer that has come to `take`, with its place, and is ready after the last.
     pub fn poll(&mut self, cx: &mut Context<'_>, mut take: impl FnMut(usize, R)) -> Poll<()> {
         while let Some((_, answer)) = self.0.last_mut() {

@@ -4,9 +4,11 @@ use std::borrow::Cow;
 
 use dhara_replication::metadata::{Image, Overrides};
 
+use super::in_force::{Candidate, InForce, Source};
 use super::kind::Kind;
 use super::settings::{
-    DEFAULT_FACTOR, MIN_ISR, Settings, Source, UNCLEAN_ELECTION, broker_names, parsed, topic_names,
+    DEFAULT_FACTOR, MIN_ISR, Settings, UNCLEAN_ELECTION, broker_names, group_names, parsed,
+    topic_names,
 };
 use super::table::{Setting, Timing};
 
@@ -47,7 +49,7 @@ impl Described {
             kind,
             value: winner.map(|synonym| synonym.value.clone()),
             source: winner.map_or(Source::Default, |synonym| synonym.source),
-            is_read_only: setting.timing == Timing::AtStart,
+            is_read_only: setting.timing == Timing::AtStart || setting.broker_name != Some(name),
             synonyms,
         }
     }
@@ -68,59 +70,78 @@ impl Settings {
         }
         settings
     }
+}
 
+impl InForce<'_> {
     /// Every setting of a topic whose partitions have this many replicas, in order of name.
     pub fn describe_topic(
-        &self,
+        self,
         overrides: &Overrides,
         replicas: usize,
     ) -> impl Iterator<Item = Described> {
-        topic_names().map(move |(name, setting)| {
-            let (value, source) = match self.resolve(setting, overrides) {
-                (_, Source::Default) => (self.default_of(setting, replicas), Source::Default),
-                given => given,
-            };
-            let own = overrides.get(name).map(|value| Synonym {
-                name,
-                value: value.clone().into(),
-                source: Source::Topic,
-            });
-            Described {
-                setting,
-                name,
-                kind: setting.kind,
-                value: Some(value),
-                source,
-                is_read_only: false,
-                synonyms: own
-                    .into_iter()
-                    .chain(self.start_synonyms(setting, replicas))
-                    .collect(),
-            }
-        })
+        topic_names().map(move |(name, setting)| self.describe(name, setting, overrides, replicas))
+    }
+
+    /// Every setting of a group.
+    pub fn describe_group(self, overrides: &Overrides) -> impl Iterator<Item = Described> {
+        group_names().map(move |(name, setting)| self.describe(name, setting, overrides, 0))
     }
 
     /// Every setting of this broker, under each of its names.
-    pub fn describe_broker(&self, image: &Image, node: i32) -> impl Iterator<Item = Described> {
-        let replicas = self.default_replication_factor as usize;
+    pub fn describe_broker(self) -> impl Iterator<Item = Described> {
+        let replicas = self.start.default_replication_factor as usize;
         broker_names().map(move |(name, setting, kind)| {
-            let mut synonyms = live_synonyms(image, Some(node), name);
-            synonyms.extend(self.start_synonyms(setting, replicas));
-            synonyms.retain(|synonym| synonym.name == name);
-            Described::of_broker(name, setting, kind, synonyms)
+            // As in Kafka, a name's list starts at its own best value.
+            let synonyms = self.synonyms(setting, replicas);
+            let synonyms = synonyms.skip_while(|synonym| synonym.name != name);
+            Described::of_broker(name, setting, kind, synonyms.collect())
         })
     }
 
-    /// The values that were given at the start, then the default.
-    fn start_synonyms(&self, setting: &Setting, replicas: usize) -> impl Iterator<Item = Synonym> {
-        let given = setting.broker_names().filter_map(|(name, _)| {
-            let value = self.given.0.get(name)?.clone().into();
-            Some(Synonym {
-                name,
-                value,
-                source: Source::Broker,
-            })
+    fn describe(
+        self,
+        name: &'static str,
+        setting: &'static Setting,
+        overrides: &Overrides,
+        replicas: usize,
+    ) -> Described {
+        let (value, source) = match self.resolve(setting, overrides) {
+            (_, Source::Default) => (self.default_of(setting, replicas), Source::Default),
+            given => given,
+        };
+        let own = overrides.contains_key(name).then(|| Synonym {
+            name,
+            value: value.clone(),
+            source,
         });
+        Described {
+            setting,
+            name,
+            kind: setting.kind,
+            value: Some(value),
+            source,
+            is_read_only: false,
+            synonyms: own
+                .into_iter()
+                .chain(self.synonyms(setting, replicas))
+                .collect(),
+        }
+    }
+
+    /// The values that were given under the broker names, then the default.
+    fn synonyms(self, setting: &'static Setting, replicas: usize) -> impl Iterator<Item = Synonym> {
+        let given = self.candidates(setting).map(
+            |Candidate {
+                 name,
+                 value,
+                 source,
+                 ..
+             }| Synonym {
+                name,
+                value: value.to_owned().into(),
+                source,
+            },
+        );
         let has_default = |_: &_| setting.kind != Kind::Name;
         let default = setting
             .broker_names()
@@ -142,11 +163,11 @@ impl Settings {
         given.chain(default)
     }
 
-    fn default_of(&self, setting: &Setting, replicas: usize) -> Cow<'static, str> {
+    fn default_of(self, setting: &Setting, replicas: usize) -> Cow<'static, str> {
         match setting.broker_name {
             Some(MIN_ISR) if replicas < 3 => "1".into(),
-            Some(DEFAULT_FACTOR) if !self.given.0.contains_key(DEFAULT_FACTOR) => {
-                self.default_replication_factor.to_string().into()
+            Some(DEFAULT_FACTOR) if !self.start.given.0.contains_key(DEFAULT_FACTOR) => {
+                self.start.default_replication_factor.to_string().into()
             }
             _ => setting.default.into(),
         }

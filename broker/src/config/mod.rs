@@ -7,6 +7,7 @@ mod describe;
 mod edit;
 mod file;
 mod groups;
+mod in_force;
 mod kind;
 mod options;
 mod peering;
@@ -14,6 +15,7 @@ mod settings;
 mod sources;
 mod suggest;
 mod table;
+mod topic;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -21,13 +23,15 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 
 pub use describe::{Described, Synonym, describe_live};
-pub use edit::{Edit, edit_node};
+pub use edit::{Edit, Wish};
 pub use groups::GroupSettings;
+pub use in_force::{InForce, Source};
 pub use kind::Kind;
 pub use peering::Peering;
-pub use settings::{SettingError, Settings, Source, TopicSettings};
+pub use settings::{SettingError, Settings};
 pub use sources::Flags;
 pub use table::{DRAIN, Effect, Reach, Setting, Timing};
+pub use topic::TopicSettings;
 
 use settings::Given;
 use sources::{Entries, Entry};

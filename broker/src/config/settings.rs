@@ -1,16 +1,14 @@
-//! The values of the settings on this broker and on its topics.
-//!
-//! A topic's override beats the broker's setting, which beats the default. That order lives in
-//! [`Settings::resolve`] alone, so what DescribeConfigs reports is what the broker does.
+//! The settings that a node is started with, the names that settings go by, and why one is refused.
 
-use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use std::str::FromStr;
 
 use bytesize::ByteSize;
-use dhara_replication::metadata::{Defaults, Overrides};
+use dhara_replication::metadata::Defaults;
 
 use super::groups::{GroupSettings, OFFSETS_FACTOR};
+use super::in_force::NO_OVERRIDES;
 use super::kind::Kind;
 use super::suggest::{clip, nearest};
 use super::table::{SETTINGS, Setting, Timing, topic_setting};
@@ -26,7 +24,6 @@ pub struct Settings {
     pub default_replication_factor: i16,
     pub auto_create_topics: bool,
     pub delete_topic_enable: bool,
-    pub producer_id_expiration_ms: i64,
     pub producer_id_expiration_check_interval_ms: i64,
     pub socket_request_max_bytes: usize,
     pub fetch_max_bytes: usize,
@@ -37,36 +34,16 @@ pub struct Settings {
     pub rack: Option<String>,
     pub replica_lag_time_max_ms: u64,
     pub broker_session_timeout_ms: u64,
-    /// This and the next two yield to a live setting of the same name.
+    pub retention_check_ms: u64,
+    pub cleaner_enabled: bool,
+    /// This and the next four yield to a live setting of the same name.
     pub auto_leader_rebalance: bool,
     pub auto_replica_balance: bool,
     pub move_bytes_per_second: u64,
+    pub producer_id_expiration_ms: i64,
+    pub cleaner_backoff_ms: u64,
     pub groups: GroupSettings,
     pub(super) given: Given,
-}
-
-/// What the data path needs to know about a topic.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct TopicSettings {
-    /// `durability=relaxed`: acknowledge once written, without waiting for the flush.
-    pub relaxed: bool,
-    pub segment_bytes: u32,
-    pub segment_ms: i64,
-    pub max_message_bytes: usize,
-    pub log_append_time: bool,
-    pub timestamp_before_max_ms: i64,
-    pub timestamp_after_max_ms: i64,
-    pub compacted: bool,
-}
-
-/// Where a value comes from. The numbers are the protocol's `ConfigSource`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Source {
-    Topic = 1,
-    LiveNode = 2,
-    LiveCluster = 3,
-    Broker = 4,
-    Default = 5,
 }
 
 /// Why a setting was refused. Users' text in it is clipped and escaped. The nearest known name is
@@ -77,16 +54,30 @@ pub enum SettingError {
     UnknownForBroker(String),
     #[error("unknown topic setting {:?}; did you mean {}?", .0, nearest_topic_name(.0))]
     UnknownForTopic(String),
+    #[error("unknown group setting {:?}; did you mean {}?", .0, nearest_group_name(.0))]
+    UnknownForGroup(String),
     #[error("{name} must be {kind}, not {value:?}")]
     Invalid {
         name: &'static str,
         kind: Kind,
         value: String,
     },
+    #[error(
+        "{name} must be from {} to {}, not {value}. The broker settings {} and {} set those bounds",
+        .allowed.start(), .allowed.end(), .bounds[0], .bounds[1]
+    )]
+    OutOfBounds {
+        name: &'static str,
+        value: i32,
+        allowed: RangeInclusive<i32>,
+        bounds: [&'static str; 2],
+    },
     #[error("{0} can only be set on a running cluster, as with kafka-configs --alter")]
     OnlyLive(&'static str),
     #[error("{0} cannot change while a node runs. Restart each node with --set {0}=VALUE")]
     OnlyAtStart(&'static str),
+    #[error("{0} cannot change while a node runs. Set {1} instead")]
+    OnlyFinest(&'static str, &'static str),
     #[error("{0} is set for one node, not for the whole cluster")]
     OnlyForOneNode(&'static str),
     #[error("{0} is set for the whole cluster (--entity-default), not for one node")]
@@ -97,6 +88,8 @@ pub enum SettingError {
     Null(&'static str),
     #[error("min.compaction.lag.ms must not be above max.compaction.lag.ms")]
     CompactionLags,
+    #[error("cleanup.policy of an internal topic must be set, and be compact or compact,delete")]
+    InternalPolicy,
     #[error("{0} must be below {1}")]
     Disorder(&'static str, &'static str),
 }
@@ -167,13 +160,16 @@ impl Settings {
             auto_leader_rebalance: given.typed("auto.leader.rebalance.enable"),
             auto_replica_balance: given.typed("auto.replica.balance.enable"),
             move_bytes_per_second: given.typed("auto.replica.balance.bytes.per.second"),
+            retention_check_ms: given.typed("log.retention.check.interval.ms"),
+            cleaner_enabled: given.typed("log.cleaner.enable"),
+            cleaner_backoff_ms: given.typed("log.cleaner.backoff.ms"),
             groups: GroupSettings::of(&given),
             given,
         };
         if let Some([low, high]) = settings.groups.disorder() {
             return Err(SettingError::Disorder(low, high));
         }
-        settings.check_together(&Overrides::new())?;
+        settings.at_start().check_together(&NO_OVERRIDES)?;
         Ok(settings.with_voters(1))
     }
 
@@ -192,87 +188,13 @@ impl Settings {
 
     /// What the controller needs to know of this node's defaults for topics.
     pub fn defaults(&self) -> Defaults {
-        let none = &Overrides::new();
+        let at_start = self.at_start();
         let min_isr = self.given.0.get(MIN_ISR);
         Defaults {
             min_isr: min_isr.map(|value| parsed(MIN_ISR, value)),
-            unclean_election: self.typed(UNCLEAN_ELECTION, none),
-            relaxed: self.topic(none).relaxed,
+            unclean_election: at_start.typed(UNCLEAN_ELECTION, &NO_OVERRIDES),
+            relaxed: at_start.topic(&NO_OVERRIDES).relaxed,
         }
-    }
-
-    /// The settings in force on a topic. This parses text: keep the result.
-    pub fn topic(&self, overrides: &Overrides) -> TopicSettings {
-        let text = |name| self.typed::<String>(name, overrides);
-        TopicSettings {
-            relaxed: text("durability") == "relaxed",
-            segment_bytes: self.typed("segment.bytes", overrides),
-            segment_ms: self.typed("segment.ms", overrides),
-            max_message_bytes: self.typed("max.message.bytes", overrides),
-            log_append_time: text("message.timestamp.type") == "LogAppendTime",
-            timestamp_before_max_ms: self.typed("message.timestamp.before.max.ms", overrides),
-            timestamp_after_max_ms: self.typed("message.timestamp.after.max.ms", overrides),
-            compacted: text("cleanup.policy")
-                .split(',')
-                .any(|policy| policy == "compact"),
-        }
-    }
-
-    /// Validates a client's settings for a topic, and returns them as they are to be stored. Of
-    /// two values for one name, the later counts.
-    pub fn check_overrides<'a>(
-        &self,
-        given: impl IntoIterator<Item = (&'a str, Option<&'a str>)>,
-    ) -> Result<Overrides, SettingError> {
-        let mut overrides = Overrides::new();
-        for (name, value) in given {
-            let (name, setting) = overridable(name)?;
-            let value = value.ok_or(SettingError::Null(name))?;
-            overrides.insert(name.to_owned(), normalize(name, setting.kind, value)?);
-        }
-        self.check_together(&overrides)?;
-        Ok(overrides)
-    }
-
-    /// The value in force, and where it comes from.
-    pub(super) fn resolve(
-        &self,
-        setting: &Setting,
-        overrides: &Overrides,
-    ) -> (Cow<'static, str>, Source) {
-        if let Some(value) = setting.topic_name.and_then(|name| overrides.get(name)) {
-            return (value.clone().into(), Source::Topic);
-        }
-        for (name, unit) in setting.broker_names() {
-            match self.given.0.get(name) {
-                None => {}
-                // -1 means "never" in any unit.
-                Some(value) if unit == 1 || value == "-1" => {
-                    return (value.clone().into(), Source::Broker);
-                }
-                Some(value) => {
-                    return (
-                        (parsed::<i64>(name, value) * unit).to_string().into(),
-                        Source::Broker,
-                    );
-                }
-            }
-        }
-        (setting.default.into(), Source::Default)
-    }
-
-    fn typed<T: FromStr>(&self, name: &str, overrides: &Overrides) -> T {
-        let setting = topic_setting(name).expect("the name is in the table");
-        parsed(name, &self.resolve(setting, overrides).0)
-    }
-
-    /// The rules that span settings.
-    pub(super) fn check_together(&self, overrides: &Overrides) -> Result<(), SettingError> {
-        let lag_ms = |name| self.typed::<i64>(name, overrides);
-        if lag_ms("min.compaction.lag.ms") > lag_ms("max.compaction.lag.ms") {
-            return Err(SettingError::CompactionLags);
-        }
-        Ok(())
     }
 }
 
@@ -292,6 +214,10 @@ fn nearest_topic_name(name: &str) -> &'static str {
         .find(|setting| setting.broker_name == Some(name));
     let on_topic = on_topic.and_then(|setting| setting.topic_name);
     on_topic.unwrap_or_else(|| nearest(name, topic_names().map(|(known, _)| known)))
+}
+
+fn nearest_group_name(name: &str) -> &'static str {
+    nearest(name, group_names().map(|(known, _)| known))
 }
 
 pub(super) fn broker_names() -> impl Iterator<Item = (&'static str, &'static Setting, Kind)> {
@@ -320,6 +246,17 @@ pub(super) fn topic_names() -> impl Iterator<Item = (&'static str, &'static Sett
         .filter_map(|setting| Some((setting.topic_name?, setting)))
 }
 
+pub(super) fn group_setting(name: &str) -> Result<(&'static str, &'static Setting), SettingError> {
+    let found = group_names().find(|(known, _)| *known == name);
+    found.ok_or_else(|| SettingError::UnknownForGroup(clip(name).to_owned()))
+}
+
+pub(super) fn group_names() -> impl Iterator<Item = (&'static str, &'static Setting)> {
+    SETTINGS
+        .iter()
+        .filter_map(|setting| Some((setting.group_name?, setting)))
+}
+
 pub(super) fn normalize(
     name: &'static str,
     kind: Kind,
@@ -341,13 +278,19 @@ pub(super) fn parsed<T: FromStr>(name: &str, value: &str) -> T {
 
 #[cfg(test)]
 mod tests {
+    use dhara_replication::metadata::Overrides;
+    use dhara_storage::batch::{Codec, Compression};
+
     use super::*;
+    use crate::config::{Source, TopicSettings};
 
     type Pairs<'a> = &'a [(&'a str, &'a str)];
 
     fn with(broker: Pairs, topic: Pairs) -> Result<(Settings, Overrides), SettingError> {
         let settings = Settings::new(broker.iter().copied())?;
-        let overrides = settings.check_overrides(topic.iter().map(|&(n, v)| (n, Some(v))))?;
+        let overrides = settings
+            .at_start()
+            .check_overrides(topic.iter().map(|&(n, v)| (n, Some(v))))?;
         Ok((settings, overrides))
     }
 
@@ -375,6 +318,7 @@ mod tests {
         for (broker, topic, value, source) in cases {
             let (settings, overrides) = with(broker, topic).unwrap();
             let found = settings
+                .at_start()
                 .describe_topic(&overrides, 1)
                 .find(|d| d.name == "retention.ms")
                 .unwrap();
@@ -394,11 +338,16 @@ mod tests {
                 ("log.durability", "relaxed"),
                 ("log.segment.bytes", "16MiB"),
                 ("log.roll.hours", "1"),
+                ("log.retention.minutes", "2"),
+                ("log.cleaner.min.cleanable.ratio", "0.25"),
+                ("compression.zstd.level", "7"),
             ],
             &[
                 ("cleanup.policy", "delete, compact"),
                 ("message.timestamp.type", "LogAppendTime"),
                 ("max.message.bytes", "100"),
+                ("compression.type", "zstd"),
+                ("min.compaction.lag.ms", "9"),
             ],
         )
         .unwrap();
@@ -410,9 +359,20 @@ mod tests {
             log_append_time: true,
             timestamp_before_max_ms: i64::MAX,
             timestamp_after_max_ms: 3_600_000,
+            compression: Some(Compression {
+                codec: Codec::Zstd,
+                level: Some(7),
+            }),
             compacted: true,
+            deletes: true,
+            retention_ms: 120_000,
+            retention_bytes: -1,
+            delete_retention_ms: 86_400_000,
+            min_compaction_lag_ms: 9,
+            max_compaction_lag_ms: i64::MAX,
+            min_dirty_ratio: 0.25,
         };
-        assert_eq!(settings.topic(&overrides), expected);
+        assert_eq!(settings.at_start().topic(&overrides), expected);
     }
 
     #[test]

@@ -1,12 +1,15 @@
-//! The one table of settings. It drives validation, defaults, `--set`, CreateTopics,
-//! DescribeConfigs and the tables of `docs/configuration.md`.
+//! The one table of settings. It drives validation, defaults, `--set`, CreateTopics, the
+//! requests that alter and describe settings, and the tables of `docs/configuration.md`.
 //!
 //! Names and types are Kafka's, and so are the ranges, but for a new topic's counts. So are the
-//! defaults, but for `segment.bytes`, the socket buffers, the replica counts, the cluster's
-//! timeouts and a new group's delay. `durability`, `broker.drain` and `auto.replica.balance.*` are ours alone.
+//! defaults, but for the segments' sizes, the socket buffers, the replica counts, the cluster's
+//! timeouts and a new group's delay. `durability`, `broker.drain` and `auto.replica.balance.*` are
+//! ours alone.
 
 use dhara_replication::controller::{MAX_PARTITIONS_PER_COMMAND, MAX_REPLICATION_FACTOR};
 
+use super::groups::{INTERVAL, INTERVAL_BOUNDS, SESSION, SESSION_BOUNDS};
+use super::in_force::Source;
 use super::kind::Kind::{
     self, AlwaysFalse, Bool, GzipLevel, Int, ListOf, Long, Name, OneOf, Ratio, Replicas,
 };
@@ -16,7 +19,9 @@ use super::kind::Kind::{
 pub struct Setting {
     /// The name by which a topic overrides it.
     pub topic_name: Option<&'static str>,
-    /// The name by which the broker sets it, or sets the default for topics.
+    /// The name by which a group overrides it. No setting has both.
+    pub group_name: Option<&'static str>,
+    /// The name by which the broker sets it, or sets the default for topics or groups.
     pub broker_name: Option<&'static str>,
     /// More broker names for a time in milliseconds, in coarser units. The finest name that is set
     /// wins, and the default is reported under the coarsest.
@@ -24,7 +29,7 @@ pub struct Setting {
     pub kind: Kind,
     pub default: &'static str,
     pub effect: Effect,
-    /// When its broker name can be set. A topic's override can be at any time.
+    /// When its broker name can be set. A topic's or a group's override can be at any time.
     pub timing: Timing,
     pub about: &'static str,
 }
@@ -33,8 +38,6 @@ pub struct Setting {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Effect {
     Works,
-    /// Its feature is not built yet.
-    NotYet,
     /// It tunes a part of Kafka that has no counterpart here.
     None,
 }
@@ -42,9 +45,9 @@ pub enum Effect {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Timing {
     AtStart,
-    /// At the start, or through IncrementalAlterConfigs, whose value wins.
+    /// At the start, or live, and then the live value wins.
     Either(Reach),
-    /// Only through IncrementalAlterConfigs.
+    /// Only on a running cluster.
     Live(Reach),
 }
 
@@ -64,14 +67,25 @@ impl Setting {
         own.into_iter().chain(self.coarser_names.iter().copied())
     }
 
+    /// The name by which a topic or a group overrides it, and what such a value is reported as.
+    pub fn own_name(&self) -> Option<(&'static str, Source)> {
+        let on_topic = self.topic_name.map(|name| (name, Source::Topic));
+        on_topic.or(self.group_name.map(|name| (name, Source::Group)))
+    }
+
     /// What the setting does, and whether it does so here.
     pub fn documentation(&self) -> String {
         let caveat = match self.effect {
             Effect::Works => "",
-            Effect::NotYet => " No effect yet.",
             Effect::None => " No effect.",
         };
+        let is_default = self.own_name().is_some() && self.broker_name.is_some();
         let timing = match self.timing {
+            Timing::AtStart if is_default => " The broker name needs a restart.",
+            Timing::Either(Reach::Cluster) if is_default => {
+                " The broker name is live only for the whole cluster."
+            }
+            Timing::Either(_) if is_default => "",
             Timing::AtStart => "",
             Timing::Either(Reach::Cluster) => " Also live, for the whole cluster.",
             Timing::Either(_) => " Also live.",
@@ -85,9 +99,10 @@ impl Setting {
         self
     }
 
+    /// The name of the default, which is live unless the row says otherwise.
     const fn on_broker(mut self, name: &'static str) -> Self {
         self.broker_name = Some(name);
-        self
+        self.set(LIVE)
     }
 
     const fn or_in(mut self, coarser_names: &'static [(&'static str, i64)]) -> Self {
@@ -98,14 +113,6 @@ impl Setting {
     const fn works(self, about: &'static str) -> Self {
         Self {
             effect: Effect::Works,
-            about,
-            ..self
-        }
-    }
-
-    const fn not_yet(self, about: &'static str) -> Self {
-        Self {
-            effect: Effect::NotYet,
             about,
             ..self
         }
@@ -135,9 +142,18 @@ const fn topic(name: &'static str, kind: Kind, default: &'static str) -> Setting
     }
 }
 
+const fn group(name: &'static str, kind: Kind, default: &'static str) -> Setting {
+    Setting {
+        group_name: Some(name),
+        broker_name: None,
+        ..broker(name, kind, default)
+    }
+}
+
 const fn broker(name: &'static str, kind: Kind, default: &'static str) -> Setting {
     Setting {
         topic_name: None,
+        group_name: None,
         broker_name: Some(name),
         coarser_names: &[],
         kind,
@@ -164,27 +180,32 @@ const HOUR_MS: i64 = 60 * MINUTE_MS;
 const NEVER: &str = "9223372036854775807";
 const CODECS: &[&str] = &["producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"];
 const TIERED: &str = "Belongs to tiered storage.";
+const SHARE: &str = "Belongs to share groups.";
+const STREAMS: &str = "Belongs to Streams groups.";
+const TRANSACTIONS: &str = "Belongs to transactions.";
+const CLEANER: &str = "Sizes the buffers of Kafka's cleaner; see --memory.";
+const LIVE: Timing = Timing::Either(Reach::Any);
 const THREADS: &str = "Sizes one of Kafka's thread pools; see --shards.";
 
-/// Topic settings in order of name, then the broker's own.
+/// Topic settings in order of name, then those of groups, then the broker's own.
 #[rustfmt::skip]
 pub static SETTINGS: &[Setting] = &[
     topic("cleanup.policy", ListOf(&["compact", "delete"]), "delete").on_broker("log.cleanup.policy")
-        .works("With compact, every record needs a key. Nothing is compacted or expired yet."),
+        .works("With delete, old records expire. With compact, the latest record of each key is kept, and every record needs a key."),
     topic("compression.gzip.level", GzipLevel, "-1").on_broker("compression.gzip.level")
-        .not_yet("The level for recompressing to gzip."),
+        .works("The level for recompressing to gzip."),
     topic("compression.lz4.level", Int { min: 1, max: 17 }, "9").on_broker("compression.lz4.level")
-        .not_yet("The level for recompressing to lz4."),
+        .ignored("There is one level of lz4 here."),
     topic("compression.type", OneOf(CODECS), "producer").on_broker("compression.type")
-        .not_yet("The codec to store batches in, if not the producer's."),
+        .works("The codec to store batches in. One that comes in another is recompressed."),
     topic("compression.zstd.level", Int { min: -131_072, max: 22 }, "3").on_broker("compression.zstd.level")
-        .not_yet("The level for recompressing to zstd."),
+        .works("The level for recompressing to zstd."),
     topic("delete.retention.ms", long(0), "86400000").on_broker("log.cleaner.delete.retention.ms")
-        .not_yet("How long compaction keeps a tombstone."),
-    topic("durability", OneOf(&["sync", "relaxed"]), "sync").on_broker("log.durability")
+        .works("How long compaction keeps a tombstone."),
+    topic("durability", OneOf(&["sync", "relaxed"]), "sync").on_broker("log.durability").set(Timing::AtStart)
         .works("With sync, an acknowledged record survives power loss. With relaxed, it survives the death of the process."),
     topic("errors.deadletterqueue.group.enable", Bool, "false")
-        .ignored("Belongs to share groups."),
+        .ignored(SHARE),
     topic("file.delete.delay.ms", long(0), "60000").on_broker("log.segment.delete.delay.ms")
         .ignored("Kafka's pause before it unlinks a segment."),
     topic("flush.messages", long(1), NEVER).on_broker("log.flush.interval.messages")
@@ -202,11 +223,11 @@ pub static SETTINGS: &[Setting] = &[
     topic("local.retention.ms", long(-2), "-2").on_broker("log.local.retention.ms")
         .ignored(TIERED),
     topic("max.compaction.lag.ms", long(1), NEVER).on_broker("log.cleaner.max.compaction.lag.ms")
-        .not_yet("The longest that a record waits for compaction."),
+        .works("The longest that a record waits for compaction."),
     topic("max.decompressed.message.bytes", Int { min: 1, max: 2_147_483_639 }, "2147483639").on_broker("max.decompressed.message.bytes")
         .ignored("Kafka's bound on decompression, which has a fixed bound here."),
     topic("max.message.bytes", int(0), "1048588").on_broker("message.max.bytes")
-        .works("The largest batch that a producer may send, as compressed."),
+        .works("The largest batch, both as it is sent and as it is stored."),
     topic("message.timestamp.after.max.ms", long(0), "3600000").on_broker("log.message.timestamp.after.max.ms")
         .works("How far a CreateTime timestamp may lie ahead of the broker's clock."),
     topic("message.timestamp.before.max.ms", long(0), NEVER).on_broker("log.message.timestamp.before.max.ms")
@@ -214,10 +235,10 @@ pub static SETTINGS: &[Setting] = &[
     topic("message.timestamp.type", OneOf(&["CreateTime", "LogAppendTime"]), "CreateTime").on_broker("log.message.timestamp.type")
         .works("Whose clock stamps a record: the producer's or the broker's."),
     topic("min.cleanable.dirty.ratio", Ratio, "0.5").on_broker("log.cleaner.min.cleanable.ratio")
-        .not_yet("The uncompacted share of a log at which compaction starts."),
+        .works("The uncompacted share of a log at which compaction starts."),
     topic("min.compaction.lag.ms", long(0), "0").on_broker("log.cleaner.min.compaction.lag.ms")
-        .not_yet("How long a new record is safe from compaction."),
-    topic("min.insync.replicas", int(1), "2").on_broker("min.insync.replicas")
+        .works("How long a new record is safe from compaction."),
+    topic("min.insync.replicas", int(1), "2").on_broker("min.insync.replicas").set(Timing::Either(Reach::Cluster))
         .works("The in-sync replicas that an acks=all write needs, but never more than the partition has. The default is 1 below three replicas."),
     topic("preallocate", Bool, "false").on_broker("log.preallocate")
         .ignored("Busy segments are always allocated ahead."),
@@ -232,9 +253,9 @@ pub static SETTINGS: &[Setting] = &[
     topic("remote.storage.enable", AlwaysFalse, "false")
         .ignored(TIERED),
     topic("retention.bytes", long(i64::MIN), "-1").on_broker("log.retention.bytes")
-        .not_yet("The size that a partition is trimmed to; -1 for no limit."),
+        .works("The size that a partition is trimmed to; -1 for no limit."),
     topic("retention.ms", long(-1), "604800000").on_broker("log.retention.ms").or_in(&[("log.retention.minutes", MINUTE_MS), ("log.retention.hours", HOUR_MS)])
-        .not_yet("The age at which records expire; -1 for never."),
+        .works("The age at which records expire; -1 for never."),
     // An eighth of Kafka's default, so that most data is sealed and can be spliced.
     topic("segment.bytes", int(1 << 20), "134217728").on_broker("log.segment.bytes")
         .works("The size at which a segment is sealed and the next one starts."),
@@ -244,17 +265,44 @@ pub static SETTINGS: &[Setting] = &[
         .ignored("Kafka's random shortening of segment.ms."),
     topic("segment.ms", long(1), "604800000").on_broker("log.roll.ms").or_in(&[("log.roll.hours", HOUR_MS)])
         .works("The age at which a segment is sealed by the next write."),
-    topic("unclean.leader.election.enable", Bool, "false").on_broker("unclean.leader.election.enable")
+    topic("unclean.leader.election.enable", Bool, "false").on_broker("unclean.leader.election.enable").set(Timing::Either(Reach::Cluster))
         .works("Lets a replica that may lack committed records lead, when no other can."),
+
+    group("consumer.assignment.interval.ms", int(0), "1000")
+        .ignored("Kafka's pause between a group's assignments."),
+    group("consumer.assignor.offload.enable", Bool, "true")
+        .ignored("Moves Kafka's assignors to other threads."),
+    group(INTERVAL, int(1), "5000").on_broker("group.consumer.heartbeat.interval.ms").set(Timing::AtStart)
+        .works("How often a member of the new group protocol is asked to send a heartbeat."),
+    group(SESSION, int(1), "45000").on_broker("group.consumer.session.timeout.ms").set(Timing::AtStart)
+        .works("How long a silent member of the new protocol stays in its group."),
+    group("share.auto.offset.reset", Name, "latest")
+        .ignored(SHARE),
+    group("share.heartbeat.interval.ms", int(1), "5000")
+        .ignored(SHARE),
+    group("share.isolation.level", OneOf(&["read_committed", "read_uncommitted"]), "read_uncommitted")
+        .ignored(SHARE),
+    group("share.record.lock.duration.ms", int(1000), "30000")
+        .ignored(SHARE),
+    group("share.session.timeout.ms", int(1), "45000")
+        .ignored(SHARE),
+    group("streams.heartbeat.interval.ms", int(1), "5000")
+        .ignored(STREAMS),
+    group("streams.num.standby.replicas", int(0), "0")
+        .ignored(STREAMS),
+    group("streams.session.timeout.ms", int(1), "45000")
+        .ignored(STREAMS),
 
     broker("auto.create.topics.enable", Bool, "true")
         .works("Creates a missing topic when a client asks for its metadata."),
     broker("auto.leader.rebalance.enable", Bool, "true").set(Timing::Either(Reach::Cluster))
         .works("Gives a partition back to its first replica once that is in sync."),
-    broker("auto.replica.balance.bytes.per.second", long(1), "67108864").set(Timing::Either(Reach::Any))
+    broker("auto.replica.balance.bytes.per.second", long(1), "67108864").set(LIVE)
         .works("The rate at which a node copies replicas for the moves that the controller starts itself."),
     broker("auto.replica.balance.enable", Bool, "true").set(Timing::Either(Reach::Cluster))
         .works("Moves replicas until the nodes have even shares. Those placed by hand stay."),
+    broker("background.threads", int(1), "10").set(LIVE)
+        .ignored(THREADS),
     broker(DRAIN, Bool, "false").set(Timing::Live(Reach::OneNode))
         .works("Moves every replica off one node; see dhara cluster drain."),
     broker("broker.rack", Name, "")
@@ -271,12 +319,16 @@ pub static SETTINGS: &[Setting] = &[
         .works("The most that one fetch returns, unless its first batch is larger."),
     broker("follower.replication.throttled.rate", long(0), NEVER).set(Timing::Live(Reach::Any))
         .works("The bytes a second at which a node's throttled replicas catch up."),
-    broker("group.consumer.heartbeat.interval.ms", int(1), "5000")
-        .works("How often a member of the new group protocol is asked to send a heartbeat."),
+    broker(INTERVAL_BOUNDS[1], int(1), "15000")
+        .works("The longest heartbeat interval that a group may be given."),
+    broker(SESSION_BOUNDS[1], int(1), "60000")
+        .works("The longest session timeout that a group may be given."),
     broker("group.consumer.max.size", int(1), "2147483647")
         .works("The most members in a group of the new protocol."),
-    broker("group.consumer.session.timeout.ms", int(1), "45000")
-        .works("How long a silent member of the new protocol stays in its group."),
+    broker(INTERVAL_BOUNDS[0], int(1), "5000")
+        .works("The shortest heartbeat interval that a group may be given."),
+    broker(SESSION_BOUNDS[0], int(1), "45000")
+        .works("The shortest session timeout that a group may be given."),
     broker("group.initial.rebalance.delay.ms", int(0), "0")
         .works("How long an empty classic group waits for more members after each that joins."),
     broker("group.max.session.timeout.ms", int(1), "1800000")
@@ -287,25 +339,33 @@ pub static SETTINGS: &[Setting] = &[
         .works("The shortest session timeout that a classic member may ask for."),
     broker("leader.replication.throttled.rate", long(0), NEVER).set(Timing::Live(Reach::Any))
         .works("The bytes a second that a node's throttled replicas send to those catching up."),
-    broker("log.cleaner.backoff.ms", long(0), "15000")
-        .not_yet("The pause when there is nothing to compact."),
+    broker("log.cleaner.backoff.ms", long(0), "15000").set(LIVE)
+        .works("The pause when there is nothing to compact."),
+    broker("log.cleaner.dedupe.buffer.size", long(0), "134217728").set(LIVE)
+        .ignored(CLEANER),
     broker("log.cleaner.enable", Bool, "true")
-        .not_yet("Allows compaction to run."),
-    broker("log.cleaner.threads", int(0), "1")
+        .works("Allows compaction to run."),
+    broker("log.cleaner.io.buffer.load.factor", Ratio, "0.9").set(LIVE)
+        .ignored(CLEANER),
+    broker("log.cleaner.io.buffer.size", int(0), "524288").set(LIVE)
+        .ignored(CLEANER),
+    broker("log.cleaner.threads", int(0), "1").set(LIVE)
         .ignored(THREADS),
     broker("log.retention.check.interval.ms", long(1), "300000")
-        .not_yet("The time between searches for expired segments."),
+        .works("The time between searches for expired segments."),
     broker("max.incremental.fetch.session.cache.slots", int(0), "1000")
         .works("The most fetch sessions that the broker remembers."),
     broker("max.request.partition.size.limit", int(1), "2000")
         .works("The most partitions in one page of DescribeTopicPartitions."),
-    broker("num.io.threads", int(1), "8")
+    broker("num.io.threads", int(1), "8").set(LIVE)
         .ignored(THREADS),
-    broker("num.network.threads", int(1), "3")
+    broker("num.network.threads", int(1), "3").set(LIVE)
         .ignored(THREADS),
     broker("num.partitions", Int { min: 1, max: MAX_PARTITIONS_PER_COMMAND as i32 }, "1")
         .works("The partitions of a topic that is created without a count."),
-    broker("num.recovery.threads.per.data.dir", int(1), "2")
+    broker("num.recovery.threads.per.data.dir", int(1), "2").set(LIVE)
+        .ignored(THREADS),
+    broker("num.replica.fetchers", int(1), "1").set(LIVE)
         .ignored(THREADS),
     broker("offset.metadata.max.bytes", Int { min: 0, max: 32_767 }, "4096")
         .works("The longest text that may be committed with an offset."),
@@ -319,11 +379,12 @@ pub static SETTINGS: &[Setting] = &[
         .works("The partitions with which __consumer_offsets is created."),
     broker("offsets.topic.replication.factor", Int { min: 1, max: MAX_REPLICATION_FACTOR as i32 }, "3")
         .works("The replicas with which __consumer_offsets is created. With fewer than three voters, the default is their number."),
-    broker("offsets.topic.segment.bytes", int(1 << 20), "104857600")
+    // Only sealed segments are compacted, and a new coordinator reads all that is left.
+    broker("offsets.topic.segment.bytes", int(1 << 20), "16777216")
         .works("The segment.bytes with which __consumer_offsets is created."),
     broker("producer.id.expiration.check.interval.ms", int(1), "600000")
         .works("The time between searches for expired producers."),
-    broker("producer.id.expiration.ms", int(1), "86400000")
+    broker("producer.id.expiration.ms", int(1), "86400000").set(LIVE)
         .works("How long a partition remembers an idempotent producer that has stopped writing."),
     broker("replica.alter.log.dirs.io.max.bytes.per.second", long(0), NEVER).set(Timing::Live(Reach::Any))
         .ignored("Throttles moves between a node's disks."),
@@ -337,6 +398,10 @@ pub static SETTINGS: &[Setting] = &[
         .works("The largest request. A larger one closes its connection."),
     broker("socket.send.buffer.bytes", int(-1), "-1")
         .ignored("The kernel sizes socket buffers."),
+    broker("transaction.state.log.min.isr", int(1), "2")
+        .ignored(TRANSACTIONS),
+    broker("transaction.state.log.replication.factor", Int { min: 1, max: MAX_REPLICATION_FACTOR as i32 }, "3")
+        .ignored(TRANSACTIONS),
 ];
 
 #[cfg(test)]
@@ -347,15 +412,15 @@ mod tests {
 
     #[test]
     fn every_row_is_complete_and_unique() {
-        let (mut topic_names, mut broker_names) = (BTreeSet::new(), BTreeSet::new());
+        let (mut own_names, mut broker_names) = (BTreeSet::new(), BTreeSet::new());
         for setting in SETTINGS {
             let default = setting.kind.normalize(setting.default);
             assert_eq!(default.as_deref(), Some(setting.default), "{setting:?}");
             assert!(setting.about.ends_with('.'), "{setting:?}");
             assert!(
                 setting
-                    .topic_name
-                    .is_none_or(|name| topic_names.insert(name)),
+                    .own_name()
+                    .is_none_or(|(name, _)| own_names.insert(name)),
                 "{setting:?}"
             );
             assert!(
@@ -370,7 +435,7 @@ mod tests {
     fn reference_row(setting: &Setting) -> String {
         let code = |text: &str| format!("`{text}`");
         let broker_names: Vec<_> = setting.broker_names().map(|(name, _)| code(name)).collect();
-        let mut cells = Vec::from_iter(setting.topic_name.map(code));
+        let mut cells = Vec::from_iter(setting.own_name().map(|(name, _)| code(name)));
         cells.extend([
             broker_names.join(", "),
             if setting.default.is_empty() {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use dhara_replication::metadata::{Image, Topic};
+use dhara_replication::metadata::{Image, Overrides, Topic};
 use uuid::Uuid;
 
 #[derive(Default)]
@@ -34,6 +34,11 @@ impl Catalog {
         }
         self.image = image;
         has_lost
+    }
+
+    /// The settings that a group was given, which the same metadata has.
+    pub fn settings_of(&self, group: &str) -> &Overrides {
+        self.image.group_overrides(group)
     }
 
     pub fn by_name(&self, name: &str) -> Option<&Topic> {

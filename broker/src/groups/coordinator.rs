@@ -23,6 +23,8 @@ const EFFORT: usize = 300_000;
 /// After a read that failed, or while a log that is to be led here is still being cut.
 const RETRY_MS: u64 = 100;
 
+type BatchLimit = Box<dyn Fn(&Image, &Topic) -> usize>;
+
 pub struct Setup {
     pub node: i32,
     pub shard: usize,
@@ -30,7 +32,7 @@ pub struct Setup {
     pub settings: GroupSettings,
     pub memory_bytes: usize,
     /// The largest batch that a topic takes.
-    pub max_batch_bytes: Box<dyn Fn(&Topic) -> usize>,
+    pub max_batch_bytes: BatchLimit,
     pub seed: u64,
 }
 
@@ -102,9 +104,7 @@ impl<T> Coordinator<T> {
                 partition,
             });
             (self.appointed).extend(keys.filter(|key| owner(*key, shards) == shard));
-            if changed.contains(&topic.id) {
-                self.max_batch_bytes = (self.setup.max_batch_bytes)(topic);
-            }
+            self.max_batch_bytes = (self.setup.max_batch_bytes)(&image, topic);
         }
         if self.around.catalog.follow(image, changed) {
             (self.seats.values_mut()).for_each(|seat| seat.table.prune(now.steady_ms));

@@ -77,7 +77,7 @@ impl<T> Seat<T> {
 
     /// The offset to read next, if it is loading and that is committed.
     pub fn wanted_offset(&self, lead: Lead) -> Option<i64> {
-        Some(self.table.writer.end)
+        Some(self.table.writer.end.max(lead.start))
             .filter(|next| self.phase == Phase::Loading && *next < lead.high_watermark)
     }
 
@@ -116,6 +116,9 @@ impl<T> Seat<T> {
 
     /// Follows the log's state: starts to serve, or stops its alarms, or starts them again.
     fn follow(&mut self, lead: Lead, now: Now) {
+        if self.phase == Phase::Loading {
+            self.table.writer.end = self.table.writer.end.max(lead.start);
+        }
         let is_loaded = self.table.writer.end == lead.end && lead.high_watermark == lead.end;
         let has_paused = self
             .due_ms

@@ -67,8 +67,9 @@ impl Turn<'_> {
         &self.around.catalog
     }
 
-    pub fn settings(&self) -> &GroupSettings {
-        &self.around.settings
+    /// The node's, under the group's own.
+    pub fn settings(&self) -> GroupSettings {
+        (self.around.settings).of_group(self.catalog().settings_of(self.group))
     }
 
     /// Adds a record to the log. The caller applies it.

@@ -1,8 +1,7 @@
 //! Divides `--memory` and the descriptor limit among the shards and their uses.
 //!
-//! Each share is a ceiling that is taken on demand. The lasting ones add up to 90%, or 94% in a
-//! cluster. The rest,
-//! with what the cautious costs for each item leave unused, is scratch and the allocator's slack.
+//! Each share is a ceiling that is taken on demand. The lasting ones add up to 88%, or 92% in a
+//! cluster. The rest, with what the cautious costs for each item leave unused, is scratch, a compaction's keys and the allocator's slack.
 
 use anyhow::{Result, ensure};
 use bytesize::ByteSize;
@@ -129,7 +128,7 @@ impl Sizing {
         let sockets = descriptors - open_files - 2 * reads - pipes * (2 + files_per_reply);
         let frame_bytes = percent(9).min(MAX_FRAME_BYTES);
         Ok(Self {
-            tail_bytes: percent(24),
+            tail_bytes: percent(22),
             frame_bytes,
             work_bytes: percent(4),
             poll_bytes: percent(3),

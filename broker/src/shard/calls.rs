@@ -9,7 +9,6 @@ use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, Waker};
 
-use dhara_net::budget::Permit;
 use slotmap::SlotMap;
 
 use super::{Message, Shard};
@@ -47,7 +46,7 @@ struct Slot {
     value: Option<Box<dyn Any + Send>>,
     waker: Option<Waker>,
     /// The memory of what the other side was given. It is in use until the answer comes.
-    lent: Option<Rc<Permit>>,
+    lent: Option<Rc<dyn Any>>,
     is_abandoned: bool,
 }
 
@@ -82,11 +81,11 @@ impl<T> Answer<T> {
         }
     }
 
-    /// Keeps a permit until the answer has come, whether or not anybody still waits for it.
-    pub fn lending(self, permit: &Rc<Permit>) -> Self {
+    /// Keeps permits until the answer has come, whether or not anybody still waits for it.
+    pub fn lending(self, permits: &Rc<dyn Any>) -> Self {
         let mut calls = self.shard.calls.borrow_mut();
         let slot = &mut calls.0[self.key];
-        slot.lent = slot.value.is_none().then(|| Rc::clone(permit));
+        slot.lent = slot.value.is_none().then(|| Rc::clone(permits));
         drop(calls);
         self
     }

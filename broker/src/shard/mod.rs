@@ -52,7 +52,9 @@ pub struct Budgets {
     pub frames: Budget,
     /// Decoded requests, and replies until they are sent. Taken by overdraft.
     pub work: Budget,
-    /// The same for fetches, which wait, and must not make other requests wait with them.
+    /// Batches that were recompressed, until they are answered. Taken by overdraft.
+    pub recompressed: Budget,
+    /// As `work`, for fetches, which wait, and must not make other requests wait with them.
     pub polls: Budget,
     /// The same for fetches of many partitions, which must not make small ones wait.
     pub wide_polls: Budget,
@@ -105,23 +107,26 @@ impl Shard {
         self.partitions.borrow_mut()
     }
 
-    /// Finishes a step of a read. The log has the cause of a failure, and the client gets a code.
-    pub async fn finish<T>(&self, step: Step<T>) -> Result<T, ResponseError> {
+    /// Finishes a step of a read, or gives none if its segment has been compacted or has expired. The
+    /// log has the cause of a failure, and the client gets a code.
+    pub async fn finish<T>(&self, step: Step<T>) -> Result<Option<T>, ResponseError> {
         let io = match step {
-            Step::Ready(value) => return Ok(value),
+            Step::Ready(value) => return Ok(Some(value)),
             Step::Later(io) => io,
         };
         let _reading = self.budgets.reads.acquire(1).await;
         let result = io.await;
         // The store closes the files that this opened, in time.
         self.partitions_signal.raise();
-        result.map_err(|error| match error {
-            Error::Stale => ResponseError::NotLeaderOrFollower,
-            error => {
+        match result {
+            Ok(value) => Ok(Some(value)),
+            Err(Error::Moved) => Ok(None),
+            Err(Error::Stale) => Err(ResponseError::NotLeaderOrFollower),
+            Err(error) => {
                 self.complain(format_args!("a read failed: {error}"));
-                ResponseError::KafkaStorageError
+                Err(ResponseError::KafkaStorageError)
             }
-        })
+        }
     }
 
     fn may_be_cut_off(&self) -> bool {
@@ -184,6 +189,9 @@ impl Shard {
             checkpoints = store.checkpoints,
             cached_read_bytes = store.cached_read_bytes,
             disk_read_bytes = store.disk_read_bytes,
+            expired_bytes = store.expired_bytes,
+            cleaner_read_bytes = store.cleaner_read_bytes,
+            cleaner_written_bytes = store.cleaner_written_bytes,
             spliced_bytes = self.counters.spliced_bytes.get(),
             spliced_to_followers = self.counters.spliced_to_followers.get(),
             bus_messages = self.counters.bus_messages.get(),

@@ -1,4 +1,4 @@
-//! A shard's thread: sets the shard up, and runs the two tasks that drive its bus and its disk.
+//! A shard's thread: sets the shard up, and runs the tasks that drive its bus, its disk and compaction.
 
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
@@ -16,11 +16,13 @@ use dhara_net::budget::Budget;
 use dhara_net::bus::Endpoint;
 use dhara_net::server::{Listener, Pipes};
 use dhara_replication::partitions::{
-    LogSettings, Outbox, Pacers, Partitions, ProducerLimits, Setup,
+    Intervals, LogSettings, Outbox, Pacers, Partitions, ProducerLimits, Setup,
 };
 use dhara_replication::replica::ReplicaState;
 use dhara_storage::disk::{Ring, UringDisk};
-use dhara_storage::{Allowance, BLOCK, DataFolder, Handover, Limits, Rolling, Store};
+use dhara_storage::{
+    Allowance, BLOCK, Compaction, DataFolder, Handover, Limits, Retention, Rolling, Store,
+};
 
 use super::calls::{Call, Responder};
 use super::{Budgets, Message, Places, Shard, ToConsensus, ToMain, accept};
@@ -76,6 +78,7 @@ pub fn run(start: Start) -> Result<()> {
             budgets: Budgets {
                 frames: Budget::new(sizing.frame_bytes),
                 work: Budget::new(sizing.work_bytes),
+                recompressed: Budget::new(sizing.work_bytes / 2),
                 polls: Budget::new(sizing.poll_bytes),
                 wide_polls: Budget::new(sizing.poll_bytes),
                 fetched: Budget::new(sizing.fetched_bytes),
@@ -110,6 +113,7 @@ pub fn run(start: Start) -> Result<()> {
             executor::spawn(accept::run(Rc::clone(&shard), Listener::new(listener)?));
         }
         executor::spawn(drive_partitions(Rc::clone(&shard)));
+        shard.background.spawn(drive_compaction(Rc::clone(&shard)));
         drive_bus(&shard).await
     })
 }
@@ -120,8 +124,11 @@ fn setup(node: &Arc<Node>, shard: usize) -> Setup {
         node: node.id,
         shard,
         shards: node.places.shards,
-        settings_of: Box::new(move |topic| {
-            let settings = shared.settings.topic(&topic.overrides);
+        settings_of: Box::new(move |image, topic| {
+            let settings = shared
+                .settings
+                .live(image, shared.id)
+                .topic(&topic.overrides);
             LogSettings {
                 relaxed: settings.relaxed && !topic.is_internal(),
                 rolling: Rolling {
@@ -129,6 +136,17 @@ fn setup(node: &Arc<Node>, shard: usize) -> Setup {
                     segment_ms: settings.segment_ms,
                 },
                 log_append_time: settings.log_append_time,
+                retention: settings.deletes.then_some(Retention {
+                    ms: settings.retention_ms,
+                    bytes: settings.retention_bytes,
+                }),
+                compaction: settings.compacted.then_some(Compaction {
+                    min_dirty_ratio: settings.min_dirty_ratio,
+                    min_lag_ms: settings.min_compaction_lag_ms,
+                    max_lag_ms: settings.max_compaction_lag_ms,
+                    delete_retention_ms: settings.delete_retention_ms,
+                    segment_bytes: settings.segment_bytes,
+                }),
             }
         }),
         allowance: node.allowance.clone(),
@@ -136,6 +154,12 @@ fn setup(node: &Arc<Node>, shard: usize) -> Setup {
             memory_bytes: sizing.producer_bytes,
             expiration_ms: settings.producer_id_expiration_ms,
             check_interval_ms: (settings.producer_id_expiration_check_interval_ms).cast_unsigned(),
+        },
+        intervals: Intervals {
+            retention_ms: settings.retention_check_ms,
+            compaction_ms: settings
+                .cleaner_enabled
+                .then_some(settings.cleaner_backoff_ms),
         },
         max_lag_ms: settings.replica_lag_time_max_ms,
         link_bytes: sizing.link_bytes,
@@ -155,8 +179,11 @@ fn groups_setup(node: &Arc<Node>, shard: usize) -> groups::Setup {
         shards: node.places.shards,
         settings: node.settings.groups,
         memory_bytes: node.sizing.group_bytes,
-        max_batch_bytes: Box::new(move |topic| {
-            let settings = shared.settings.topic(&topic.overrides);
+        max_batch_bytes: Box::new(move |image, topic| {
+            let settings = shared
+                .settings
+                .live(image, shared.id)
+                .topic(&topic.overrides);
             settings.max_message_bytes.min(shared.sizing.frame_bytes)
         }),
         seed: fastrand::u64(..),
@@ -238,6 +265,24 @@ async fn drive_partitions(shard: Rc<Shard>) {
     .await;
     shard.is_stopping.set(true);
     shard.tell_main(ToMain::Failed(error.into()));
+}
+
+/// Sockets and the disk are looked at after every slice, so a request waits for one at most.
+async fn drive_compaction(shard: Rc<Shard>) {
+    loop {
+        let mut is_woken = false;
+        poll_fn(|cx| {
+            if std::mem::replace(&mut is_woken, true) {
+                return Poll::Ready(());
+            }
+            if (shard.partitions.borrow_mut()).poll_compaction(cx, clock::now()) {
+                shard.partitions_signal.raise();
+            }
+            Poll::Pending
+        })
+        .await;
+        executor::give_way().await;
+    }
 }
 
 fn deliver(shard: &Shard, outbox: &mut Outbox<Call>) {

@@ -71,17 +71,24 @@ impl Shard {
         }
         // Another shard may have taken the second step, and told a client of the topic.
         match (
-            topics.next.as_ref().and_then(|(image, _)| find(image)),
+            topics
+                .next
+                .as_ref()
+                .and_then(|(image, _)| Some((image, find(image)?))),
             named,
         ) {
-            (Some(topic), _) => Ok(self.work_out(topic)),
+            (Some((image, topic)), _) => Ok(self.work_out(image, topic)),
             (None, TopicId::Name(_)) => Err(ResponseError::UnknownTopicOrPartition),
             (None, TopicId::Id(_)) => Err(ResponseError::UnknownTopicId),
         }
     }
 
-    fn work_out(&self, topic: Arc<Topic>) -> Rc<Served> {
-        let settings = self.node.settings.topic(&topic.overrides);
+    fn work_out(&self, image: &Image, topic: Arc<Topic>) -> Rc<Served> {
+        let settings = self
+            .node
+            .settings
+            .live(image, self.node.id)
+            .topic(&topic.overrides);
         Rc::new(Served { topic, settings })
     }
 
@@ -105,9 +112,16 @@ impl Shard {
         let (image, changed) = topics.next.take().expect("the first step is done");
         for &id in changed.iter() {
             match image.topic_by_id(id) {
-                Some(topic) => topics.served.insert(id, self.work_out(Arc::clone(topic))),
+                Some(topic) => topics
+                    .served
+                    .insert(id, self.work_out(&image, Arc::clone(topic))),
                 None => topics.served.remove(&id),
             };
+        }
+        if !image.has_same_settings(&topics.image, self.node.id) {
+            for served in topics.served.values_mut() {
+                *served = self.work_out(&image, Arc::clone(&served.topic));
+            }
         }
         topics.image = image;
     }

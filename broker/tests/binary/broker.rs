@@ -124,6 +124,22 @@ impl Broker {
         sums
     }
 
+    /// The sizes of a topic's segments that are not empty.
+    pub fn segment_sizes(&self, topic: &str) -> Vec<u64> {
+        let list = |folder: PathBuf| folder.read_dir().into_iter().flatten().flatten();
+        let folders = list(self.folder.join("partitions")).filter(|it| {
+            it.file_name()
+                .to_string_lossy()
+                .starts_with(&format!("{topic}-"))
+        });
+        let segments = (folders.flat_map(|it| list(it.path())))
+            .filter(|it| it.path().extension().is_some_and(|suffix| suffix == "log"));
+        (segments
+            .filter_map(|it| Some(it.metadata().ok()?.len()))
+            .filter(|bytes| *bytes > 0))
+        .collect()
+    }
+
     /// Waits for the broker to end. Gives its status, and the part of its log that is still unread.
     pub fn ending(mut self) -> (ExitStatus, String) {
         let mut log = String::new();

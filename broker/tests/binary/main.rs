@@ -1,7 +1,9 @@
 //! The real `dhara` binary, driven over its sockets as users drive it.
 
+mod alterations;
 mod bad_bytes;
 mod broker;
+mod compaction;
 mod crash;
 mod fetch;
 mod fetch_sessions;
@@ -16,7 +18,9 @@ mod memory;
 mod pipelining;
 mod produce;
 mod requests;
+mod retention;
 mod segments;
+mod settings;
 mod topic_deletion;
 mod traffic;
 mod tuned_path;

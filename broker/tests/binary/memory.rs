@@ -3,7 +3,7 @@
 use std::io::{ErrorKind, Write};
 
 use bytes::Bytes;
-use dhara_net::client::{Connection, NewTopic, ProducerIdentity};
+use dhara_net::client::{Connection, NewTopic, ProducerIdentity, Resource};
 use dhara_storage::batch::{Builder, Codec};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::ProduceRequest;
@@ -92,6 +92,41 @@ fn many_connections_pipeline_large_requests() {
             node.assert_serves();
         }
     });
+    node.assert_stayed_within_memory();
+}
+
+#[test]
+fn small_requests_are_recompressed_into_huge_ones() {
+    let mut node = Burdened::start();
+    let uncompressed = Some("uncompressed");
+    (node
+        .modest
+        .alter_setting(Resource::Topic("burden"), "compression.type", uncompressed))
+    .unwrap();
+    let mut builder = Builder::new(Codec::Zstd);
+    let batch = Bytes::from(
+        builder
+            .push(now_ms(), None, Some(&vec![0; 900 << 10]))
+            .finish(),
+    );
+    // Each request comes to more than all the memory, and names each of its partitions many times.
+    let clients = [0, 1, 2].map(|first| {
+        let places = (0..PARTITIONS).map(|n| ("burden", 4 * first + n % 4));
+        let request = produce_request(&Vec::from_iter(places.map(|it| (it, batch.clone()))));
+        let mut connection = node.broker.connect();
+        std::thread::spawn(move || connection.call_at(&request, VERSION).unwrap())
+    });
+    while !clients.iter().all(|client| client.is_finished()) {
+        node.assert_serves();
+    }
+    for client in clients {
+        let reply = client.join().unwrap();
+        let offsets = outcomes(&reply).map(|it| (it.error_code, it.base_offset));
+        assert!(
+            offsets.eq((0..PARTITIONS).map(|n| (0, i64::from(n / 4)))),
+            "{reply:?}"
+        );
+    }
     node.assert_stayed_within_memory();
 }
 

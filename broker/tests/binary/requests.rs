@@ -21,13 +21,14 @@ use kafka_protocol::messages::offset_for_leader_epoch_request::{
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::produce_response::PartitionProduceResponse;
 use kafka_protocol::messages::{
-    FetchRequest, FetchResponse, ListOffsetsRequest, MetadataRequest, OffsetForLeaderEpochRequest,
-    ProduceRequest, ProduceResponse, TopicName,
+    DeleteRecordsRequest, FetchRequest, FetchResponse, ListOffsetsRequest, MetadataRequest,
+    OffsetForLeaderEpochRequest, ProduceRequest, ProduceResponse, TopicName,
 };
 use tempfile::TempDir;
 use uuid::Uuid;
 
 use crate::broker::{Broker, PATIENCE, scratch};
+use crate::traffic;
 
 pub type Outcome<T> = Result<T, ResponseError>;
 
@@ -35,6 +36,7 @@ pub type Outcome<T> = Result<T, ResponseError>;
 pub const BY_NAME: i16 = 12;
 pub const BY_ID: i16 = 13;
 pub const LATEST: i64 = -1;
+pub const EARLIEST: i64 = -2;
 
 /// A broker on a folder of its own, and a connection to it.
 pub fn start(flags: &[&str]) -> (TempDir, Broker, Connection) {
@@ -179,6 +181,10 @@ impl Topic {
         ListOffsetsRequest::default()
             .with_replica_id((-1).into())
             .with_topics(vec![topic])
+    }
+
+    pub fn delete_records(&self, index: i32, before: i64) -> DeleteRecordsRequest {
+        traffic::deletion((&self.name, index), before)
     }
 
     /// Asks where an epoch of partition 0 ends.

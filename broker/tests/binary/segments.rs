@@ -35,21 +35,6 @@ fn check_reads(client: &mut Connection, topic: &Topic, log: &[Vec<u8>]) {
     }
 }
 
-fn count_segments(broker: &Broker) -> usize {
-    let partition = only(
-        broker
-            .folder
-            .join("partitions")
-            .read_dir()
-            .unwrap()
-            .collect(),
-    );
-    let files = partition.unwrap().path().read_dir().unwrap();
-    files
-        .filter(|file| file.as_ref().unwrap().path().extension().unwrap() == "log")
-        .count()
-}
-
 #[test]
 fn any_offset_can_be_read_from_rolled_segments() {
     for config in [("segment.bytes", "1048576"), ("segment.ms", "60")] {
@@ -75,7 +60,7 @@ fn any_offset_can_be_read_from_rolled_segments() {
         assert!(broker.stop().success());
 
         let broker = Broker::start(folder.path(), &["--shards", "3"]);
-        assert!(count_segments(&broker) >= 4, "{config:?}");
+        assert!(broker.segment_sizes(&topic.name).len() >= 4, "{config:?}");
         check_reads(&mut broker.connect(), &topic, &log);
         let counters = broker.counters(3);
         assert!(counters["disk_read_bytes"] > 0, "{counters:?}");

@@ -1,14 +1,20 @@
 //! Ordinary writes and reads, for tests whose subject is not the protocol.
 
+use std::ops::ControlFlow;
 use std::time::SystemTime;
 
 use bytes::Bytes;
 use dhara_net::client::{Connection, Error, topic_name};
 use dhara_storage::batch::{self, Builder, Codec};
+use kafka_protocol::messages::delete_records_request::{
+    DeleteRecordsPartition, DeleteRecordsTopic,
+};
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::produce_response::PartitionProduceResponse;
-use kafka_protocol::messages::{FetchRequest, ProduceRequest, ProduceResponse};
+use kafka_protocol::messages::{
+    DeleteRecordsRequest, FetchRequest, ProduceRequest, ProduceResponse,
+};
 
 use crate::broker::PATIENCE;
 
@@ -122,4 +128,67 @@ pub fn assert_holds(connection: &mut Connection, place: Place, offset: i64, batc
     };
     while !read_on(connection, &mut positions, 0, &mut compare).unwrap() {}
     assert_eq!(positions[0].1, offset + batches.len() as i64, "{place:?}");
+}
+
+pub fn deletion((topic, partition): (&str, i32), before: i64) -> DeleteRecordsRequest {
+    let partition = DeleteRecordsPartition::default()
+        .with_partition_index(partition)
+        .with_offset(before);
+    let topic = DeleteRecordsTopic::default()
+        .with_name(topic_name(topic))
+        .with_partitions(vec![partition]);
+    DeleteRecordsRequest::default()
+        .with_timeout_ms(PATIENCE.as_millis() as i32)
+        .with_topics(vec![topic])
+}
+
+/// Settings with which retention and compaction are prompt.
+pub const BRISK: [&str; 2] = [
+    "log.retention.check.interval.ms=50",
+    "log.cleaner.backoff.ms=50",
+];
+
+/// The settings of a topic that is soon compacted to its last record.
+pub const COMPACTED: [(&str, &str); 4] = [
+    ("cleanup.policy", "compact"),
+    ("segment.ms", "50"),
+    ("min.cleanable.dirty.ratio", "0"),
+    ("delete.retention.ms", "0"),
+];
+
+/// A key and its value, or none for a tombstone.
+pub type Pair = (String, Option<String>);
+
+pub fn pair(key: impl ToString, value: Option<&str>) -> Pair {
+    (key.to_string(), value.map(str::to_owned))
+}
+
+pub fn keyed(builder: &mut Builder, pairs: &[Pair]) -> Bytes {
+    for (key, value) in pairs {
+        builder.push(
+            now_ms(),
+            Some(key.as_bytes()),
+            value.as_deref().map(str::as_bytes),
+        );
+    }
+    builder.finish().into()
+}
+
+/// Every record of a partition that starts at zero, with its offset.
+pub fn read_pairs(connection: &mut Connection, place: Place) -> Vec<(i64, Pair)> {
+    let (mut positions, mut found) = ([(place, 0)], Vec::new());
+    let text = |bytes: &[u8]| String::from_utf8(bytes.to_vec()).unwrap();
+    let mut take = |_, batch: &[u8]| {
+        assert!(batch::checksum_holds(batch));
+        let visited = batch::visit_records(batch, 1 << 24, |record| {
+            found.push((
+                record.offset,
+                (text(record.key.unwrap()), record.value.map(text)),
+            ));
+            ControlFlow::<()>::Continue(())
+        });
+        visited.unwrap();
+    };
+    while !read_on(connection, &mut positions, 0, &mut take).unwrap() {}
+    found
 }

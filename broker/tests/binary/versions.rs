@@ -30,7 +30,7 @@ use crate::group_requests::{Group, find_coordinator, offsets};
 use crate::requests::*;
 
 /// What Kafka 4.1 advertises of the APIs that are served.
-pub const ADVERTISED: [(ApiKey, i16, i16); 36] = [
+pub const ADVERTISED: [(ApiKey, i16, i16); 39] = [
     (ApiKey::Produce, 0, 13),
     (ApiKey::Fetch, 4, 18),
     (ApiKey::ListOffsets, 1, 10),
@@ -47,9 +47,11 @@ pub const ADVERTISED: [(ApiKey, i16, i16); 36] = [
     (ApiKey::ApiVersions, 0, 4),
     (ApiKey::CreateTopics, 2, 7),
     (ApiKey::DeleteTopics, 1, 6),
+    (ApiKey::DeleteRecords, 0, 2),
     (ApiKey::InitProducerId, 0, 5),
     (ApiKey::OffsetForLeaderEpoch, 2, 4),
     (ApiKey::DescribeConfigs, 1, 4),
+    (ApiKey::AlterConfigs, 0, 2),
     (ApiKey::AlterReplicaLogDirs, 1, 2),
     (ApiKey::DescribeLogDirs, 1, 4),
     (ApiKey::CreatePartitions, 0, 3),
@@ -64,6 +66,7 @@ pub const ADVERTISED: [(ApiKey, i16, i16); 36] = [
     (ApiKey::UnregisterBroker, 0, 0),
     (ApiKey::ConsumerGroupHeartbeat, 0, 1),
     (ApiKey::ConsumerGroupDescribe, 0, 1),
+    (ApiKey::ListConfigResources, 0, 1),
     (ApiKey::DescribeTopicPartitions, 0, 0),
     (ApiKey::AddRaftVoter, 0, 0),
     (ApiKey::RemoveRaftVoter, 0, 0),
@@ -196,6 +199,9 @@ impl Sample {
                     reply.error_code == 0 && reply.producer_id.0 >= 0
                 })
             }
+            ApiKey::DeleteRecords => Self::new(topic.delete_records(0, 0), v, |reply| {
+                reply.topics[0].partitions[0].low_watermark == 0
+            }),
             ApiKey::OffsetForLeaderEpoch => Self::new(topic.end_of_epoch(0), v, |reply| {
                 reply.topics[0].partitions[0].end_offset == WRITES
             }),
@@ -279,6 +285,25 @@ impl Sample {
                 let request =
                     IncrementalAlterConfigsRequest::default().with_resources(vec![resource]);
                 Self::new(request, v, |reply| reply.responses[0].error_code == 0)
+            }
+            ApiKey::AlterConfigs => {
+                let config = alter_configs_request::AlterableConfig::default()
+                    .with_name("retention.ms".into())
+                    .with_value(Some("-1".into()));
+                let resource = alter_configs_request::AlterConfigsResource::default()
+                    .with_resource_type(2)
+                    .with_resource_name(name.0)
+                    .with_configs(vec![config]);
+                let request = AlterConfigsRequest::default().with_resources(vec![resource]);
+                Self::new(request, v, |reply| reply.responses[0].error_code == 0)
+            }
+            ApiKey::ListConfigResources => {
+                let types = if v == 0 { Vec::new() } else { vec![2] };
+                let request = ListConfigResourcesRequest::default().with_resource_types(types);
+                Self::new(request, v, move |reply| {
+                    let mut listed = reply.config_resources.iter();
+                    reply.error_code == 0 && listed.any(|it| it.resource_name == name.0) == (v > 0)
+                })
             }
             ApiKey::AlterPartitionReassignments => {
                 let partition =

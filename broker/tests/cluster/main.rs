@@ -1,6 +1,9 @@
 //! Clusters of real `dhara` processes, under the load of a real client.
 
 #[expect(dead_code, reason = "`binary/` uses the rest")]
+#[path = "../binary/alterations.rs"]
+mod alterations;
+#[expect(dead_code, reason = "`binary/` uses the rest")]
 #[path = "../binary/broker.rs"]
 mod broker;
 #[path = "../binary/traffic.rs"]
@@ -15,3 +18,5 @@ mod nodes;
 mod peer_port;
 mod quorum;
 mod replicas;
+mod settings;
+mod upkeep;

@@ -17,7 +17,7 @@ use anyhow::{Context, Result, ensure};
 pub use client::Client;
 use errands::{Done, Errands};
 use poller::Poller;
-pub use stops::Stops;
+pub use stops::{Stops, watch_input};
 pub use switchboard::{Callers, Switchboard};
 
 use crate::clock::{Clock, Time};

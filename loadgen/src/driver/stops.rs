@@ -20,14 +20,7 @@ impl Stops {
             signal_hook::flag::register_conditional_default(signal, interrupted.clone())?;
             signal_hook::flag::register(signal, interrupted.clone())?;
         }
-        let input_closed = until_eof.then(Arc::<AtomicBool>::default);
-        if let Some(closed) = input_closed.clone() {
-            thread::Builder::new().spawn(move || {
-                // Input that cannot be read is as good as closed.
-                let _ = io::copy(&mut io::stdin(), &mut io::sink());
-                closed.store(true, Ordering::Relaxed);
-            })?;
-        }
+        let input_closed = until_eof.then(watch_input).transpose()?;
         Ok(Self {
             interrupted,
             input_closed,
@@ -45,4 +38,16 @@ impl Stops {
     pub fn is_input_closed(&self) -> bool {
         (self.input_closed.as_ref()).is_some_and(|closed| closed.load(Ordering::Relaxed))
     }
+}
+
+/// A flag that is raised once standard input closes.
+pub fn watch_input() -> io::Result<Arc<AtomicBool>> {
+    let closed = Arc::<AtomicBool>::default();
+    let flag = closed.clone();
+    thread::Builder::new().spawn(move || {
+        // Input that cannot be read is as good as closed.
+        let _ = io::copy(&mut io::stdin(), &mut io::sink());
+        flag.store(true, Ordering::Relaxed);
+    })?;
+    Ok(closed)
 }

@@ -8,9 +8,7 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use dhara_net::client::{Connection, Error, LogEdge, topic_name};
-use kafka_protocol::messages::FetchRequest;
-use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
+use dhara_net::client::{Connection, LogEdge};
 use serde::Serialize;
 
 use super::flags::FirstRecordArgs;
@@ -19,9 +17,6 @@ use super::timings::{Timings, milliseconds};
 use super::venue::Venue;
 use crate::first_ack::first_ack;
 use crate::topic::retry;
-
-/// The last version that names a topic by its name.
-const FETCH_VERSION: i16 = 12;
 
 /// The longest sleep between two looks at whether the user has interrupted.
 const NAP: Duration = Duration::from_millis(100);
@@ -129,25 +124,7 @@ fn converse(
 
 /// Fetches from partition 0, which must have a record at `offset`.
 fn fetch(leader: &mut Connection, topic: &str, offset: i64) -> Result<()> {
-    let partition = FetchPartition::default()
-        .with_fetch_offset(offset)
-        .with_partition_max_bytes(1 << 20);
-    let wanted = FetchTopic::default()
-        .with_topic(topic_name(topic))
-        .with_partitions(vec![partition]);
-    let request = FetchRequest::default()
-        .with_max_wait_ms(500)
-        .with_min_bytes(1)
-        .with_topics(vec![wanted]);
-    let version = leader.version_up_to::<FetchRequest>(FETCH_VERSION)?;
-    let reply = leader.call_at(&request, version)?;
-    let action = || format!("fetch from {topic}-0");
-    Error::check(reply.error_code, None, action)?;
-    let mut bytes = 0;
-    for answer in reply.responses.iter().flat_map(|topic| &topic.partitions) {
-        Error::check(answer.error_code, None, action)?;
-        bytes += answer.records.as_ref().map_or(0, |records| records.len());
-    }
+    let bytes = leader.fetch(topic, 0, offset, 1 << 20)?.len();
     ensure!(bytes > 0, "{topic}-0 returned no record at offset {offset}");
     Ok(())
 }

@@ -276,12 +276,14 @@ impl State {
     fn produce(&mut self, node: i32, request: ProduceRequest) -> ProduceResponse {
         use produce_response::*;
         let answers = request.topic_data[0].partition_data.iter().map(|data| {
+            let end = self.partitions[data.index as usize].end;
             let outcome = match self.conduct {
                 Conduct::Refuse(error) => Err(error),
                 _ if !self.leads(node, data.index) => Err(ResponseError::NotLeaderOrFollower),
                 _ => self.partitions[data.index as usize].append(data.records.as_ref().unwrap()),
             };
             PartitionProduceResponse::default()
+                .with_base_offset(end)
                 .with_index(data.index)
                 .with_error_code(outcome.map_or_else(|error| error.code(), |()| 0))
         });

@@ -94,6 +94,38 @@ fn a_group_measurement_that_cannot_be_made_says_why_and_leaves_no_topic() {
 }
 
 #[test]
+fn a_fill_gives_every_partition_its_records_and_refuses_a_topic_that_exists() {
+    let cluster = Cluster::start(Conduct::Serve);
+    let fill = "fill --topic t --partitions 3 --records 95 --records-per-batch 10";
+    let output = loadgen(&cluster.address(), fill);
+    assert!(output.succeeded, "{}", output.stderr);
+    assert_eq!(stored_records(&cluster), 3 * 95);
+    for (arguments, expected) in [
+        (fill, "name a new one"),
+        ("compact --topic t", "fill --seal"),
+        ("seek --topic t --below 96", "has no offset 95"),
+        // This cluster gives offset 0 for any time.
+        ("seek --topic t --seeks 20", "not the first record"),
+    ] {
+        let output = loadgen(&cluster.address(), arguments);
+        assert!(!output.succeeded && output.stdout.is_empty(), "{arguments}");
+        assert!(output.stderr.contains(expected), "{}", output.stderr);
+    }
+}
+
+#[test]
+fn a_trickle_ends_with_its_input_and_leaves_the_partitions_alike() {
+    let cluster = Cluster::start(Conduct::Serve);
+    let fill = "fill --topic t --partitions 3 --records 9000 --records-per-batch 2 --trickle 10ms";
+    let output = loadgen(&cluster.address(), fill);
+    assert!(output.succeeded, "{}", output.stderr);
+    let report: Value = serde_json::from_str(&output.stdout).unwrap();
+    let records = report["records"].as_i64().unwrap();
+    assert!((2..9000).contains(&records), "{records}");
+    assert_eq!(stored_records(&cluster), 3 * records);
+}
+
+#[test]
 fn a_timed_run_ends_and_prints_a_table() {
     let cluster = Cluster::start(Conduct::Serve);
     let output = loadgen(

@@ -1,4 +1,4 @@
-//! Where partitions begin and end.
+//! Where partitions begin and end, and where a time falls in them.
 
 use std::collections::BTreeMap;
 
@@ -27,6 +27,16 @@ impl Connection {
             LogEdge::Start => -2,
             LogEdge::End => -1,
         };
+        self.offsets_at(topic, partitions, timestamp)
+    }
+
+    /// The same for the first record whose timestamp is `timestamp` or later, or -1 if none is.
+    pub fn offsets_at(
+        &mut self,
+        topic: &str,
+        partitions: &[i32],
+        timestamp: i64,
+    ) -> Result<Vec<i64>, Error> {
         let wanted = partitions.iter().map(|&partition| {
             ListOffsetsPartition::default()
                 .with_partition_index(partition)

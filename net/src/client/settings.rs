@@ -76,11 +76,11 @@ impl Connection {
     pub fn alter_setting(
         &mut self,
         resource: Resource<'_>,
-        name: &'static str,
+        name: &str,
         value: Option<&str>,
     ) -> Result<(), Error> {
         let config = AlterableConfig::default()
-            .with_name(name.into())
+            .with_name(name.to_owned().into())
             .with_config_operation(if value.is_some() { SET } else { DELETE })
             .with_value(value.map(|value| value.to_owned().into()));
         let (kind, resource) = resource.on_wire();

@@ -41,6 +41,7 @@ fn layout_of(api: ApiKey) -> Option<&'static Layout> {
         ApiKey::DeleteTopics => &DELETE_TOPICS,
         ApiKey::DescribeCluster => &DESCRIBE_CLUSTER,
         ApiKey::DescribeConfigs => &DESCRIBE_CONFIGS,
+        ApiKey::DescribeLogDirs => &DESCRIBE_LOG_DIRS,
         ApiKey::IncrementalAlterConfigs => &INCREMENTAL_ALTER_CONFIGS,
         ApiKey::ListPartitionReassignments => &LIST_PARTITION_REASSIGNMENTS,
         ApiKey::DescribeQuorum => &DESCRIBE_QUORUM,
@@ -223,6 +224,22 @@ const DESCRIBE_CONFIGS: Layout = Layout {
                 INT8.since(3),                    // config_type
                 STRING.since(3),                  // documentation
             ]),
+        ]),
+    ],
+};
+
+const DESCRIBE_LOG_DIRS: Layout = Layout {
+    flexible_since: 2,
+    fields: &[
+        INT32,          // throttle_time_ms
+        INT16.since(3), // error_code
+        structs(&[
+            INT16,  // error_code
+            STRING, // log_dir
+            // name, and each partition_index, partition_size, offset_lag and is_future_key
+            structs(&[STRING, structs(&[INT32, INT64, INT64, BOOL])]),
+            INT64.since(4), // total_bytes
+            INT64.since(4), // usable_bytes
         ]),
     ],
 };
@@ -438,6 +455,7 @@ mod tests {
         hold_against_the_library::<DeleteTopicsRequest>();
         hold_against_the_library::<DescribeClusterRequest>();
         hold_against_the_library::<DescribeConfigsRequest>();
+        hold_against_the_library::<DescribeLogDirsRequest>();
         hold_against_the_library::<IncrementalAlterConfigsRequest>();
         hold_against_the_library::<ListPartitionReassignmentsRequest>();
         hold_against_the_library::<DescribeQuorumRequest>();

@@ -75,6 +75,14 @@ layouts! {
         INT32.since(10), // timeout_ms
     ];
 
+    DeleteRecordsRequest, flexible since 2: [
+        structs(&[
+            STRING,                   // name
+            structs(&[INT32, INT64]), // partition_index, offset
+        ]),
+        INT32, // timeout_ms
+    ];
+
     OffsetForLeaderEpochRequest, flexible since 4: [
         INT32.since(3), // replica_id
         structs(&[
@@ -155,6 +163,19 @@ layouts! {
         structs(&[STRING, INT32, structs(&[array(&INT32)])]), // name, count, assignments
         INT32,                                                // timeout_ms
         BOOL,                                                 // validate_only
+    ];
+
+    AlterConfigsRequest, flexible since 2: [
+        structs(&[
+            INT8,                       // resource_type
+            STRING,                     // resource_name
+            structs(&[STRING, STRING]), // name, value
+        ]),
+        BOOL, // validate_only
+    ];
+
+    ListConfigResourcesRequest, flexible since 0: [
+        array(&INT8).since(1), // resource_types
     ];
 
     IncrementalAlterConfigsRequest, flexible since 1: [

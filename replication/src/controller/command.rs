@@ -7,12 +7,12 @@ use dhara_storage::LogKey;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::metadata::{Liveness, NameFault, Overrides, Profile};
+use crate::metadata::{Image, Liveness, NameFault, Overrides, Profile};
 
 /// The most partitions that one command may create or reassign, as in Kafka.
 pub const MAX_PARTITIONS_PER_COMMAND: usize = 10_000;
 
-/// The most memory that the setting overrides of all topics and nodes may take.
+/// The most memory that the setting overrides of all topics, nodes and groups may take.
 pub const MAX_OVERRIDE_BYTES: usize = 8 << 20;
 
 /// The most replicas that a partition may be given.
@@ -100,6 +100,21 @@ pub enum Command {
         steady: Vec<i32>,
         voters: usize,
     },
+    /// [`Command::AlterSettings`] for changes that were worked out from the present settings. Since
+    /// format level 2.
+    AlterSettingsIf {
+        alterations: Vec<Alteration>,
+        validate_only: bool,
+    },
+}
+
+/// Changes to the settings of one resource.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Alteration {
+    pub resource: Resource,
+    /// If given, any other overrides than these earn [`Refusal::SettingsChanged`].
+    pub expected: Option<Overrides>,
+    pub changes: Vec<SettingChange>,
 }
 
 /// A setting's name and its new value. `None` removes the override.
@@ -137,6 +152,19 @@ pub enum Resource {
     Topic(String),
     /// One node, or with `None` every node.
     Node(Option<i32>),
+    /// Since format level 2.
+    Group(String),
+}
+
+impl Resource {
+    /// The settings that were given for it. `None` for a topic that does not exist.
+    pub fn overrides<'a>(&self, image: &'a Image) -> Option<&'a Overrides> {
+        match self {
+            Self::Topic(name) => image.topic_by_name(name).map(|topic| &topic.overrides),
+            Self::Node(node) => Some(image.node_overrides(*node)),
+            Self::Group(group) => Some(image.group_overrides(group)),
+        }
+    }
 }
 
 /// The ISR that a leader wants, if the partition is still in these epochs.
@@ -293,7 +321,7 @@ pub enum Refusal {
         limit: usize,
     },
     #[error(
-        "The settings of all topics and nodes together may take {MAX_OVERRIDE_BYTES} bytes. Use shorter values, or delete topics."
+        "The settings of all topics, nodes and groups together may take {MAX_OVERRIDE_BYTES} bytes. Use shorter values, or delete topics."
     )]
     OverridesTooLarge,
     #[error(
@@ -360,4 +388,17 @@ pub enum Refusal {
     /// A request that makes no sense, with a whole sentence that says why.
     #[error("{0}")]
     Invalid(String),
+    #[error("Other requests keep changing these settings, so this one changed nothing. Try again.")]
+    SettingsChanged,
+}
+
+impl Refusal {
+    /// For what the nodes of an older release would not understand or obey. It is spelled out, since
+    /// those nodes have to read it too.
+    pub fn needs_upgrade(what: &str) -> Self {
+        Self::Invalid(format!(
+            "Not every node is known to run a release that supports {what}. Upgrade every node \
+             first, and unregister those that are gone."
+        ))
+    }
 }

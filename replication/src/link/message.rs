@@ -1,4 +1,4 @@
-//! What a leader's shard and a follower's say to each other, in version 1 of the peer protocol.
+//! What a leader's shard and a follower's say to each other.
 //!
 //! A link is a stream of postcard-encoded messages. [`ToFollower::Push`] is followed by its batches.
 //! Postcard writes variants by position, so a new one goes at the end, under a higher version.
@@ -35,6 +35,22 @@ pub(crate) enum ToFollower {
         session: Session,
         high_watermark: i64,
     },
+    /// Since version 2. The leader's log starts at `start`, and every replica has had the records
+    /// before `everywhere`.
+    Trim {
+        session: Session,
+        start: i64,
+        everywhere: i64,
+    },
+    /// Since version 2. The follower's log is of no use. It deletes it and refuses, or if it is
+    /// empty, has it begin at `offset` after a batch of `epoch`, and gives its position again. What
+    /// follows may lack tombstones before `purged`.
+    Restart {
+        session: Session,
+        offset: i64,
+        epoch: i32,
+        purged: i64,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -51,6 +67,8 @@ pub(crate) enum ToLeader {
     Acknowledge { session: Session, end: i64 },
     /// The session is over. `leader_epoch` is the newest that the follower knows of, or -1.
     Refuse { session: Session, leader_epoch: i32 },
+    /// Since version 2. The start that the follower's log would have after a crash.
+    Started { session: Session, start: i64 },
 }
 
 /// Why a link has ended.

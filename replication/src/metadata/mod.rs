@@ -13,5 +13,5 @@ pub use broker::{Broker, Defaults, Liveness, Profile};
 pub use image::{DRAIN_SETTING, Image};
 pub(crate) use partition::Report;
 pub use partition::{Move, NO_LEADER, NodeIds, Partition};
-pub use record::{DecodeError, FORMAT_LEVEL, Record};
+pub use record::{DecodeError, FORMAT_LEVEL, LIVE_SETTINGS_LEVEL, Record};
 pub use topic::{NameFault, Overrides, PastDurability, Tombstone, Topic, check_topic_name};

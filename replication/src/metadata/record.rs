@@ -12,7 +12,10 @@ use uuid::Uuid;
 use super::{Broker, Liveness, Overrides, Partition, PastDurability, Tombstone, Topic};
 
 /// The newest encoding of records that this release reads. It writes the cluster's level.
-pub const FORMAT_LEVEL: u32 = 1;
+pub const FORMAT_LEVEL: u32 = 2;
+
+/// The level from which groups have settings, and the defaults for topics can change live.
+pub const LIVE_SETTINGS_LEVEL: u32 = 2;
 
 /// One decided change. It carries its result, so applying it involves no choice.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -63,6 +66,11 @@ pub enum Record {
     AllocateProducerIds {
         end: i64,
     },
+    /// Replaces the settings of a group, which need not exist. Since level 2.
+    SetGroupOverrides {
+        group: Arc<str>,
+        overrides: Overrides,
+    },
 }
 
 /// Why bytes could not be read as records.
@@ -85,6 +93,77 @@ impl Record {
         match postcard::take_from_bytes::<u32>(bytes)? {
             (level, _) if level > newest_level => Err(DecodeError::Newer(level)),
             (_, records) => Ok(postcard::from_bytes(records)?),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::metadata::{Defaults, Profile};
+
+    #[test]
+    fn every_record_of_level_1_keeps_its_bytes() {
+        let id = Uuid::from_bytes([9; 16]);
+        let id_bytes = &[&[16][..], id.as_bytes()].concat()[..];
+        let overrides = Overrides::from([("a".into(), "b".into())]);
+        let partition = Partition::new([1].into_iter().collect());
+        let partition_bytes = &[2, 0, 0, 1, 2, 1, 2, 0, 1, 0, 0, 0][..];
+        let past_durability = PastDurability {
+            relaxed_until: 1,
+            unset_until: 2,
+        };
+        let profile = Profile {
+            id: 1,
+            disk_id: id,
+            host: "h".into(),
+            port: 80,
+            rack: Some("r".into()),
+            peer_address: None,
+            shards: 2,
+            max_partitions: 100,
+            defaults: Defaults {
+                min_isr: Some(2),
+                unclean_election: false,
+                relaxed: true,
+            },
+            format_level: 1,
+            incarnation: 7,
+        };
+        let topic = Topic {
+            id,
+            name: "t".into(),
+            partitions: vec![partition.clone()],
+            overrides: Overrides::new(),
+            past_durability,
+        };
+        let tombstone = Tombstone {
+            partitions: 1,
+            holders: [1].into_iter().collect(),
+            replica_counts: vec![1],
+        };
+        let (node, liveness) = (1, Liveness::Fenced);
+        #[rustfmt::skip]
+        let cases: [(Record, &[&[u8]]); 13] = [
+            (Record::FoundCluster { cluster_id: "c".into() }, &[b"\0\x01c"]),
+            (Record::RaiseFormatLevel(1), &[&[1, 1]]),
+            (Record::RegisterBroker(Broker { profile, epoch: 3, liveness }),
+                &[&[2, 2], id_bytes, &[1, b'h', 80, 1, 1, b'r', 0, 2, 100, 1, 4, 0, 1, 1, 7, 6, 1]]),
+            (Record::SetLiveness { node, liveness }, &[&[3, 2, 1]]),
+            (Record::UnregisterBroker(node), &[&[4, 2]]),
+            (Record::SpendBrokerEpochs { last: 3 }, &[&[5, 6]]),
+            (Record::SetNodeOverrides { node: None, overrides: overrides.clone() }, &[&[6, 0, 1, 1, b'a', 1, b'b']]),
+            (Record::CreateTopic(topic.into()), &[&[7], id_bytes, &[1, b't', 1], partition_bytes, &[0, 2, 4]]),
+            (Record::SetPartitions { topic: id, partitions: vec![(5, partition)] }, &[&[8], id_bytes, &[1, 5], partition_bytes]),
+            (Record::SetTopicOverrides { topic: id, overrides, past_durability }, &[&[9], id_bytes, &[1, 1, b'a', 1, b'b', 2, 4]]),
+            (Record::DeleteTopic { topic: id, tombstone }, &[&[10], id_bytes, &[1, 1, 2, 1, 1]]),
+            (Record::ForgetTopics { node, topics: vec![id] }, &[&[11, 2, 1], id_bytes]),
+            (Record::AllocateProducerIds { end: 10 }, &[&[12, 20]]),
+        ];
+        for (record, parts) in cases {
+            let (records, bytes) = (vec![record], [vec![1, 1], parts.concat()].concat());
+            assert_eq!(Record::encode_all(&records, 1), bytes, "{records:?}");
+            assert_eq!(Record::decode_all(&bytes, FORMAT_LEVEL), Ok(records));
         }
     }
 }

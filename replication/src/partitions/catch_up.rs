@@ -63,15 +63,15 @@ impl<H> Reads<H> {
     }
 }
 
-/// The whole batches in `bytes` from the one that starts at `offset`, and the offset after them.
+/// The whole batches in `bytes` that end after `offset`, and the offset after them.
 fn batches_from(bytes: &[u8], offset: i64) -> Option<(&[u8], i64)> {
     let (mut start, mut end, mut next) = (0, 0, offset);
     for (header, batch) in batch::batches(bytes) {
         end += batch.len();
-        if header.base_offset() == next {
-            next = header.next_offset();
-        } else if next == offset && header.next_offset() <= offset {
+        if next == offset && header.next_offset() <= offset {
             start = end;
+        } else if next == offset || header.base_offset() >= next {
+            next = header.next_offset();
         } else {
             return None;
         }
@@ -131,6 +131,10 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
         if let Some((log, place)) = self.find_session(id, session) {
             let attempt = self.follower(log, place).stream.attempt.as_ref();
             let offset = attempt.and_then(|attempt| attempt.next).expect("agreed");
+            if offset < self.store.stored_from(log) {
+                self.suspend_session(log, place, now);
+                return true;
+            }
             let chunk = Chunk {
                 link: id,
                 session,
@@ -160,7 +164,7 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
     }
 
     fn go_on(&mut self, mut chunk: Chunk, stage: Result<Stage<D::Handle>, Error>, now: Now) {
-        // A log is cut only by a follower, so while the session lasts, what was read is still there.
+        // A log is cut only by a follower, so while the session lasts, what was read still holds.
         let Some((id, place)) = self.find_session(chunk.link, chunk.session) else {
             return;
         };
@@ -192,6 +196,11 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
                 let bytes = (found.range.end - found.range.start) as usize;
                 (self.push_chunk(id, place, chunk, bytes, next, now))
                     .map(|output| output.attach(found))
+            }
+            Err(Error::Moved) => {
+                return self.outbound.all[chunk.link]
+                    .behind
+                    .push_back(chunk.session);
             }
             Err(error) => Err(error.to_string()),
         };

@@ -84,7 +84,7 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
     pub(super) fn handle_advanced(&mut self, id: LogId, now: Now) {
         match self.served.get(id).map(|partition| &partition.role) {
             Some(Role::Leader(_)) => self.commit(id, now),
-            Some(Role::Follower(_)) => self.acknowledge_to_leader(id),
+            Some(Role::Follower(_)) => self.acknowledge_to_leader(id, now),
             None => {}
         }
     }

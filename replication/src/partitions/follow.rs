@@ -4,9 +4,12 @@
 //! A session is only ever with the leader of the very epoch that this node's metadata shows. A log
 //! is cut by epoch, as the leader directs, and never to the high watermark.
 
+use std::cmp::Ordering;
+
 use dhara_storage::batch::{self, HEADER_BYTES, Header};
 use dhara_storage::disk::Disk;
 use dhara_storage::{LogId, LogKey};
+use zerocopy::IntoBytes;
 
 use super::inbound::{InboundId, Wait};
 use super::{Now, Partition, Partitions, Role, Ticket};
@@ -22,6 +25,10 @@ pub(super) struct Following {
     session: Session,
     /// The leader's high watermark, which counts here as far as the log is durable.
     committed: i64,
+    /// The leader's start.
+    pub start: i64,
+    /// Every replica has had the records before this.
+    pub everywhere: i64,
     /// It is in its link's list of acknowledgements to send.
     is_unacknowledged: bool,
 }
@@ -34,13 +41,19 @@ impl Following {
             link: None,
             session: 0,
             committed: 0,
+            start: 0,
+            everywhere: 0,
             is_unacknowledged: false,
         }
+    }
+
+    pub fn session(&self) -> Option<(InboundId, Session)> {
+        Some((self.link?, self.session))
     }
 }
 
 impl Partition {
-    fn following(&mut self) -> Option<&mut Following> {
+    pub(super) fn following(&mut self) -> Option<&mut Following> {
         match &mut self.role {
             Role::Follower(following) => Some(following),
             Role::Leader(_) => None,
@@ -50,6 +63,18 @@ impl Partition {
     pub(super) fn note_acknowledged(&mut self) {
         self.following().expect("in a session").is_unacknowledged = false;
     }
+}
+
+/// What a log that ends at `end`, in `epoch`, needs before a batch: a filler up to it, or for the rest
+/// of it if that is another replica's filler.
+fn filler_before(batch: &Header, end: i64, high_watermark: i64, epoch: i32) -> Option<Header> {
+    let until = match batch.base_offset().cmp(&end) {
+        Ordering::Greater => batch.base_offset(),
+        Ordering::Less if batch.record_count() == 0 => batch.next_offset(),
+        _ => return None,
+    };
+    (until <= high_watermark && until - end <= i32::MAX.into())
+        .then(|| batch::filler(end..until, epoch))
 }
 
 impl<D: Disk, T: Ticket> Partitions<D, T> {
@@ -72,12 +97,12 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
     }
 
     /// The log of a session that has not ended, unless it is being cut.
-    fn followed(&self, link: InboundId, session: Session) -> Option<LogId> {
+    pub(super) fn followed(&self, link: InboundId, session: Session) -> Option<LogId> {
         let id = *self.inbound.all[link].sessions.get(&session)?;
         (!self.served[id].is_truncating).then_some(id)
     }
 
-    fn refuse(&mut self, link: InboundId, session: Session, leader_epoch: i32) {
+    pub(super) fn refuse(&mut self, link: InboundId, session: Session, leader_epoch: i32) {
         if let Some(&id) = self.inbound.all[link].sessions.get(&session) {
             self.end_following(id);
         }
@@ -93,6 +118,7 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
         session: Session,
         key: LogKey,
         leader_epoch: i32,
+        now: Now,
     ) {
         let known = (self.ids.get(&key)).filter(|id| self.served.contains_key(**id));
         let is_taken = self.inbound.all[link].sessions.contains_key(&session);
@@ -110,10 +136,10 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
         let following = self.served[id].following().expect("just seen");
         (following.link, following.session) = (Some(link), session);
         self.inbound.all[link].sessions.insert(session, id);
-        self.give_position(id);
+        self.give_position(id, now);
     }
 
-    fn give_position(&mut self, id: LogId) {
+    fn give_position(&mut self, id: LogId, now: Now) {
         let partition = &mut self.served[id];
         if !partition.is_truncating
             && let Some(following) = partition.following()
@@ -124,7 +150,7 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
                 last_epoch: self.store.state(id).epochs.last(),
                 end: self.store.offsets(id).end,
             });
-            self.acknowledge_to_leader(id);
+            self.acknowledge_to_leader(id, now);
         }
     }
 
@@ -134,6 +160,7 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
         session: Session,
         epoch: i32,
         end: i64,
+        now: Now,
     ) {
         let Some(id) = self.followed(link, session) else {
             return;
@@ -143,7 +170,7 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
             .epochs
             .start_after(epoch)
             .map_or(end, |own| own.min(end));
-        if !(offsets.start..offsets.end).contains(&offset) {
+        if !(0..offsets.end).contains(&offset) {
             return self.refuse(link, session, -1);
         }
         if offset < state.high_watermark {
@@ -151,6 +178,9 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
             self.outbox.warning = Some(format!(
                 "the new leader of {name} lacks {lost} committed records from offset {offset}, so they are lost"
             ));
+        }
+        if offset < self.store.truncation_floor(id) {
+            return self.empty_log(id, link, session, now);
         }
         self.wake_watches(id);
         self.served[id].is_truncating = true;
@@ -161,34 +191,49 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
         if let Some(partition) = self.served.get_mut(id) {
             partition.is_truncating = false;
             let key = partition.key;
-            self.give_position(id);
+            self.give_position(id, now);
             self.assume_again(key, now);
         }
     }
 
     /// Appends the batches that the log lacks, and says what to wait for if it cannot finish now.
+    ///
+    /// Compaction leaves gaps before the leader's high watermark. Each is filled with a batch of no
+    /// records, so that recovery can take any gap in what was appended for a torn write.
     pub(super) fn handle_push(
         &mut self,
         link: InboundId,
         session: Session,
         mut bytes: &[u8],
+        high_watermark: i64,
         now: Now,
     ) -> Option<Wait> {
         let Some(id) = self.followed(link, session) else {
             self.refuse(link, session, -1);
             return None;
         };
-        for (header, batch) in batch::batches(bytes) {
+        'batches: for (header, batch) in batch::batches(bytes) {
             // These were appended before the last wait.
-            if header.base_offset() >= self.store.offsets(id).end {
-                if !self.store.admits(batch.len()) {
-                    return Some(Wait::Room(batch.len()));
+            while let end = self.store.offsets(id).end
+                && (header.base_offset() >= end || header.next_offset() > end)
+            {
+                let filler = filler_before(
+                    header,
+                    end,
+                    high_watermark,
+                    self.store.state(id).epochs.last(),
+                );
+                let next = filler
+                    .as_ref()
+                    .map_or((header, batch), |it| (it, it.as_bytes()));
+                if !self.store.admits(next.1.len()) {
+                    return Some(Wait::Room(next.1.len()));
                 }
-                if let Err(cause) = self.append_pushed(id, header, batch, now) {
-                    let (name, offset) = (self.name(id), self.store.offsets(id).end);
+                if let Err(cause) = self.append_pushed(id, next.0, next.1, now) {
+                    let name = self.name(id);
                     self.outbox.warning =
-                        Some(format!("cannot copy offset {offset} of {name}: {cause}"));
-                    break;
+                        Some(format!("cannot copy offset {end} of {name}: {cause}"));
+                    break 'batches;
                 }
             }
             bytes = &bytes[batch.len()..];
@@ -227,23 +272,30 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
         Ok(())
     }
 
-    pub(super) fn handle_commit(&mut self, link: InboundId, session: Session, high_watermark: i64) {
+    pub(super) fn handle_commit(
+        &mut self,
+        link: InboundId,
+        session: Session,
+        high_watermark: i64,
+        now: Now,
+    ) {
         if let Some(id) = self.followed(link, session) {
             let following = self.served[id].following().expect("in a session");
             following.committed = following.committed.max(high_watermark);
             let offset = following.committed.min(self.store.offsets(id).acknowledged);
             self.raise_high_watermark(id, offset);
+            self.follow_start(id, now);
         }
     }
 
-    pub(super) fn acknowledge_to_leader(&mut self, id: LogId) {
+    pub(super) fn acknowledge_to_leader(&mut self, id: LogId, now: Now) {
         let following = self.served[id].following().expect("followed here");
         if let Some(link) = following.link {
             let session = following.session;
             if !std::mem::replace(&mut following.is_unacknowledged, true) {
                 self.inbound.all[link].acknowledge(session);
             }
-            self.handle_commit(link, session, 0);
+            self.handle_commit(link, session, 0, now);
         }
     }
 }

@@ -164,16 +164,27 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
                     session,
                     key,
                     leader_epoch,
-                } => self.handle_open(id, session, key, leader_epoch),
+                } => self.handle_open(id, session, key, leader_epoch, now),
                 ToFollower::Truncate {
                     session,
                     epoch,
                     end,
-                } => self.handle_truncate(id, session, epoch, end),
+                } => self.handle_truncate(id, session, epoch, end, now),
                 ToFollower::Commit {
                     session,
                     high_watermark,
-                } => self.handle_commit(id, session, high_watermark),
+                } => self.handle_commit(id, session, high_watermark, now),
+                ToFollower::Trim {
+                    session,
+                    start,
+                    everywhere,
+                } => self.handle_trim(id, session, (start, everywhere), now),
+                ToFollower::Restart {
+                    session,
+                    offset,
+                    epoch,
+                    purged,
+                } => self.handle_restart(id, session, (offset, epoch, purged), now),
                 ToFollower::Push {
                     session,
                     high_watermark,
@@ -190,10 +201,11 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
                     if lane == Lane::Paced && pacer.ready_ms() > now.steady_ms {
                         break Wait::Rate;
                     }
-                    if let Some(wait) = self.handle_push(id, session, batches, now) {
+                    if let Some(wait) = self.handle_push(id, session, batches, high_watermark, now)
+                    {
                         break wait;
                     }
-                    self.handle_commit(id, session, high_watermark);
+                    self.handle_commit(id, session, high_watermark, now);
                     if lane == Lane::Paced {
                         let pacer = &self.setup.pacers.receiving;
                         pacer.charge(bytes, self.rates.receiving, now.steady_ms);

@@ -12,6 +12,8 @@
 //! | `commit` | Moves the high watermark, and asks for changes of the ISR |
 //! | `outbound`, `sessions`, `catch_up` | A leader's side of its links |
 //! | `inbound`, `follow` | A follower's side |
+//! | `upkeep` | Decides when logs expire and are compacted |
+//! | `start` | Replicates a log's start, and has a follower begin again |
 
 mod append;
 mod catch_up;
@@ -24,9 +26,11 @@ mod producer_room;
 mod read;
 mod roles;
 mod sessions;
+mod start;
 #[cfg(test)]
 mod tests;
 mod throttle;
+mod upkeep;
 mod watch;
 
 use std::collections::VecDeque;
@@ -35,7 +39,10 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use dhara_storage::disk::Disk;
-use dhara_storage::{Allowance, Counters, Error, Event, LogId, LogKey, Offsets, Rolling, Store};
+use dhara_storage::{
+    Allowance, Compaction, Counters, Error, Event, LogId, LogKey, Offsets, Retention, Rolling,
+    Store,
+};
 use kafka_protocol::ResponseError;
 use rustc_hash::FxHashMap;
 use slotmap::SecondaryMap;
@@ -47,6 +54,7 @@ pub use self::own::{Lead, OwnLogs};
 pub use self::producer_room::ProducerLimits;
 pub use self::read::{Bounds, Found, Position};
 pub use self::throttle::Pacers;
+pub use self::upkeep::Intervals;
 use crate::controller::Command;
 use crate::link::{LinkError, Output};
 use crate::metadata::{Image, Topic};
@@ -94,16 +102,23 @@ pub struct LogSettings {
     pub relaxed: bool,
     pub rolling: Rolling,
     pub log_append_time: bool,
+    /// Each of these is there if `cleanup.policy` names it.
+    pub retention: Option<Retention>,
+    pub compaction: Option<Compaction>,
 }
+
+/// Works out a topic's settings. It is asked again when the topic or the node's live settings change.
+pub type SettingsOf = Box<dyn Fn(&Image, &Topic) -> LogSettings>;
 
 /// Who a shard is, and what it may use.
 pub struct Setup {
     pub node: i32,
     pub shard: usize,
     pub shards: usize,
-    pub settings_of: Box<dyn Fn(&Topic) -> LogSettings>,
+    pub settings_of: SettingsOf,
     pub allowance: Allowance,
     pub producers: ProducerLimits,
+    pub intervals: Intervals,
     /// A follower that has lacked a record for this long leaves the ISR.
     pub max_lag_ms: u64,
     /// For what all links buffer.
@@ -204,6 +219,7 @@ pub struct Partitions<D: Disk, T> {
     reads: catch_up::Reads<D::Handle>,
     inbound: inbound::Links,
     rates: throttle::Rates,
+    upkeep: upkeep::Upkeep,
     events: Vec<Event>,
     pub outbox: Outbox<T>,
 }
@@ -228,6 +244,7 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
             reads: Default::default(),
             inbound: Default::default(),
             rates: Default::default(),
+            upkeep: Default::default(),
             events: Vec::new(),
             outbox: Outbox {
                 produced: Vec::new(),
@@ -274,6 +291,9 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
         (self.store).set_spare_bytes(self.setup.allowance.spare_bytes());
         self.expire_produces(now);
         self.review_replicas(now);
+        if self.keep_up(now) {
+            cx.waker().wake_by_ref();
+        }
         let mut events = std::mem::take(&mut self.events);
         loop {
             self.store.poll(cx, now.steady_ms, &mut events)?;
@@ -299,6 +319,9 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
         match event {
             Event::Advanced(id) => self.handle_advanced(id, now),
             Event::Truncated(id) => self.handle_truncated(id, now),
+            Event::Trimmed(id) => self.report_start(id),
+            Event::Purged(id) => self.handle_purged(id, now),
+            Event::Compacted(id, outcome) => self.handle_compacted(id, outcome, now),
             Event::Deleted(key) => self.handle_removed(key, now),
             Event::Starved(error) => {
                 self.setup.allowance.report_starved();
@@ -329,6 +352,7 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
             self.outbound.next_deadline_ms(),
             self.reads.next_deadline_ms(),
             self.inbound.next_deadline_ms(),
+            self.upkeep.next_deadline_ms(),
         ];
         deadlines.into_iter().flatten().min()
     }

@@ -304,6 +304,7 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
                 ToLeader::Acknowledge { session, end } => {
                     self.handle_acknowledged(id, session, end, now)?;
                 }
+                ToLeader::Started { session, start } => self.handle_started(id, session, start),
                 ToLeader::Refuse {
                     session,
                     leader_epoch,

@@ -33,8 +33,8 @@ pub trait OwnLogs {
     /// disk's allowance.
     fn append(&mut self, key: LogKey, batch: &[u8], now: Now) -> bool;
 
-    /// Committed batches from about the one that holds `offset`, of a log that is led here. Asking
-    /// for others abandons the read.
+    /// Committed batches from about the one that holds `offset`, of a log that is led here and starts
+    /// no later. Asking for others abandons the read.
     fn poll_read(
         &mut self,
         key: LogKey,
@@ -135,6 +135,12 @@ impl<D: Disk, T: Ticket> OwnLogs for Partitions<D, T> {
                     continue;
                 }
                 Ok(Stage::Copied(bytes)) => Ok(bytes),
+                // The caller asks again, perhaps from a later start.
+                Err(Error::Moved) => {
+                    self.own.read = None;
+                    cx.waker().wake_by_ref();
+                    return Poll::Pending;
+                }
                 Err(error) => Err(error),
             };
             self.own.read = None;

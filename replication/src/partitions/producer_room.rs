@@ -8,6 +8,7 @@ use dhara_storage::disk::Disk;
 use dhara_storage::{LogId, Store};
 
 use super::Now;
+use crate::metadata::Image;
 use crate::replica::{PRODUCER_BYTES, ReplicaState};
 
 /// librdkafka's delivery timeout, the longest default among the clients.
@@ -31,12 +32,14 @@ enum Level {
 #[derive(Clone, Copy, Debug)]
 pub struct ProducerLimits {
     pub memory_bytes: usize,
+    /// Unless the metadata has another.
     pub expiration_ms: i64,
     pub check_interval_ms: u64,
 }
 
 pub(super) struct ProducerRoom {
     limits: ProducerLimits,
+    expiration_ms: i64,
     used_bytes: usize,
     /// The logs that the sweep under way has yet to visit, and its cutoffs by the wall clock.
     unswept: Vec<LogId>,
@@ -54,6 +57,7 @@ impl ProducerRoom {
             .map(|(id, _)| store.state(id).producers.memory_bytes());
         Self {
             limits,
+            expiration_ms: limits.expiration_ms,
             used_bytes: used.sum(),
             unswept: Vec::new(),
             expire_ms: 0,
@@ -62,6 +66,12 @@ impl ProducerRoom {
             next_sweep_ms: 0,
             next_warning_ms: 0,
         }
+    }
+
+    pub fn follow_settings(&mut self, image: &Image, node: i32) {
+        let live = image.node_setting(node, "producer.id.expiration.ms");
+        self.expiration_ms =
+            (live.and_then(|it| it.parse().ok())).unwrap_or(self.limits.expiration_ms);
     }
 
     /// Whether one more producer would take the room past a level.
@@ -108,9 +118,9 @@ impl ProducerRoom {
     pub fn sweep<D: Disk>(&mut self, store: &mut Store<D, ReplicaState>, now: Now) -> bool {
         if self.unswept.is_empty() && now.steady_ms >= self.next_sweep_ms {
             let (kept_ms, quiet_ms) = match self.would_pass(Level::CondenseAll) {
-                true => (self.limits.expiration_ms.min(RETRY_WINDOW_MS), Some(0)),
+                true => (self.expiration_ms.min(RETRY_WINDOW_MS), Some(0)),
                 false => (
-                    self.limits.expiration_ms,
+                    self.expiration_ms,
                     self.would_pass(Level::CondenseQuiet).then_some(QUIET_MS),
                 ),
             };

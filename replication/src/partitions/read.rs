@@ -131,16 +131,21 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
         Ok(offset < self.store.state(id).high_watermark)
     }
 
-    /// The time to look for, which is the greatest there is unless one is given, and where the first
-    /// record at or after it lies. That record may not be [committed](Self::is_committed).
+    /// The greatest timestamp that the log stores, which may be that of a record before its start.
+    pub fn max_timestamp(&self, target: Target) -> Result<Option<i64>, ResponseError> {
+        Ok(self.store.max_timestamp(self.find_leader(target)?.0))
+    }
+
+    /// Where to look next for the first record from an offset on that is at or after a time. That
+    /// record may not be [committed](Self::is_committed).
     pub fn locate_time(
         &self,
         target: Target,
-        timestamp_ms: Option<i64>,
-    ) -> Result<Option<(i64, Step<Span>)>, ResponseError> {
+        timestamp_ms: i64,
+        from: i64,
+    ) -> Result<Option<Step<Span>>, ResponseError> {
         let (id, _) = self.find_leader(target)?;
-        let timestamp_ms = timestamp_ms.or_else(|| self.store.max_timestamp(id));
-        Ok(timestamp_ms.and_then(|time| Some((time, self.store.locate_time(id, time)?))))
+        Ok(self.store.locate_time(id, timestamp_ms, from))
     }
 
     /// The latest epoch at or before the given one, and where it ends.

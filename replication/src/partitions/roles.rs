@@ -1,6 +1,7 @@
 //! Follows the metadata: makes and deletes logs, and leads or follows each.
 //!
-//! A log is deleted only for a tombstone, or because its topic is there and lists other replicas.
+//! A log is deleted only for a tombstone, because its topic is there and lists other replicas, or
+//! because its leader has it [begin again](super::start).
 //! The first image is newer than any that an earlier run acted on, and removing a replica starts a
 //! new leader epoch, so that is never a log which a leader still counts on.
 
@@ -43,6 +44,10 @@ pub(super) struct Roles {
 }
 
 impl Roles {
+    pub fn note_unpolled(&mut self) {
+        self.is_unpolled = true;
+    }
+
     pub fn take_is_unpolled(&mut self) -> bool {
         std::mem::take(&mut self.is_unpolled)
     }
@@ -64,24 +69,35 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
         self.rates = Rates::of(&image, self.setup.node, self.setup.move_bytes_per_second);
         self.roles.reported.retain(|id| image.is_deleted(*id));
         let peers_have_changed = !peers(&before).eq(peers(&image));
+        let is_reconfigured = !image.has_same_settings(&before, self.setup.node);
         for &id in changed {
             let Some(topic) = image.topic_by_id(id) else {
                 self.drop_topic(id, before.topic_by_id(id), now);
                 continue;
             };
             let rules = TopicRules {
-                settings: (self.setup.settings_of)(topic),
+                settings: (self.setup.settings_of)(&image, topic),
                 throttles: Throttles::of(topic),
             };
             self.roles.rules.insert(id, rules);
-            if !peers_have_changed {
+            if !peers_have_changed && !is_reconfigured {
                 self.assume_topic(topic, now);
+            }
+        }
+        if is_reconfigured {
+            (self.producers).follow_settings(&image, self.setup.node);
+            for topic in image.topics() {
+                let rules = self.roles.rules.get_mut(&topic.id).expect("followed");
+                rules.settings = (self.setup.settings_of)(&image, topic);
             }
         }
         if peers_have_changed {
             self.drop_stale_links();
+        }
+        if peers_have_changed || is_reconfigured {
             (image.topics()).for_each(|topic| self.assume_topic(topic, now));
         }
+        self.review_upkeep();
     }
 
     fn assume_topic(&mut self, topic: &Topic, now: Now) {
@@ -168,8 +184,10 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
                 _ => STRICT_AFTER_FAILOVER_MS,
             };
             partition.leader_epoch = described.leader_epoch;
+            self.store.end_copying(id);
+            let offsets = self.store.offsets(id);
             partition.role = Role::Leader(Box::new(Leading {
-                replicas: Leader::new(self.store.offsets(id).end),
+                replicas: Leader::new(offsets.start..offsets.end),
                 unacknowledged: VecDeque::new(),
                 uncommitted: VecDeque::new(),
                 strict_until_ms: now.steady_ms + strict_ms,
@@ -197,7 +215,7 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
         }
     }
 
-    fn delete_log(&mut self, key: LogKey, now: Now) {
+    pub(super) fn delete_log(&mut self, key: LogKey, now: Now) {
         if let Some(id) = self.ids.remove(&key) {
             self.stop_serving(id, now);
             (self.producers).account(self.store.state(id).producers.memory_bytes(), 0);

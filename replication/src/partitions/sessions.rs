@@ -34,6 +34,8 @@ pub(super) struct Stream {
     level_ms: Option<u64>,
     retry_ms: u64,
     retry_wait_ms: u64,
+    /// If it has begun again from this log, how far that had been purged of tombstones.
+    pub copies_from: Option<i64>,
 }
 
 #[derive(Debug)]
@@ -47,6 +49,10 @@ pub(super) struct Attempt {
     pub is_behind: bool,
     /// The highest high watermark that it has been told.
     pub told: i64,
+    /// The start that it has been told, and how much every replica has.
+    pub bounds: (i64, i64),
+    /// It has been told to begin again, from a log that was purged so far.
+    pub restarted_at: Option<i64>,
     /// It changes lane once it has acknowledged this, so that little of what was sent is wasted.
     leaves_at: Option<i64>,
 }
@@ -110,7 +116,7 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
         &mut leading.replicas.followers[place]
     }
 
-    fn follower_count(&mut self, id: LogId) -> usize {
+    pub(super) fn follower_count(&mut self, id: LogId) -> usize {
         (self.served[id].leading()).map_or(0, |leading| leading.replicas.followers.len())
     }
 
@@ -138,6 +144,8 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
                 next: None,
                 is_behind: false,
                 told: 0,
+                bounds: (0, 0),
+                restarted_at: None,
                 leaves_at: None,
             });
         }
@@ -275,8 +283,12 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
             (_, ..=0) => None,
             _ => (self.store.state(id).epochs).end_of(last_epoch, leader_epoch, log_end),
         };
-        let follower = self.follower(id, place);
-        let attempt = follower.stream.attempt.as_mut().expect("just found");
+        let attempt = self
+            .follower(id, place)
+            .stream
+            .attempt
+            .as_ref()
+            .expect("just found");
         let Some((epoch, epoch_end)) = shared.filter(|_| attempt.next.is_none()) else {
             return Err(LinkError::Garbage("a position that it cannot have"));
         };
@@ -288,6 +300,11 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
             });
             return Ok(());
         }
+        if self.restarts(id, place, end) {
+            return Ok(());
+        }
+        let follower = self.follower(id, place);
+        let attempt = follower.stream.attempt.as_mut().expect("just found");
         (attempt.next, attempt.is_behind) = (Some(end), end < log_end);
         if end < log_end {
             self.outbound.all[link].behind.push_back(session);
@@ -296,6 +313,7 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
         }
         let leading = self.served[id].leading().expect("led here");
         self.commits.note_unannounced(id, leading, now);
+        self.announce_bounds(id, 0);
         self.tend_sessions(id, now);
         Ok(())
     }

@@ -9,7 +9,7 @@ struct Start {
     offset: i64,
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Epochs(Vec<Start>);
 
 impl Epochs {
@@ -22,6 +22,17 @@ impl Epochs {
 
     pub(super) fn truncate(&mut self, offset: i64) {
         self.0.retain(|start| start.offset < offset);
+    }
+
+    /// Forgets the epochs that ended before `offset`. The one that ended at it tells whether a
+    /// follower that ends there may go on.
+    pub(super) fn expire(&mut self, offset: i64) {
+        let earlier = self.0.partition_point(|start| start.offset < offset);
+        self.0.drain(..earlier.saturating_sub(1));
+    }
+
+    pub fn begins_at(&self, offset: i64) -> bool {
+        (self.0.binary_search_by_key(&offset, |start| start.offset)).is_ok()
     }
 
     /// The epoch of the last batch, or -1.
@@ -78,5 +89,9 @@ mod tests {
             [-1, 0, 9, 10].map(|at| epochs.epoch_at(at)),
             [None, Some(1), Some(1), Some(4)]
         );
+        epochs.expire(10);
+        assert_eq!(epochs.epoch_at(9), Some(1));
+        epochs.expire(11);
+        assert_eq!([9, 10].map(|at| epochs.epoch_at(at)), [None, Some(4)]);
     }
 }

@@ -5,6 +5,8 @@
 //! is waited for as if it had been, and one that may have been removed as if it had not. So the set
 //! that is waited for always contains the controller's.
 
+use std::ops::Range;
+
 use crate::metadata::Partition;
 
 /// A proposal that the metadata has not answered is sent again this often.
@@ -37,6 +39,8 @@ pub struct Follower<S> {
     standing: Standing,
     /// Its durable end, as far as the present session has shown.
     acknowledged: i64,
+    /// The same of its durable start.
+    pub started: i64,
     /// An end of the leader's log, and since when the follower has had to reach it.
     target: i64,
     since_ms: u64,
@@ -54,6 +58,9 @@ pub struct Leader<S> {
     pub followers: Vec<Follower<S>>,
     /// The log's end when this leader's epoch began. The last leader may have committed up to here.
     pub epoch_start: i64,
+    /// A client may have been told that the records before this are deleted, so a follower joins
+    /// only once it has deleted them.
+    pub needed_start: i64,
     /// The partition's epoch, which a proposal must match.
     pub state_epoch: i32,
     min_isr: usize,
@@ -69,7 +76,7 @@ impl<S> Follower<S> {
 
     /// Takes in that its session has ended. The next may find another disk.
     pub fn forget_progress(&mut self) {
-        self.acknowledged = 0;
+        (self.acknowledged, self.started) = (0, 0);
         if let Standing::Joining { .. } = self.standing {
             self.standing = Standing::Out { retry_ms: 0 };
         }
@@ -106,10 +113,12 @@ impl<S> Follower<S> {
 }
 
 impl<S: Default> Leader<S> {
-    pub fn new(epoch_start: i64) -> Self {
+    /// For a log that holds these offsets.
+    pub fn new(log: Range<i64>) -> Self {
         Self {
             followers: Vec::new(),
-            epoch_start,
+            epoch_start: log.end,
+            needed_start: log.start,
             state_epoch: -1,
             min_isr: 1,
             proposal: None,
@@ -132,6 +141,7 @@ impl<S: Default> Leader<S> {
                     stream: S::default(),
                     standing: Standing::Out { retry_ms: 0 },
                     acknowledged: 0,
+                    started: 0,
                     target: log_end,
                     since_ms: now_ms,
                 });
@@ -161,9 +171,23 @@ impl<S: Default> Leader<S> {
 
     /// How far the records are committed, if any can be now.
     pub fn committed(&self, own_acknowledged: i64) -> Option<i64> {
+        self.least(own_acknowledged, |follower| follower.acknowledged)
+    }
+
+    /// The same of the log's start.
+    pub fn started(&self, own_start: i64) -> Option<i64> {
+        self.least(own_start, |follower| follower.started)
+    }
+
+    fn least(&self, own: i64, of: impl Fn(&Follower<S>) -> i64) -> Option<i64> {
         let awaited = self.followers.iter().filter(|f| f.is_awaited());
-        let least = awaited.fold(own_acknowledged, |least, f| least.min(f.acknowledged));
+        let least = awaited.map(of).fold(own, i64::min);
         self.has_enough_replicas().then_some(least)
+    }
+
+    /// How far every replica has the committed records, in sync or not.
+    pub fn everywhere(&self, committed: i64) -> i64 {
+        (self.followers.iter().map(|f| f.acknowledged)).fold(committed, i64::min)
     }
 
     /// Whether time alone can change nothing.
@@ -195,7 +219,9 @@ impl<S: Default> Leader<S> {
         for follower in &mut self.followers {
             match follower.standing {
                 Standing::Joining { .. }
-                    if follower.acknowledged >= needed && self.proposal.is_none() =>
+                    if follower.acknowledged >= needed
+                        && follower.started >= self.needed_start
+                        && self.proposal.is_none() =>
                 {
                     (follower.standing, is_due) = (Standing::Proposed, true);
                 }
@@ -248,7 +274,7 @@ mod tests {
 
     /// Node 1, whose epoch began at offset 10 and whose log ends at 20.
     fn leader(isr: &[i32], acknowledged: [i64; 2]) -> Leader<()> {
-        let mut leader = Leader::new(10);
+        let mut leader = Leader::new(0..10);
         leader.follow(&described(0, isr), 20, 0);
         for (follower, end) in leader.followers.iter_mut().zip(acknowledged) {
             follower.handle_acknowledged(end, 20, 0);
@@ -288,6 +314,20 @@ mod tests {
             let awaited = if joins { acknowledged } else { 20 };
             assert_eq!(leader.committed(20), Some(awaited));
         }
+    }
+
+    #[test]
+    fn a_follower_joins_only_once_it_has_deleted_what_clients_were_told_is_gone() {
+        let mut leader = leader(&[1, 2], [20, 20]);
+        (leader.needed_start, leader.followers[0].started) = (7, 7);
+        assert_eq!(leader.started(9), Some(7));
+        leader.followers[1].invite(20, 0);
+        assert_eq!(
+            (review(&mut leader, 20, 0), leader.started(9)),
+            (None, Some(0))
+        );
+        leader.followers[1].started = 7;
+        assert_eq!(review(&mut leader, 20, 0), Some(vec![2, 3]));
     }
 
     #[test]

@@ -24,6 +24,16 @@ pub struct ReplicaState {
     pub high_watermark: i64,
 }
 
+impl ReplicaState {
+    /// For an empty log that is to begin at `offset`, after a batch of `epoch`.
+    pub(crate) fn begin_at(&mut self, offset: i64, epoch: i32) {
+        if offset > 0 {
+            self.epochs.apply(epoch, offset - 1);
+        }
+        self.high_watermark = offset;
+    }
+}
+
 impl LogState for ReplicaState {
     fn apply(&mut self, batch: &Header, now_ms: i64) {
         self.producers.apply(batch, now_ms);
@@ -34,5 +44,10 @@ impl LogState for ReplicaState {
         self.producers.truncate(offset);
         self.epochs.truncate(offset);
         self.high_watermark = self.high_watermark.min(offset);
+    }
+
+    /// Producers stay, so that their next batches are still judged (KIP-360).
+    fn expire(&mut self, offset: i64) {
+        self.epochs.expire(offset);
     }
 }

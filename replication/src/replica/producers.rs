@@ -141,7 +141,29 @@ fn expand(condensed: &[Condensed], id: i64) -> Option<Producer> {
     Some(Producer::from(&condensed[at]))
 }
 
+/// Knows the batches from which a copy of a log would learn all that is known of its producers.
+pub struct LastBatches(BTreeMap<i64, (i64, i32)>);
+
+impl LastBatches {
+    pub fn has(&self, batch: &Header) -> bool {
+        (self.0.get(&batch.producer_id())).is_some_and(|&(first_offset, next_sequence)| {
+            batch.base_offset() >= first_offset
+                || wrap(batch.last_sequence().wrapping_add(1)) == next_sequence
+        })
+    }
+}
+
 impl Producers {
+    pub fn last_batches(&self) -> LastBatches {
+        let condensed = (self.condensed.iter()).map(|it| (it.id, (i64::MAX, it.next_sequence)));
+        let whole = self.whole.iter().map(|(id, producer)| {
+            let oldest = producer.counts.iter().rposition(|count| *count > 0);
+            let first_offset = oldest.map_or(i64::MAX, |at| producer.base_offsets[at]);
+            (*id, (first_offset, producer.next_sequence))
+        });
+        LastBatches(condensed.chain(whole).collect())
+    }
+
     pub fn memory_bytes(&self) -> usize {
         self.whole.len() * PRODUCER_BYTES + size_of_val(&*self.condensed)
     }

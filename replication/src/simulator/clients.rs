@@ -9,6 +9,7 @@ use kafka_protocol::ResponseError;
 
 use super::World;
 use super::faults::SCRATCH_TOPIC;
+use super::upkeep::Cleanup;
 use crate::partitions::{Acks, Append, AppendResult, Found, Position};
 
 const MAX_IN_FLIGHT: usize = 5;
@@ -74,6 +75,7 @@ impl World {
                 2 | 3 => self.consume(key),
                 4 | 5 => self.list_offset(key),
                 6..10 => self.check_replicas(key),
+                10..14 if self.scenario.has_deletions => self.delete_records(key),
                 _ => {}
             }
         }
@@ -90,7 +92,7 @@ impl World {
     }
 
     /// The leader, by the metadata of any node.
-    fn believed_leader(&mut self, key: LogKey) -> Option<usize> {
+    pub(super) fn believed_leader(&mut self, key: LogKey) -> Option<usize> {
         let host = &self.hosts[self.random.usize(..self.hosts.len())];
         let (image, _) = host.process.as_ref()?.image.as_ref()?;
         image
@@ -103,7 +105,7 @@ impl World {
 
     fn new_batch(&mut self, producer: Option<i32>) -> Bytes {
         let mut builder = Builder::new(Codec::None);
-        if let Some(sequence) = producer {
+        if let Some(sequence) = producer.filter(|_| self.scenario.cleanup != Cleanup::Retention) {
             builder.producer(1, 0, sequence);
         }
         let most = if self.random.u8(..16) == 0 {
@@ -114,7 +116,16 @@ impl World {
         for _ in 0..self.random.usize(1..3) {
             let mut value = vec![0; self.random.usize(8..most)];
             self.random.fill(&mut value[..8]);
-            builder.push(0, None, Some(&value));
+            // Only batches whose outcome will be known share keys, and each key is soon left alone.
+            let (key, is_tombstone) = match producer {
+                Some(sequence) => (
+                    sequence as u64 / 3 + self.random.u64(..12),
+                    self.random.u8(..3) == 0,
+                ),
+                None => (self.random.u64(1 << 32..), false),
+            };
+            let value = Some(&value[..]).filter(|_| !is_tombstone);
+            builder.push(self.now_ms as i64, Some(&key.to_be_bytes()), value);
         }
         builder.finish().into()
     }
@@ -231,7 +242,8 @@ impl World {
         // One that has been replaced lacks the batches before. Clients avoid it by its epoch.
         let is_from_leader = request.leader_epoch == self.ledger.leader_epoch(key);
         match result {
-            Ok(_) if is_first => {
+            Ok(appended) if is_first => {
+                self.deletions.entry(key).or_default().allowed = appended.base_offset;
                 producer.window.pop_front();
                 producer.sent -= 1;
                 producer.due_ms = self.now_ms
@@ -263,7 +275,7 @@ impl World {
     }
 
     /// The batches that a consumer gets from a node, which the ledger has then taken in.
-    pub(super) fn read(&mut self, node: usize, key: LogKey, offset: i64) -> Option<Bytes> {
+    fn read(&mut self, node: usize, key: LogKey, offset: i64) -> Option<Bytes> {
         let disk = self.hosts[node].disk.clone();
         let partitions = self.hosts[node]
             .running(self.now_ms)?
@@ -285,6 +297,23 @@ impl World {
             self.ledger.note(key, header.base_offset(), batch, "read");
         }
         Some(bytes)
+    }
+
+    /// Where a node's replica starts, and its committed batches from the one that holds that.
+    pub(super) fn read_whole(&mut self, node: usize, key: LogKey) -> Option<(i64, Vec<u8>)> {
+        let process = self.hosts[node].running(self.now_ms)?;
+        let replica = process.owner(key).quietly().describe(key)?;
+        let (mut offset, mut log) = (replica.offsets.start, Vec::new());
+        while offset < replica.high_watermark {
+            let bytes = self.read(node, key, offset)?;
+            for (header, batch) in dhara_storage::batch::batches(&bytes) {
+                if header.next_offset() > offset {
+                    offset = header.next_offset();
+                    log.extend_from_slice(batch);
+                }
+            }
+        }
+        Some((replica.offsets.start, log))
     }
 
     fn list_offset(&mut self, key: LogKey) {

@@ -1,10 +1,11 @@
 //! What clients have been promised, and the checks that hold at every moment.
 
 use std::collections::BTreeMap;
+use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use dhara_storage::LogKey;
-use dhara_storage::batch::{HEADER_BYTES, Header, checksum_holds};
+use dhara_storage::batch::{Header, Record, checksum_holds, visit_records};
 
 use super::process::Process;
 use super::{TOPIC, World};
@@ -12,11 +13,21 @@ use crate::controller::IsrChange;
 use crate::metadata::{Image, Topic};
 use crate::partitions::Position;
 
-/// A committed batch.
+/// A committed record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Fact {
-    next_offset: i64,
-    checksum: u32,
+pub(super) struct Fact {
+    pub key: u64,
+    /// Of its value, unless it is a tombstone.
+    pub checksum: Option<u32>,
+    timestamp: i64,
+}
+
+pub(super) fn visit(batch: &[u8], mut take: impl FnMut(Record<'_>)) {
+    let visited = visit_records(batch, batch.len(), |record| {
+        take(record);
+        ControlFlow::<()>::Continue(())
+    });
+    visited.expect("a sound batch");
 }
 
 #[derive(Default)]
@@ -24,6 +35,7 @@ pub(super) struct Ledger {
     /// The newest that any controller has given out.
     pub image: Arc<Image>,
     facts: BTreeMap<LogKey, BTreeMap<i64, Fact>>,
+    committed: BTreeMap<LogKey, i64>,
     /// The highest end offset that a consumer has been told.
     ends: BTreeMap<LogKey, Position>,
     /// Which run of which node has led in each epoch.
@@ -42,29 +54,40 @@ impl Ledger {
 
     /// How far a log is known to be committed.
     pub fn end(&self, key: LogKey) -> i64 {
-        let last = self
-            .facts
-            .get(&key)
-            .and_then(|facts| facts.values().next_back());
-        last.map_or(0, |last| last.next_offset)
+        self.committed.get(&key).copied().unwrap_or(0)
+    }
+
+    pub fn facts(&self, key: LogKey) -> impl Iterator<Item = (i64, Fact)> {
+        (self.facts.get(&key).into_iter().flatten()).map(|(offset, fact)| (*offset, *fact))
+    }
+
+    pub fn timestamp(&self, key: LogKey, offset: i64) -> Option<i64> {
+        Some(self.facts.get(&key)?.get(&offset)?.timestamp)
     }
 
     /// Takes in that a client knows a batch to be at an offset.
     pub fn note(&mut self, key: LogKey, offset: i64, batch: &[u8], how: &str) {
         assert!(checksum_holds(batch), "a damaged batch was {how}");
-        let records = Header::peek(batch).expect("whole").record_count();
-        let fact = Fact {
-            next_offset: offset + i64::from(records),
-            checksum: crc32c::crc32c(&batch[HEADER_BYTES..]),
-        };
-        let facts = self.facts.entry(key).or_default();
-        let overlapping =
-            (facts.range(..fact.next_offset).next_back()).filter(|(_, it)| it.next_offset > offset);
-        assert!(
-            overlapping.is_none_or(|known| known == (&offset, &fact)),
-            "a record has changed: {fact:?} was {how} at {offset} of {key:?}, after {overlapping:?}"
+        let header = Header::peek(batch).expect("whole");
+        let (shift, facts) = (
+            offset - header.base_offset(),
+            self.facts.entry(key).or_default(),
         );
-        facts.insert(offset, fact);
+        visit(batch, |record| {
+            let (offset, name) = (record.offset + shift, record.key.expect("keyed"));
+            let fact = Fact {
+                key: u64::from_be_bytes(name.try_into().expect("a number")),
+                checksum: record.value.map(crc32c::crc32c),
+                timestamp: record.timestamp,
+            };
+            let known = *facts.entry(offset).or_insert(fact);
+            assert!(
+                known == fact,
+                "a record has changed: {fact:?} was {how} at {offset} of {key:?}, after {known:?}"
+            );
+        });
+        let end = self.committed.entry(key).or_default();
+        *end = (*end).max(header.next_offset() + shift);
     }
 
     pub fn note_end(&mut self, key: LogKey, end: Position) {
@@ -143,7 +166,8 @@ impl World {
         let (image, end) = (Arc::clone(&self.ledger.image), self.ledger.end(key));
         let topic = image.topic_by_id(key.topic).expect("never deleted");
         let described = &topic.partitions[key.partition as usize];
-        for (node, host) in (0..).zip(&mut self.hosts) {
+        for node in 0..self.hosts.len() as i32 {
+            let host = &mut self.hosts[node as usize];
             let Some(process) = host.process.as_mut() else {
                 continue;
             };
@@ -157,6 +181,8 @@ impl World {
                 !is_whole || host.has_forgotten || held >= end,
                 "node {node} may lead {key:?} with {held} of {end} committed records: {described:?}"
             );
+            let may_lead = is_whole && !host.has_forgotten;
+            replica.inspect(|replica| self.check_start(key, *replica, may_lead));
             if let Some(epoch) = replica.and_then(|replica| replica.leads_in) {
                 let first = *self
                     .ledger

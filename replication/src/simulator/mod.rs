@@ -4,9 +4,11 @@
 //! A run forms a cluster, writes and reads through a storm of faults and admin commands, and then
 //! lets it heal. It panics, naming the promise, if
 //!
-//! - a record that was acknowledged, or that a consumer saw, is ever missing or different;
+//! - a record that was acknowledged, or that a consumer saw, is ever different, or missing unless
+//!   it was to go;
 //! - a replica that may be elected, or is proposed for the ISR, lacks a committed record;
 //! - an idempotent producer's batch is written twice, out of order, or refused for good;
+//! - a key's latest value is lost, or a deleted key or record returns;
 //! - the end offset goes back, or two runs of a node lead in one epoch;
 //! - the cluster does not come back to full ISRs, equal logs and new acknowledgements by itself.
 
@@ -17,12 +19,15 @@ mod ledger;
 mod links;
 mod network;
 mod process;
+mod upkeep;
 mod verdict;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Wake, Waker};
 
+use dhara_storage::LogKey;
 use fastrand::Rng;
 
 use self::clients::Clients;
@@ -31,6 +36,7 @@ use self::host::Host;
 use self::ledger::Ledger;
 use self::links::Links;
 use self::network::Network;
+use self::upkeep::{Cleanup, Deletions};
 use crate::controller::{Command, Layout, NewTopic};
 
 const TOPIC: &str = "t";
@@ -46,6 +52,8 @@ pub struct Report {
     pub leader_epochs: u64,
     pub spliced_chunks: u64,
     pub faults: u64,
+    /// Tombstones that were committed, and that no replica has in the end.
+    pub dropped_tombstones: u64,
 }
 
 /// What a seed fixes for its whole run.
@@ -56,6 +64,8 @@ struct Scenario {
     partitions: i32,
     has_wipes: bool,
     is_relaxed: bool,
+    cleanup: Cleanup,
+    has_deletions: bool,
 }
 
 impl Scenario {
@@ -76,6 +86,7 @@ struct World {
     clients: Clients,
     faults: Faults,
     ledger: Ledger,
+    deletions: BTreeMap<LogKey, Deletions>,
     report: Report,
 }
 
@@ -137,6 +148,12 @@ impl World {
             partitions: random.i32(1..=3),
             has_wipes: random.u8(..3) == 0,
             is_relaxed: random.u8(..4) == 0,
+            cleanup: match random.u8(..6) {
+                0 => Cleanup::Retention,
+                1 | 2 => Cleanup::Compaction,
+                _ => Cleanup::Never,
+            },
+            has_deletions: random.u8(..4) == 0,
         };
         tracing::debug!("{scenario:?}");
         Self {
@@ -148,6 +165,7 @@ impl World {
             clients: Clients::default(),
             faults: Faults::new(&mut random),
             ledger: Ledger::default(),
+            deletions: BTreeMap::new(),
             report: Report::default(),
             now_ms: 0,
             scenario,
@@ -177,7 +195,7 @@ impl World {
 
     fn create_topic(&mut self) {
         let is_careful = self.scenario.needs_two_copies();
-        let mut overrides = std::collections::BTreeMap::new();
+        let mut overrides = BTreeMap::new();
         if self.scenario.is_relaxed {
             overrides.insert("durability".into(), "relaxed".into());
         }

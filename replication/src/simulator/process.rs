@@ -5,19 +5,20 @@ use std::sync::Arc;
 use std::task::Context;
 
 use dhara_storage::disk::SimDisk;
-use dhara_storage::{Allowance, BLOCK, Limits, LogKey, Plan, Rolling, Store, Thresholds, recover};
+use dhara_storage::{Allowance, BLOCK, Limits, LogKey, Plan, Store, Thresholds, recover};
 use uuid::Uuid;
 
 use super::network::address;
-use super::{Bell, World};
+use super::{Bell, Scenario, World};
 use crate::controller::{self, Bootstrap, Command, Controller, Job, Output, Policy};
 use crate::metadata::{Defaults, Image, Profile};
-use crate::partitions::{LogSettings, Now, Pacers, Partitions, ProducerLimits, Setup, owner};
+use crate::partitions::{Intervals, Now, Pacers, Partitions, ProducerLimits, Setup, owner};
 use crate::release::Release;
 
 /// Small, so that a few kilobytes roll segments, lap journals and fill links.
 const LIMITS: Limits = Limits {
     memory_bytes: 300_000,
+    cleaner_bytes: 100_000,
     open_files: 24,
     thresholds: Thresholds {
         direct_bytes: 3 * BLOCK as u32,
@@ -29,16 +30,13 @@ const LIMITS: Limits = Limits {
     checkpoint_file_bytes: 12 * BLOCK as u64,
     idle_ms: 1_500,
 };
-const ROLLING: Rolling = Rolling {
-    segment_bytes: 100_000,
-    segment_ms: i64::MAX,
-};
 /// As in the broker.
 const STOP_PATIENCE_MS: u64 = 5_000;
 
 pub(super) struct Shard {
     partitions: Partitions<SimDisk, u64>,
     bell: Bell,
+    cleaner_bell: Bell,
     deadline_ms: Option<u64>,
     /// Images that it has yet to see, each with its time.
     images: VecDeque<(u64, Arc<Image>, Vec<Uuid>)>,
@@ -151,10 +149,17 @@ impl World {
             let store = host
                 .disk
                 .run(Store::open(host.disk.clone(), handover, LIMITS));
-            let setup = setup(node, (shard, shards), &pacers, &mut self.random);
+            let setup = setup(
+                self.scenario,
+                node,
+                (shard, shards),
+                &pacers,
+                &mut self.random,
+            );
             Shard {
                 partitions: Partitions::new(store.expect("the store opens"), setup),
                 bell: Bell::default(),
+                cleaner_bell: Bell::default(),
                 deadline_ms: None,
                 images: VecDeque::new(),
             }
@@ -264,6 +269,10 @@ impl World {
             {
                 shard.partitions().follow_image(image, &changed, now);
             }
+            let cx = &mut Context::from_waker(&shard.cleaner_bell.waker);
+            if shard.cleaner_bell.take() && shard.partitions.poll_compaction(cx, now) {
+                shard.bell.ring();
+            }
             if !shard.bell.take()
                 && shard
                     .deadline_ms
@@ -363,6 +372,7 @@ impl World {
 }
 
 fn setup(
+    scenario: Scenario,
     node: usize,
     (shard, shards): (usize, usize),
     pacers: &Pacers,
@@ -372,11 +382,13 @@ fn setup(
         node: node as i32,
         shard,
         shards,
-        settings_of: Box::new(|topic| LogSettings {
-            relaxed: topic.overrides.contains_key("durability"),
-            rolling: ROLLING,
-            log_append_time: false,
+        settings_of: Box::new(move |_, topic| {
+            scenario.log_settings(topic.overrides.contains_key("durability"))
         }),
+        intervals: Intervals {
+            retention_ms: random.u64(100..600),
+            compaction_ms: Some(random.u64(100..600)),
+        },
         allowance: Allowance::of(i64::MAX),
         producers: ProducerLimits {
             memory_bytes: 1 << 20,

@@ -1,9 +1,10 @@
 //! The checks after the storm: the cluster heals by itself, and holds all that it promised.
 
 use dhara_storage::LogKey;
-use dhara_storage::batch::batches;
+use dhara_storage::batch::{Header, batches};
 
 use super::World;
+use super::upkeep::Cleanup;
 
 /// Long enough for idle logs to come to rest and be checkpointed.
 const REST_MS: u64 = 5_000;
@@ -44,9 +45,18 @@ impl World {
                 .then_some(())
                 .ok_or_else(String::new)
         });
-        self.keys()
-            .into_iter()
-            .for_each(|key| self.check_records(key));
+        for key in self.keys() {
+            if self.scenario.cleanup == Cleanup::Never {
+                self.check_records(key);
+                continue;
+            }
+            self.run_until("clean logs", |world| {
+                (world.replicas(key).into_iter())
+                    .try_for_each(|node| world.check_cleaned(node, key))
+            });
+            let tombstones = (self.ledger.facts(key)).filter(|(_, fact)| fact.checksum.is_none());
+            self.report.dropped_tombstones += tombstones.count() as u64;
+        }
         self.check_checkpoints();
     }
 
@@ -101,22 +111,22 @@ impl World {
     fn check_records(&mut self, key: LogKey) {
         let mut logs = Vec::new();
         for node in self.replicas(key) {
-            let (mut log, mut offset, mut sequence) = (Vec::new(), 0, 0);
-            while let Some(bytes) = self.read(node, key, offset) {
-                let first = offset;
-                for (header, batch) in batches(&bytes).filter(|(it, _)| it.base_offset() >= first) {
-                    assert_eq!(header.base_offset(), offset, "a gap in {key:?}");
-                    if header.producer_id() >= 0 {
-                        assert_eq!(
-                            header.base_sequence(),
-                            sequence,
-                            "a batch is repeated or out of order"
-                        );
-                        sequence += header.record_count();
-                    }
-                    offset = header.next_offset();
-                    log.extend_from_slice(batch);
+            let (start, log) = self
+                .read_whole(node, key)
+                .expect("an in-sync replica can be read");
+            let mut offset = Header::peek(&log).expect("a batch").base_offset();
+            let mut sequence = (start == 0).then_some(0);
+            assert!(offset <= start, "a gap in {key:?}");
+            for (header, _) in batches(&log) {
+                assert_eq!(header.base_offset(), offset, "a gap in {key:?}");
+                if header.producer_id() >= 0 {
+                    let due = sequence.replace(header.last_sequence() + 1);
+                    assert!(
+                        due.is_none_or(|due| due == header.base_sequence()),
+                        "a batch is repeated or out of order"
+                    );
                 }
+                offset = header.next_offset();
             }
             assert_eq!(
                 offset,
@@ -125,13 +135,14 @@ impl World {
             );
             assert_eq!(
                 sequence,
-                self.clients.next_sequence(key),
+                Some(self.clients.next_sequence(key)),
                 "batches are missing"
             );
             logs.push(log);
         }
         assert!(
-            logs.iter().all(|log| *log == logs[0]),
+            logs.iter()
+                .all(|log| log.ends_with(&logs[0]) || logs[0].ends_with(log)),
             "the replicas of {key:?} differ"
         );
     }

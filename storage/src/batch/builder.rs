@@ -104,6 +104,17 @@ impl Builder {
     }
 }
 
+/// A batch without records that takes up some offsets, or as many of them as one can. Its header is
+/// all of it.
+pub fn filler(offsets: std::ops::Range<i64>, leader_epoch: i32) -> Header {
+    let mut header = Builder::new(Codec::None).header;
+    let last_offset_delta = i32::try_from(offsets.end - offsets.start - 1).unwrap_or(i32::MAX);
+    header.last_offset_delta.set(last_offset_delta);
+    header.set_base_offset(offsets.start);
+    header.set_leader_epoch(leader_epoch);
+    header.emptied()
+}
+
 /// Readies a built batch to be sent again, without touching its records.
 ///
 /// The first record's timestamp becomes `timestamp_ms`, and the others keep their distance from it.

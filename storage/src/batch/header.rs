@@ -104,6 +104,15 @@ impl Header {
         self.max_timestamp.get()
     }
 
+    /// The same, but the least there is if compaction has left no record.
+    #[inline]
+    pub fn greatest_timestamp(&self) -> i64 {
+        match self.record_count() {
+            0 => i64::MIN,
+            _ => self.max_timestamp(),
+        }
+    }
+
     /// Negative unless the producer is idempotent.
     #[inline]
     pub fn producer_id(&self) -> i64 {
@@ -186,6 +195,22 @@ impl Header {
         self.attributes
             .set(self.attributes.get() & !LOG_APPEND_TIME);
         self.max_timestamp.set(max_timestamp);
+        self.seal(body);
+    }
+
+    /// The header of this batch without its records, which is a whole batch.
+    pub(super) fn emptied(mut self) -> Self {
+        self.attributes.set(self.attributes.get() & !CODEC_MASK);
+        self.record_count.set(0);
+        self.base_timestamp.set(NO_TIMESTAMP);
+        self.seal(&[]);
+        self
+    }
+
+    /// Says that `body` is in this codec, and redoes the length and the checksum.
+    pub(super) fn set_codec(&mut self, codec: Codec, body: &[u8]) {
+        let others = self.attributes.get() & !CODEC_MASK;
+        self.attributes.set(others | codec as u16);
         self.seal(body);
     }
 

@@ -17,7 +17,7 @@ use zstd::zstd_safe::{self, DCtx};
 use super::{Codec, Refusal, RefusalKind, lz4, snappy};
 
 /// Clients fill a batch to about this size at most, unless told otherwise.
-const KEPT_BYTES: usize = 1 << 20;
+pub(super) const KEPT_BYTES: usize = 1 << 20;
 /// Few bodies shrink by more than this, so few are tried twice.
 const LIKELY_RATIO: usize = 8;
 const GROWTH: usize = 4;
@@ -56,28 +56,45 @@ pub(super) fn with_inflated<T>(
     limit_bytes: usize,
     read: impl FnOnce(&[u8]) -> Result<T, Refusal>,
 ) -> Result<T, Refusal> {
+    if codec == Codec::None {
+        return read(body);
+    }
+    // Taken, not borrowed: `read` may well inflate another batch.
+    let mut buffer = KEPT.take();
+    let result =
+        inflate(codec, body, limit_bytes, &mut buffer).and_then(|length| read(&buffer[..length]));
+    if buffer.len() <= KEPT_BYTES {
+        KEPT.set(buffer);
+    }
+    result
+}
+
+/// Puts the uncompressed form of `body` at the start of `buffer`, and gives its length.
+pub(super) fn inflate(
+    codec: Codec,
+    body: &[u8],
+    limit_bytes: usize,
+    buffer: &mut Vec<u8>,
+) -> Result<usize, Refusal> {
     let decode: Decoder = match codec {
-        Codec::None => return read(body),
+        Codec::None => {
+            buffer.resize(buffer.len().max(body.len()), 0);
+            buffer[..body.len()].copy_from_slice(body);
+            return Ok(body.len());
+        }
         Codec::Gzip => gzip,
         Codec::Snappy => snappy::decompress,
         Codec::Lz4 => lz4::decompress,
         Codec::Zstd => zstd,
     };
-    // Taken, not borrowed: `read` may well inflate another batch.
-    let mut buffer = KEPT.take();
-    let result = match fill(&mut buffer, decode, body, limit_bytes) {
-        Ok(length) => read(&buffer[..length]),
-        Err(Fault::NoRoom) => Err(RefusalKind::TooLarge.because(format!(
+    fill(buffer, decode, body, limit_bytes).map_err(|fault| match fault {
+        Fault::NoRoom => RefusalKind::TooLarge.because(format!(
             "the {codec} batch inflates to more than {limit_bytes} bytes"
-        ))),
-        Err(Fault::Damaged(cause)) => {
-            Err(RefusalKind::Corrupt.because(format!("the batch is not valid {codec}: {cause}")))
+        )),
+        Fault::Damaged(cause) => {
+            RefusalKind::Corrupt.because(format!("the batch is not valid {codec}: {cause}"))
         }
-    };
-    if buffer.len() <= KEPT_BYTES {
-        KEPT.set(buffer);
-    }
-    result
+    })
 }
 
 /// Decompresses all of its input into the slice, and returns the length written.

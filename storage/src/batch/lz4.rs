@@ -97,7 +97,7 @@ fn take_u32(input: &mut &[u8]) -> Result<u32, Fault> {
     Ok(u32::from_le_bytes(bytes))
 }
 
-pub(super) fn compress(plain: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
+pub(super) fn compress(plain: &[u8], out: &mut impl Write) -> io::Result<()> {
     let frame = FrameInfo::new().block_size(BlockSize::Max64KB);
     let mut encoder = FrameEncoder::with_frame_info(frame, out);
     encoder.write_all(plain)?;

@@ -17,13 +17,15 @@ mod search;
 mod snappy;
 #[cfg(test)]
 mod tests;
+mod unpacked;
 mod validate;
 mod varint;
 
-pub use builder::{Builder, restamp};
-pub use codec::Codec;
+pub use builder::{Builder, filler, restamp};
+pub use codec::{Codec, Compression};
 pub use header::{HEADER_BYTES, Header, NO_TIMESTAMP, batches, checksum_holds};
 pub use record::{Record, RecordHeader, RecordHeaders};
 pub use refusal::{Refusal, RefusalKind};
 pub use search::{first_at_or_after, visit_records};
+pub(crate) use unpacked::Unpacked;
 pub use validate::{Batch, MAX_RECORD_ERRORS, Rules, validate};

@@ -87,7 +87,7 @@ fn miscounted(claimed: i32, found: i32, spare_bytes: usize) -> Refusal {
 }
 
 #[inline(always)]
-fn take_record<'a>(bytes: &mut &'a [u8], header: &Header) -> Option<Record<'a>> {
+pub(super) fn take_record<'a>(bytes: &mut &'a [u8], header: &Header) -> Option<Record<'a>> {
     let mut fields = take_nullable(bytes)??;
     let _unused_attributes = fields.split_off_first()?;
     let timestamp_delta = varint::take_i64(&mut fields)?;

@@ -29,18 +29,20 @@ pub fn visit_records<T>(
     })
 }
 
-/// The offset and timestamp of the first record in `batch` with a timestamp of at least
-/// `timestamp_ms`.
+/// The offset and timestamp of the first record in `batch`, from the offset `from` on, with a
+/// timestamp of at least `timestamp_ms`.
 pub fn first_at_or_after(
     batch: &[u8],
     timestamp_ms: i64,
+    from: i64,
     max_inflated_bytes: usize,
 ) -> Result<Option<(i64, i64)>, Refusal> {
-    if split(batch)?.0.max_timestamp() < timestamp_ms {
+    let (header, _) = split(batch)?;
+    if header.greatest_timestamp() < timestamp_ms || header.next_offset() <= from {
         return Ok(None);
     }
     visit_records(batch, max_inflated_bytes, |record| {
-        if record.timestamp >= timestamp_ms {
+        if record.timestamp >= timestamp_ms && record.offset >= from {
             ControlFlow::Break((record.offset, record.timestamp))
         } else {
             ControlFlow::Continue(())

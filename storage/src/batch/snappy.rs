@@ -1,7 +1,7 @@
 //! The two shapes of a snappy body: one raw block, as librdkafka sends, or the stream of blocks
 //! that Java's xerial library defines.
 
-use std::io;
+use std::io::{self, Write};
 
 use super::inflate::Fault;
 
@@ -49,16 +49,16 @@ fn take_i32(input: &mut &[u8]) -> Option<i32> {
     Some(i32::from_be_bytes(input.split_off(..4)?.try_into().ok()?))
 }
 
-pub(super) fn compress(plain: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
+pub(super) fn compress(plain: &[u8], out: &mut impl Write) -> io::Result<()> {
     let (version, oldest_reader) = (1_i32, 1_i32);
-    out.extend(XERIAL_MAGIC);
-    out.extend(version.to_be_bytes());
-    out.extend(oldest_reader.to_be_bytes());
+    out.write_all(XERIAL_MAGIC)?;
+    out.write_all(&version.to_be_bytes())?;
+    out.write_all(&oldest_reader.to_be_bytes())?;
     let mut encoder = snap::raw::Encoder::new();
     for chunk in plain.chunks(XERIAL_BLOCK_BYTES) {
         let block = encoder.compress_vec(chunk)?;
-        out.extend((block.len() as u32).to_be_bytes());
-        out.extend(block);
+        out.write_all(&(block.len() as u32).to_be_bytes())?;
+        out.write_all(&block)?;
     }
     Ok(())
 }

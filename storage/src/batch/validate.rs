@@ -13,7 +13,7 @@ use super::RefusalKind::{Corrupt, InvalidRecord, InvalidTimestamp, TooLarge, Uns
 use super::header::{MAGIC, MAGIC_AT, PREFIX_BYTES};
 use super::inflate::with_inflated;
 use super::record::{self, Reader, Record};
-use super::{Codec, HEADER_BYTES, Header, NO_TIMESTAMP, Refusal, checksum_holds};
+use super::{Codec, Compression, HEADER_BYTES, Header, NO_TIMESTAMP, Refusal, checksum_holds};
 
 /// How many records a [`Refusal`] blames at most. A record can be far smaller than its error.
 pub const MAX_RECORD_ERRORS: usize = 100;
@@ -24,7 +24,7 @@ const MIN_MESSAGE_LENGTH: i32 = 14;
 /// What a topic, and the version of the request, allow.
 #[derive(Clone, Copy, Debug)]
 pub struct Rules {
-    /// `max.message.bytes`: the size of the batch as sent, with its header.
+    /// `max.message.bytes`: the size of the batch with its header, as sent and as stored.
     pub max_batch_bytes: usize,
     /// The most that a compressed body may inflate to.
     pub max_inflated_bytes: usize,
@@ -38,6 +38,8 @@ pub struct Rules {
     pub timestamp_after_max_ms: i64,
     /// False before Produce v7.
     pub allow_zstd: bool,
+    /// `compression.type`, unless that is `producer`. A batch that has this codec is kept as it is.
+    pub compression: Option<Compression>,
 }
 
 /// An accepted batch. The header is a copy, so that it can be changed while the body is shared.
@@ -45,7 +47,7 @@ pub struct Rules {
 pub struct Batch {
     /// True of `body`. Offset, leader epoch and append time are the caller's to set.
     pub header: Header,
-    /// Everything after the header: a slice of the input, unless the records had to be renumbered.
+    /// Everything after the header: a slice of the input, unless it was renumbered or recompressed.
     pub body: Bytes,
 }
 
@@ -61,11 +63,17 @@ pub fn validate(mut records: Bytes, rules: &Rules, now_ms: i64) -> Result<Batch,
     records.advance(HEADER_BYTES);
     let mut body = records;
 
+    let target = rules.compression.filter(|target| target.codec != codec);
+    let mut recompressed = None;
     let Survey {
         max_timestamp,
         in_order,
     } = with_inflated(codec, &body, rules.max_inflated_bytes, |plain| {
-        check_records(&header, plain, rules, now_ms)
+        let survey = check_records(&header, plain, rules, now_ms)?;
+        if let Some(target) = target.filter(|_| survey.in_order) {
+            recompressed = Some(recompress(plain, target, rules)?);
+        }
+        Ok(survey)
     })?;
 
     if !in_order {
@@ -75,6 +83,11 @@ pub fn validate(mut records: Bytes, rules: &Rules, now_ms: i64) -> Result<Batch,
         body = renumber(&header, &body)?.into();
         check_size(HEADER_BYTES + body.len(), rules)?;
         header.seal(&body);
+        recompressed = (target.map(|target| recompress(&body, target, rules))).transpose()?;
+    }
+    if let (Some(target), Some(recompressed)) = (target, recompressed) {
+        body = recompressed.into();
+        header.set_codec(target.codec, &body);
     }
     let timestamps_hold = header.max_timestamp() == max_timestamp && !header.is_log_append_time();
     if !timestamps_hold && !rules.log_append_time {
@@ -139,6 +152,19 @@ fn check_size(batch_bytes: usize, rules: &Rules) -> Result<(), Refusal> {
         )));
     }
     Ok(())
+}
+
+/// As in Kafka, the batch must be within the limit in its new codec too.
+#[inline(never)]
+fn recompress(plain: &[u8], target: Compression, rules: &Rules) -> Result<Vec<u8>, Refusal> {
+    let limit = rules.max_batch_bytes.min(i32::MAX as usize);
+    let body = target.within(plain, limit.saturating_sub(HEADER_BYTES));
+    body.ok_or_else(|| {
+        TooLarge.because(format!(
+            "in the topic's compression.type the batch has more than {limit} bytes, \
+             which is max.message.bytes or the node's largest request"
+        ))
+    })
 }
 
 /// Checks the header against itself, and against what a client may write.

@@ -10,7 +10,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use super::{Entry, Index};
 use crate::block::BLOCK;
-use crate::disk::{Disk, Flush};
+use crate::disk::{Disk, Flush, Mode};
 use crate::error::Error;
 use crate::files::SegmentFiles;
 use crate::layout::Part;
@@ -66,7 +66,7 @@ pub(crate) fn bytes(entries: u32) -> u64 {
 pub(crate) async fn store<D: Disk>(segment: &SegmentFiles<D>, first: u32, entries: &[Entry]) {
     let _held = segment.hold_for_writing();
     match try_store(segment, first, entries).await {
-        Ok(()) | Err(Error::Stale) => {}
+        Ok(()) | Err(Error::Stale | Error::Moved) => {}
         Err(error) => tracing::warn!("{error}"),
     }
 }
@@ -84,7 +84,7 @@ async fn try_store<D: Disk>(
             position = 0;
         }
         for (number, entry) in (first..).zip(entries) {
-            let point = entry.point(part, segment.base_offset);
+            let point = entry.point(part, segment.name.base_offset);
             let mut slot = Slot {
                 key: point.key.into(),
                 position: point.position.into(),
@@ -93,7 +93,7 @@ async fn try_store<D: Disk>(
             slot.checksum = slot.checksum(number).into();
             bytes.extend(slot.as_bytes());
         }
-        let file = segment.index(part).await?;
+        let file = segment.open(part, Mode::BUFFERED.or_create()).await?;
         file.write(position, bytes, Flush::Later).await?;
     }
     Ok(())
@@ -108,7 +108,10 @@ pub(crate) async fn load_block<D: Disk>(
     stored: u32,
 ) -> Result<Option<(u32, Vec<Point>)>, Error> {
     let first_slot = (number + 1) / SLOTS_PER_BLOCK * SLOTS_PER_BLOCK;
-    let file = segment.index(part).await?;
+    let file = match segment.open(part, Mode::BUFFERED).await {
+        Err(error) if error.is_not_found() => return Ok(None),
+        opened => opened?,
+    };
     let position = u64::from(first_slot) * SLOT_BYTES as u64;
     let (block, _) = file.read(position, BLOCK).await?;
     let slots = <[Slot]>::ref_from_bytes(&block).expect("a block is whole slots");
@@ -133,16 +136,19 @@ pub(crate) async fn rebuild<D: Disk>(
     let path = window.file.path.clone();
     tracing::warn!("rebuilding the indexes of {path:?}, which are missing or damaged");
     let mut index = Index::default();
-    let (mut position, mut offset, mut max_timestamp) = (0, segment.base_offset, i64::MIN);
+    let (mut position, mut offset, mut max_timestamp) = (0, segment.name.base_offset, i64::MIN);
     while index.len() < count {
-        let Some(header) = window.batch(position, offset).await? else {
+        let Some(header) = window
+            .batch(position, segment.offsets_after(offset))
+            .await?
+        else {
             return Err(Error::broken_batch(&path, position.into()));
         };
         position += header.total_bytes() as u32;
         offset = header.next_offset();
-        max_timestamp = max_timestamp.max(header.max_timestamp());
+        max_timestamp = max_timestamp.max(header.greatest_timestamp());
         index.offer(Entry {
-            offset_delta: (offset - segment.base_offset) as u32,
+            offset_delta: (offset - segment.name.base_offset) as u32,
             position,
             earlier_max_timestamp: max_timestamp,
         });

@@ -16,7 +16,8 @@ const KEPT_ENTRIES: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Entry {
-    /// The batch's base offset, less the segment's.
+    /// Where the batch before ends, less the segment's base offset. So a gap that compaction has
+    /// left belongs to the batch after it.
     pub offset_delta: u32,
     pub position: u32,
     /// The greatest timestamp in the segment before this batch.

@@ -31,7 +31,7 @@ pub(crate) async fn up_to<D: Disk>(
     index: &Index,
     offset: i64,
 ) -> Result<Index, Error> {
-    let base_offset = segment.base_offset;
+    let base_offset = segment.name.base_offset;
     let is_kept = |point: Point| point.key <= offset;
     let mut kept = index.clone();
     (kept.recent).retain(|entry| is_kept(entry.point(Part::Index, base_offset)));
@@ -72,7 +72,7 @@ impl<D: Disk> Search<D> {
     }
 
     pub async fn neighbours(&mut self, holds: impl Fn(Point) -> bool) -> Result<Neighbours, Error> {
-        let base_offset = self.segment.base_offset;
+        let base_offset = self.segment.name.base_offset;
         if let Some(found) = in_memory(&self.index, self.part, base_offset, &holds) {
             return Ok(found);
         }
@@ -81,7 +81,7 @@ impl<D: Disk> Search<D> {
 
     /// Searches the entries that are not in memory. Also says for how many the test holds.
     async fn bisect(&mut self, holds: impl Fn(Point) -> bool) -> Result<(u32, Neighbours), Error> {
-        let base_offset = self.segment.base_offset;
+        let base_offset = self.segment.name.base_offset;
         let first_recent = self.index.recent.first();
         let mut found = (None, first_recent.map(|e| e.point(self.part, base_offset)));
         let (mut low, mut high) = (0, self.index.first_recent);
@@ -112,7 +112,7 @@ impl<D: Disk> Search<D> {
         }
         let entries = file::rebuild(segment, index.stored).await?;
         let older = entries.iter().take(index.first_recent as usize);
-        let points = older.map(|entry| entry.point(self.part, segment.base_offset));
+        let points = older.map(|entry| entry.point(self.part, segment.name.base_offset));
         Ok((0, points.collect()))
     }
 }

@@ -192,6 +192,7 @@ impl Journal {
         }
         buffer.resize(draft.filled);
         let label = Label {
+            version: frame::FIRST_VERSION,
             salt: self.salt,
             place: draft.lsn.0,
             mark: self.durable.0,

@@ -3,6 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::sealed::Sealed;
 use crate::batch::Header;
 use crate::index::{Entry, Index};
 
@@ -13,19 +14,11 @@ pub(crate) struct Contents {
     pub next_offset: i64,
     pub bytes: u32,
     pub max_timestamp: i64,
-    /// The first batch's timestamp and the clock at its append, from which the segment ages.
+    /// The first batch's timestamp and the clock at its append, from which the segment ages. Until
+    /// there is a batch, the clock is that of the roll.
     first_timestamp: i64,
     pub first_append_ms: i64,
     pub index: Index,
-}
-
-/// All that a sealed segment costs in memory.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(crate) struct Sealed {
-    pub base_offset: i64,
-    pub max_timestamp: i64,
-    pub bytes: u32,
-    pub index_entries: u32,
 }
 
 /// When a log starts a new segment.
@@ -50,7 +43,7 @@ impl Contents {
     }
 
     pub fn add(&mut self, batch: &Header, now_ms: i64) {
-        assert_eq!(batch.base_offset(), self.next_offset, "a gap in offsets");
+        assert!(batch.base_offset() >= self.next_offset, "offsets go back");
         if self.bytes == 0 {
             (self.first_timestamp, self.first_append_ms) = (batch.max_timestamp(), now_ms);
         }
@@ -61,7 +54,7 @@ impl Contents {
         });
         self.next_offset = batch.next_offset();
         self.bytes += batch.total_bytes() as u32;
-        self.max_timestamp = self.max_timestamp.max(batch.max_timestamp());
+        self.max_timestamp = self.max_timestamp.max(batch.greatest_timestamp());
     }
 
     /// Whether a batch belongs in a new segment. Age counts by the records' time, as in Kafka, and
@@ -102,9 +95,20 @@ impl Contents {
         }
     }
 
-    pub fn sealed(&self) -> Sealed {
+    /// The time of its first record, or the clock at that one's append if it has none.
+    pub fn first_ms(&self) -> i64 {
+        match self.first_timestamp {
+            ..0 => self.first_append_ms,
+            timestamp => timestamp,
+        }
+    }
+
+    pub fn sealed(&self, sealed_ms: i64) -> Sealed {
         Sealed {
             base_offset: self.base_offset,
+            edition: 0,
+            first_ms: self.first_ms(),
+            sealed_ms,
             max_timestamp: self.max_timestamp,
             bytes: self.bytes,
             index_entries: self.index.len(),

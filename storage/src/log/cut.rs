@@ -4,7 +4,7 @@ use super::contents::Contents;
 use crate::batch::{HEADER_BYTES, Header};
 use crate::block::floor;
 use crate::disk::{self, Disk, File, Mode};
-use crate::error::{During, Error};
+use crate::error::Error;
 use crate::files::SegmentFiles;
 use crate::index;
 use crate::layout::Part;
@@ -65,9 +65,8 @@ impl<D: Disk> Cut<D> {
         dropped: &[i64],
     ) -> Result<Self, Error> {
         for &base_offset in dropped {
-            for path in Part::ALL.map(|part| part.path(&segment.home.folder, base_offset)) {
-                (segment.files.disk().remove(&path).await).during("remove", &path)?;
-            }
+            let later = SegmentFiles::new(&segment.files, &segment.home, base_offset);
+            later.remove().await?;
         }
         let mut files = vec![(segment.log().await?, contents.bytes.into())];
         // A dropped entry passes its checksum, and would show again if its overwriting were lost.

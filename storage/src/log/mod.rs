@@ -9,9 +9,11 @@ pub(crate) mod contents;
 mod cover;
 pub(crate) mod cut;
 pub(crate) mod page;
+pub(crate) mod sealed;
 mod segment;
 pub(crate) mod tail;
 pub(crate) mod truncation;
+pub(crate) mod upkeep;
 pub(crate) mod write;
 
 use std::collections::VecDeque;
@@ -20,16 +22,19 @@ use std::ops::Range;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use self::contents::{Contents, Rolling, Sealed};
+use self::contents::{Contents, Rolling};
 use self::page::Pool;
+use self::sealed::{Sealed, Shelf};
 pub(crate) use self::segment::OpenSegment;
 use self::truncation::Stage;
+use self::upkeep::Upkeep;
 use self::write::{Purpose, Write};
 use crate::batch::Header;
 use crate::block::{BLOCK, floor};
 use crate::checkpoint::{Entry, OpenEntry};
 use crate::files::Home;
 use crate::journal::{self, Draft, Lsn};
+use crate::layout::Name;
 use zerocopy::IntoBytes;
 
 /// While this many wait to be sealed, a segment rolls only by its size, which memory bounds.
@@ -43,6 +48,9 @@ pub trait LogState: Default + Serialize + DeserializeOwned {
 
     /// Forgets the batches at and after `offset`, which is where one of them starts.
     fn truncate(&mut self, offset: i64);
+
+    /// Takes in that the batches before `offset` have been dropped.
+    fn expire(&mut self, _offset: i64) {}
 }
 
 /// The end of a batch.
@@ -56,6 +64,10 @@ pub(crate) struct Mark {
 }
 
 impl Mark {
+    fn start_of(contents: &Contents) -> Self {
+        Self::end_of(&Contents::empty(contents.base_offset))
+    }
+
     fn end_of(contents: &Contents) -> Self {
         Self {
             segment: contents.base_offset,
@@ -107,7 +119,8 @@ pub struct Thresholds {
 
 pub(crate) struct Log<S> {
     pub home: Home,
-    pub sealed: Vec<Sealed>,
+    pub sealed: Shelf,
+    pub upkeep: Upkeep,
     /// Never empty. The last takes appends, and the others are being sealed.
     pub open: VecDeque<OpenSegment>,
     pub state: S,
@@ -126,7 +139,8 @@ impl<S: LogState> Log<S> {
     pub fn at_rest(home: Home, sealed: Vec<Sealed>, active: Contents, state: S) -> Self {
         Self {
             home,
-            sealed,
+            sealed: Shelf::of(sealed),
+            upkeep: Upkeep::default(),
             acknowledged: Mark::end_of(&active),
             open: VecDeque::from([OpenSegment::at_rest(active)]),
             state,
@@ -147,18 +161,23 @@ impl<S: LogState> Log<S> {
         self.busy
     }
 
-    pub fn start_offset(&self) -> i64 {
-        let first_sealed = self.sealed.first().map(|sealed| sealed.base_offset);
-        first_sealed.unwrap_or(self.open[0].contents.base_offset)
+    /// The base offset of a sealed segment, or with the number after the last, where those end.
+    pub fn boundary(&self, number: usize) -> i64 {
+        let sealed = self.sealed.get(number).map(|sealed| sealed.base_offset);
+        sealed.unwrap_or(self.open[0].base_offset())
+    }
+
+    pub fn active(&self) -> &Contents {
+        &self.open[self.open.len() - 1].contents
     }
 
     pub fn end(&self) -> Mark {
-        Mark::end_of(&self.open[self.open.len() - 1].contents)
+        Mark::end_of(self.active())
     }
 
-    pub fn base_offsets(&self) -> impl Iterator<Item = i64> {
-        let sealed = self.sealed.iter().map(|sealed| sealed.base_offset);
-        sealed.chain(self.open.iter().map(OpenSegment::base_offset))
+    pub fn names(&self) -> impl Iterator<Item = Name> {
+        let open = self.open.iter().map(OpenSegment::base_offset);
+        (self.sealed.iter().map(Sealed::name)).chain(open.map(Name::appended))
     }
 
     /// The number of the segment that holds an offset.
@@ -188,6 +207,26 @@ impl<S: LogState> Log<S> {
         (whole, self.open.len() * BLOCK)
     }
 
+    fn wake(&mut self) {
+        assert!(self.truncation.is_none(), "a write during a truncation");
+        if self.is_at_rest() {
+            self.open[0].wake();
+            self.phase = match self.open[0].tail.missing_head().is_empty() {
+                true => Phase::Unannounced,
+                false => Phase::Loading,
+            };
+        }
+    }
+
+    /// Has the active segment sealed, which must not be empty.
+    pub fn roll(&mut self, now_ms: i64) {
+        assert!(self.active().bytes > 0);
+        self.wake();
+        let mut next = Contents::empty(self.end().next_offset);
+        next.first_append_ms = now_ms;
+        self.open.push_back(OpenSegment::at_rest(next));
+    }
+
     /// Gives a batch its offsets and copies it to the tail.
     pub fn append(
         &mut self,
@@ -197,22 +236,13 @@ impl<S: LogState> Log<S> {
         now_ms: i64,
         pool: &Pool,
     ) -> Range<i64> {
-        assert!(self.truncation.is_none(), "an append during a truncation");
-        if self.is_at_rest() {
-            self.open[0].wake();
-            self.phase = match self.open[0].tail.missing_head().is_empty() {
-                true => Phase::Unannounced,
-                false => Phase::Loading,
-            };
-        }
+        self.wake();
         header.set_base_offset(self.end().next_offset);
-        let active = &self.open[self.open.len() - 1].contents;
         if self.open.len() >= MAX_OPEN_SEGMENTS {
             rolling.segment_ms = i64::MAX;
         }
-        if active.is_closed_to(&header, rolling, now_ms) {
-            let next = Contents::empty(header.base_offset());
-            self.open.push_back(OpenSegment::at_rest(next));
+        if self.active().is_closed_to(&header, rolling, now_ms) {
+            self.roll(now_ms);
         }
         let active = self.open.back_mut().expect("never empty");
         active.contents.add(&header, now_ms);
@@ -248,6 +278,10 @@ impl<S: LogState> Log<S> {
         {
             self.acknowledged = mark;
             self.unacknowledged.pop_front();
+        }
+        // A sealed segment may be dropped or rewritten, so no mark stays in one.
+        if self.acknowledged.segment < self.open[0].base_offset() {
+            self.acknowledged = Mark::start_of(&self.open[0].contents);
         }
         if self.is_at_rest() || self.unacknowledged.capacity() > 16 {
             (self.unacknowledged).shrink_to(2 * self.unacknowledged.len());
@@ -396,8 +430,9 @@ impl<S: LogState> Log<S> {
         (segment.contents.index).handle_stored(write.index_entries.len());
         match write.purpose {
             Purpose::Seal => {
-                self.sealed.push(segment.contents.sealed());
-                self.open.pop_front();
+                let contents = self.open.pop_front().expect("never empty").contents;
+                let rolled_ms = self.open[0].contents.first_append_ms;
+                self.sealed.push(contents.sealed(rolled_ms));
             }
             Purpose::Rest if alone && segment.end() == write.range.end => self.come_to_rest(),
             // If a rest was overtaken by an append, its last block will be written again.
@@ -414,8 +449,8 @@ impl<S: LogState> Log<S> {
         (self.phase, self.request) = (Phase::AtRest, None);
     }
 
-    /// The log as a checkpoint stores it, leaving out the sealed segments that one already has.
-    pub fn entry(&self, known_sealed: usize) -> Entry<&S> {
+    /// The log as a checkpoint stores it, leaving out the sealed segments before an offset.
+    pub fn entry(&self, listed_before: i64) -> Entry<&S> {
         let open = |segment: &OpenSegment| OpenEntry {
             contents: segment.contents.clone(),
             synced: segment.synced,
@@ -423,7 +458,7 @@ impl<S: LogState> Log<S> {
         Entry {
             key: self.home.key,
             generation: self.home.generation,
-            sealed: self.sealed[known_sealed..].to_vec(),
+            sealed: self.sealed[self.sealed.count_before(listed_before)..].to_vec(),
             open: self.open.iter().map(open).collect(),
             at_rest: self.is_at_rest(),
             is_cut: self.is_cut(),

@@ -7,6 +7,7 @@ use super::contents::Contents;
 use super::cut::Kept;
 use super::page::Pool;
 use super::{Log, LogState, Mark, OpenSegment, Phase};
+use crate::layout::Name;
 
 #[derive(Debug)]
 pub(crate) enum Stage {
@@ -40,6 +41,27 @@ impl<S: LogState> Log<S> {
         self.truncation = Some(Box::new(stage));
     }
 
+    /// The least offset that it can be cut to: only segments that took appends can take them again.
+    pub fn truncation_floor(&self) -> i64 {
+        let rewritten = self.sealed.iter().rposition(|sealed| sealed.edition > 0);
+        (self.boundary(rewritten.map_or(0, |last| last + 1)))
+            .max(self.upkeep.cleaned.max(self.upkeep.purged))
+    }
+
+    /// Has a log that never had a batch begin at `offset`, once a checkpoint says so.
+    pub fn begin_at(&mut self, offset: i64, purged: i64) {
+        assert!(self.is_at_rest() && self.end().next_offset == 0 && self.stage().is_none());
+        if offset > 0 {
+            self.upkeep.garbage.push(Name::appended(0));
+        }
+        (self.upkeep.start, self.upkeep.dropped) = (offset, offset);
+        self.upkeep.purged = purged;
+        self.open[0] = OpenSegment::at_rest(Contents::empty(offset));
+        self.acknowledged = self.end();
+        self.home.generation += 1;
+        self.enter(Stage::Closing);
+    }
+
     /// Gives the segment that holds an offset, of a log at rest.
     pub fn begin_finding(&mut self, offset: i64) -> Contents {
         assert!(self.is_at_rest());
@@ -54,8 +76,11 @@ impl<S: LogState> Log<S> {
     pub fn handle_found(&mut self, kept: Kept, pool: &Pool) {
         let Kept { contents, head } = kept;
         let later = |base_offset: &i64| *base_offset > contents.base_offset;
-        let dropped = self.base_offsets().filter(later).collect();
-        (self.sealed).truncate(self.segment_number(contents.base_offset));
+        let base_offsets = self.names().map(|name| name.base_offset);
+        let dropped = base_offsets.filter(later).collect();
+        let cut = self.sealed.count_before(contents.base_offset)..self.sealed.len();
+        self.sealed.replace(cut, None);
+        self.upkeep.start = self.upkeep.start.min(contents.next_offset);
         self.home.generation += 1;
         self.state.truncate(contents.next_offset);
         self.acknowledged = Mark::end_of(&contents);

@@ -13,6 +13,7 @@
 //! | A segment shorter than its checkpointed end | damage | the start is refused |
 //! | A broken batch or a gap past the checkpointed end | never acknowledged | the log is cut there |
 //! | A log that its checkpoint calls cut | an interrupted truncation | it is finished |
+//! | Segments that a checkpoint calls garbage | an interrupted expiry or compaction | the store removes them |
 //! | The folder of a deleted log | an interrupted deletion | it is removed |
 
 mod overlay;
@@ -31,11 +32,14 @@ use crate::checkpoint::{self, Entry, OpenEntry, Preamble, Record};
 use crate::disk::{Disk, File, Mode, sync_folder};
 use crate::error::{During, Error};
 use crate::files::{Files, Home};
+use crate::frame;
 use crate::journal::replay::Replay;
 use crate::journal::{self, Lsn};
 use crate::layout::{Layout, LogKey};
 use crate::log::LogState;
-use crate::log::contents::{Contents, Sealed};
+use crate::log::contents::Contents;
+use crate::log::sealed::Sealed;
+use crate::log::upkeep::Upkeep;
 use crate::window::Window;
 
 /// What the cluster's metadata says of a topic.
@@ -77,6 +81,7 @@ pub struct Handover<S> {
 pub(crate) struct Rested<S> {
     pub home: Home,
     pub sealed: Vec<Sealed>,
+    pub upkeep: Upkeep,
     pub active: Contents,
     pub state: S,
 }
@@ -95,6 +100,7 @@ pub struct Report {
 /// A log as the checkpoints and journals describe it so far.
 struct Found<S> {
     entry: Entry<S>,
+    upkeep: Upkeep,
     /// The ranges that the journal has, by segment.
     journalled: BTreeMap<i64, Vec<Range<u32>>>,
 }
@@ -105,7 +111,7 @@ impl<S: LogState> Found<S> {
             contents: Contents::empty(0),
             synced: 0,
         };
-        Self::from(Entry {
+        let entry = Entry {
             key,
             generation,
             sealed: Vec::new(),
@@ -113,12 +119,15 @@ impl<S: LogState> Found<S> {
             at_rest: false,
             is_cut: false,
             state: S::default(),
-        })
+        };
+        Self::from(entry, Upkeep::default())
     }
 
-    fn from(entry: Entry<S>) -> Self {
+    fn from(entry: Entry<S>, mut upkeep: Upkeep) -> Self {
+        upkeep.abandon_draft();
         Self {
             entry,
+            upkeep,
             journalled: BTreeMap::new(),
         }
     }
@@ -138,16 +147,10 @@ struct Survey<'a, S> {
 impl<S: LogState> Survey<'_, S> {
     fn take_checkpoint_record(&mut self, record: Record<S>) {
         match record {
-            // The deletion overtook this entry.
-            Record::Log(entry) if self.deleted.get(&entry.key) >= Some(&entry.generation) => {}
-            Record::Log(mut entry) => {
-                let earlier = self.logs.remove(&entry.key).map(|found| found.entry);
-                if let Some(mut earlier) = earlier.filter(|e| e.generation == entry.generation) {
-                    earlier.sealed.append(&mut entry.sealed);
-                    entry.sealed = earlier.sealed;
-                }
-                self.logs.insert(entry.key, Found::from(entry));
+            Record::FirstLog(entry) => {
+                self.take_entry(entry.upgrade(self.plan.now_ms), Upkeep::default());
             }
+            Record::Log(entry, upkeep) => self.take_entry(entry, upkeep),
             Record::Deleted { key, generation } => {
                 if (self.logs.get(&key)).is_some_and(|log| log.entry.generation <= generation) {
                     self.logs.remove(&key);
@@ -155,6 +158,25 @@ impl<S: LogState> Survey<'_, S> {
                 self.deleted.insert(key, generation);
             }
         }
+    }
+
+    fn take_entry(&mut self, mut entry: Entry<S>, upkeep: Upkeep) {
+        // The deletion overtook this entry.
+        if self.deleted.get(&entry.key) >= Some(&entry.generation) {
+            return;
+        }
+        let earlier = self.logs.remove(&entry.key).map(|found| found.entry);
+        if let Some(earlier) = earlier.filter(|it| it.generation == entry.generation) {
+            let mut sealed = earlier.sealed;
+            let count_before = |offset| sealed.partition_point(|it| it.base_offset < offset);
+            let relisted = entry.sealed.first().map_or(i64::MAX, |it| it.base_offset);
+            let (dropped, kept) = (count_before(upkeep.dropped), count_before(relisted));
+            sealed.truncate(kept);
+            sealed.drain(..dropped);
+            sealed.append(&mut entry.sealed);
+            entry.sealed = sealed;
+        }
+        self.logs.insert(entry.key, Found::from(entry, upkeep));
     }
 
     /// Takes in a journal record, and gives it to the overlay unless it is void or checkpointed.
@@ -285,12 +307,14 @@ pub async fn recover<D: Disk, S: LogState>(
         return Err(Error::damaged(&layout.journals(), 0, what));
     }
     let run = last_run.first().map_or(1, |preamble| preamble.run + 1);
+    let versions = last_run.iter().map(|preamble| preamble.version);
+    let version = versions.fold(frame::FIRST_VERSION, u32::max);
     let mut journals = Vec::new();
     for preamble in last_run {
         let mut window = runs::open_checkpoint(disk, &layout, preamble.run, preamble.shard).await?;
         window.file.sync().await?;
         let take = |record| survey.take_checkpoint_record(record);
-        let from = checkpoint::read_records(&mut window, preamble.salt, take).await?;
+        let from = checkpoint::read_records(&mut window, preamble, take).await?;
         journals.push((preamble, from));
     }
     (survey.logs).retain(|key, _| !matches!((plan.topic)(key.topic), Topic::Deleted));
@@ -323,5 +347,8 @@ pub async fn recover<D: Disk, S: LogState>(
         shards[(plan.owner)(log.home.key)].push(log);
     }
     sync_folder(disk, &partitions).await?;
-    Ok((runs::start(disk, &layout, plan, run, shards).await?, report))
+    Ok((
+        runs::start(disk, &layout, plan, (run, version), shards).await?,
+        report,
+    ))
 }

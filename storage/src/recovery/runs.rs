@@ -63,7 +63,7 @@ pub(super) async fn start<D: Disk, S: LogState>(
     disk: &D,
     layout: &Layout,
     plan: &Plan<'_>,
-    run: u64,
+    (run, version): (u64, u32),
     shards: Vec<Vec<Rested<S>>>,
 ) -> Result<Vec<Handover<S>>, Error> {
     tidy(disk, layout, run - 1, u32::MAX).await?;
@@ -77,6 +77,7 @@ pub(super) async fn start<D: Disk, S: LogState>(
                 shards: count,
                 salt: random.u64(..),
                 journal_bytes: plan.journal_bytes,
+                version,
             };
             prepare_shard(disk, layout, preamble, logs)
         })
@@ -131,7 +132,8 @@ async fn prepare_shard<D: Disk, S: LogState>(
                 is_cut: false,
                 state: &log.state,
             };
-            checkpoint::encode(&Record::Log(entry), &mut payload);
+            let record = Record::of_log(entry, &log.upkeep, preamble.version);
+            checkpoint::encode(&record, &mut payload);
         }
         let is_last = rest.peek().is_none();
         writer.reserve(payload.len()).await?;

@@ -13,7 +13,7 @@ use crate::disk::{Disk, sync_folder};
 use crate::error::{During, Error};
 use crate::files::{Files, Home, SegmentFiles};
 use crate::index;
-use crate::layout::Part;
+use crate::layout::{Name, Part};
 use crate::log::LogState;
 use crate::log::contents::Contents;
 use crate::log::cut::Cut;
@@ -34,6 +34,7 @@ pub(super) async fn bring_to_rest<D: Disk, S: LogState>(
     let mut log = Rested {
         home,
         sealed: entry.sealed,
+        upkeep: found.upkeep,
         active: open.next().expect("an entry has an open segment"),
         state: entry.state,
     };
@@ -57,7 +58,8 @@ pub(super) async fn bring_to_rest<D: Disk, S: LogState>(
     if entry.is_cut {
         let segment = SegmentFiles::new(files, &log.home, log.active.base_offset);
         open_whole(&segment, &log.active).await?;
-        let later = (parts.iter().map(|part| part.0)).filter(|base| *base > segment.base_offset);
+        let later =
+            (parts.iter().map(|part| part.0)).filter(|base| *base > segment.name.base_offset);
         let dropped = Vec::from_iter(later.collect::<BTreeSet<_>>());
         let cut = Cut::prepare(segment, &log.active, &dropped).await?;
         cut.finish(true).await?;
@@ -70,13 +72,17 @@ pub(super) async fn bring_to_rest<D: Disk, S: LogState>(
     let mut was_cut = false;
     loop {
         let segment = SegmentFiles::new(files, &log.home, log.active.base_offset);
-        if log.active.bytes == 0 && !segments.contains(&segment.base_offset) {
+        if log.active.bytes == 0 && !segments.contains(&segment.name.base_offset) {
             break;
         }
         let mut window = open_whole(&segment, &log.active).await?;
         let mut next = open.next();
         while next.is_none()
-            && let Some(batch) = (window.batch(log.active.bytes, log.active.next_offset)).await?
+            && let Some(batch) = (window.batch(
+                log.active.bytes,
+                segment.offsets_after(log.active.next_offset),
+            ))
+            .await?
         {
             log.active.add(&batch, now_ms);
             log.state.apply(&batch, now_ms);
@@ -85,11 +91,13 @@ pub(super) async fn bring_to_rest<D: Disk, S: LogState>(
         if next.is_none() && log.active.bytes > 0 && segments.contains(&next_offset) {
             let following = SegmentFiles::new(files, &log.home, next_offset);
             let mut following = Window::over(following.log().await?).await?;
-            let first = following.batch(0, next_offset).await?;
+            let first = following.batch(0, next_offset..next_offset + 1).await?;
             next = first.map(|_| Contents::empty(next_offset));
         }
 
-        let ranges = journalled.remove(&segment.base_offset).unwrap_or_default();
+        let ranges = journalled
+            .remove(&segment.name.base_offset)
+            .unwrap_or_default();
         let end = log.active.bytes;
         let has_block = |range: &Range<u32>| range.start <= floor(end) && end <= range.end;
         // The journal also has the block if a seal was under way.
@@ -104,14 +112,14 @@ pub(super) async fn bring_to_rest<D: Disk, S: LogState>(
         match next {
             Some(next) => log
                 .sealed
-                .push(std::mem::replace(&mut log.active, next).sealed()),
+                .push(std::mem::replace(&mut log.active, next).sealed(now_ms)),
             None => break,
         }
     }
 
     for (base_offset, part) in parts {
         if base_offset > log.active.base_offset {
-            let path = part.path(&folder, base_offset);
+            let path = part.path(&folder, Name::appended(base_offset));
             disk.remove(&path).await.during("remove", &path)?;
             was_cut = true;
         }
@@ -129,7 +137,7 @@ async fn open_whole<D: Disk>(
     segment: &SegmentFiles<D>,
     contents: &Contents,
 ) -> Result<Window<D>, Error> {
-    let path = || Part::Log.path(&segment.home.folder, segment.base_offset);
+    let path = || segment.path(Part::Log);
     let window = match segment.log().await {
         Err(error) if error.is_not_found() => {
             return Err(Error::damaged(&path(), 0, "the file is missing"));

@@ -10,38 +10,69 @@ use super::{Done, Event, LogId, Store};
 use crate::checkpoint::{self, Record, Writer};
 use crate::disk::Disk;
 use crate::error::Error;
+use crate::frame;
 use crate::journal::Lsn;
 use crate::layout::LogKey;
 use crate::log::write::{Purpose, Write};
-use crate::log::{LogState, Mark};
+use crate::log::{Log, LogState, Mark};
 
 const INTERVAL_MS: u64 = 1_000;
 const HURRIED_INTERVAL_MS: u64 = 10;
 const RETRY_MS: u64 = 100;
 
+/// What an entry says of a log that others wait to be durable.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Recorded {
+    /// The segments before this are sealed. Only those are spliced, compacted or dropped.
+    pub sealed_before: i64,
+    pub start: i64,
+    pub edition: u32,
+    /// How many segments have become garbage, those that are gone included.
+    pub discarded: u64,
+}
+
+impl Recorded {
+    fn of<S: LogState>(log: &Log<S>) -> Self {
+        Self {
+            sealed_before: log.open[0].base_offset(),
+            start: log.upkeep.start,
+            edition: log.upkeep.edition,
+            discarded: log.upkeep.swept + log.upkeep.garbage.len() as u64,
+        }
+    }
+}
+
 pub(super) struct Place {
     /// The oldest journal frame that recovery needs beside the log's latest entry.
     pub held: Option<Lsn>,
-    /// How many sealed segments a durable checkpoint has. Only those are spliced.
-    pub durable_sealed: usize,
-    /// How many the file being written has.
-    listed_sealed: usize,
+    pub durable: Recorded,
+    /// The file being written has the sealed segments before this, as they are now.
+    listed_before: i64,
     changed: bool,
 }
 
 impl Place {
-    pub fn with_sealed(count: usize) -> Self {
+    /// For a log that the checkpoint has, or that is empty.
+    pub fn of_recorded<S: LogState>(log: &Log<S>) -> Self {
+        let durable = Recorded::of(log);
         Self {
             held: None,
-            durable_sealed: count,
-            listed_sealed: count,
+            durable,
+            listed_before: durable.sealed_before,
             changed: false,
         }
     }
 
     /// Follows a truncation. A generation's first entry lists all of its sealed segments.
-    pub fn start_generation(&mut self, sealed: usize) {
-        (self.durable_sealed, self.listed_sealed) = (self.durable_sealed.min(sealed), 0);
+    pub fn start_generation<S: LogState>(&mut self, log: &Log<S>) {
+        let (durable, now) = (&mut self.durable, Recorded::of(log));
+        durable.sealed_before = durable.sealed_before.min(now.sealed_before);
+        durable.start = durable.start.min(now.start);
+        self.relist_from(0);
+    }
+
+    pub fn relist_from(&mut self, offset: i64) {
+        self.listed_before = self.listed_before.min(offset);
     }
 }
 
@@ -49,7 +80,7 @@ impl Place {
 struct Receipt {
     log: LogId,
     generation: u32,
-    sealed: usize,
+    recorded: Recorded,
     is_cut: bool,
 }
 
@@ -61,7 +92,7 @@ pub(super) struct Draft {
     replay_from: Option<Lsn>,
     /// The ends that must be durable first, each of a log and its generation.
     awaited: Vec<(LogId, u32, Mark)>,
-    /// For the logs that have new sealed segments or are being truncated.
+    /// For the logs that have something new to be [`Recorded`], or are being truncated.
     receipts: Vec<Receipt>,
     deleted: Vec<(LogKey, u32)>,
 }
@@ -80,7 +111,9 @@ pub(super) struct Checkpoints<D: Disk> {
     fresh_file_bytes: u64,
     unchecked_bytes: u64,
     last_frame_bytes: u64,
-    has_new_seal: bool,
+    is_hurried: bool,
+    /// The format that the file is to have.
+    version: u32,
     /// A truncation waits for one of `changed`.
     is_awaited: bool,
     last_ms: u64,
@@ -91,6 +124,7 @@ impl<D: Disk> Checkpoints<D> {
     pub fn new(writer: Writer<D>) -> Self {
         Self {
             fresh_file_bytes: writer.len(),
+            version: writer.version(),
             writer: Some(Box::new(writer)),
             changed: VecDeque::new(),
             waiting: None,
@@ -99,7 +133,7 @@ impl<D: Disk> Checkpoints<D> {
             receipts: Vec::new(),
             missing: None,
             unchecked_bytes: 0,
-            has_new_seal: false,
+            is_hurried: false,
             is_awaited: false,
             last_ms: 0,
             retry_ms: 0,
@@ -111,6 +145,11 @@ impl<D: Disk> Checkpoints<D> {
             || self.is_waiting()
             || self.starved.is_some()
             || self.missing.is_some()
+            || self.is_outdated()
+    }
+
+    fn is_outdated(&self) -> bool {
+        (self.writer.as_ref()).is_some_and(|writer| writer.version() < self.version)
     }
 
     pub fn is_waiting(&self) -> bool {
@@ -119,7 +158,7 @@ impl<D: Disk> Checkpoints<D> {
 
     pub fn note_written(&mut self, write: &Write) {
         self.unchecked_bytes += write.range.len() as u64;
-        self.has_new_seal |= write.purpose == Purpose::Seal;
+        self.is_hurried |= write.purpose == Purpose::Seal;
     }
 }
 
@@ -131,7 +170,19 @@ impl<D: Disk, S: LogState> Store<D, S> {
         }
     }
 
-    /// The same, in a hurry, because a truncation waits for it.
+    /// The same, within a few milliseconds.
+    pub(super) fn note_hurried(&mut self, id: LogId) {
+        self.note_changed(id);
+        self.checkpoints.is_hurried = true;
+    }
+
+    /// Moves to the format that retention and compaction need, which earlier releases refuse. The
+    /// first change that needs it does this too.
+    pub fn allow_upkeep(&mut self) {
+        self.checkpoints.version = frame::VERSION;
+    }
+
+    /// Has a log's entry written at once, because a truncation waits for it.
     pub(super) fn note_awaited(&mut self, id: LogId) {
         self.note_changed(id);
         self.checkpoints.is_awaited = true;
@@ -194,7 +245,7 @@ impl<D: Disk, S: LogState> Store<D, S> {
         let state = &self.checkpoints;
         let hurried = self.reclaim.is_pressed()
             || self.is_short_of_room()
-            || state.has_new_seal
+            || state.is_hurried
             || state.is_awaited;
         let interval_ms = if hurried {
             HURRIED_INTERVAL_MS
@@ -206,6 +257,7 @@ impl<D: Disk, S: LogState> Store<D, S> {
         let unchecked_limit = self.limits.unchecked_bytes * (1 + oversize);
         let interval_ms = interval_ms + 100 * oversize;
         state.missing.is_some()
+            || state.is_outdated()
             // No other truncation is left to share the frame.
             || (state.is_awaited && state.changed.len() >= self.truncations.count)
             || self.deletions.has_unrecorded()
@@ -224,7 +276,7 @@ impl<D: Disk, S: LogState> Store<D, S> {
     }
 
     fn draft_checkpoint(&mut self) -> Draft {
-        self.start_afresh_if_grown();
+        self.start_afresh_if_due();
         let state = &mut self.checkpoints;
         let (mut payload, mut awaited, mut receipts) = (Vec::new(), Vec::new(), Vec::new());
         while payload.len() < checkpoint::FRAME_BYTES
@@ -235,22 +287,23 @@ impl<D: Disk, S: LogState> Store<D, S> {
                 continue;
             };
             let (log, place) = (&slot.log, &mut slot.checkpoint);
-            checkpoint::encode(&Record::Log(log.entry(place.listed_sealed)), &mut payload);
+            let record = Record::of_log(log.entry(place.listed_before), &log.upkeep, state.version);
+            checkpoint::encode(&record, &mut payload);
             (place.changed, place.held) = (false, log.pin());
-            place.listed_sealed = log.sealed.len();
-            let generation = log.home.generation;
-            if place.durable_sealed < place.listed_sealed || log.stage().is_some() {
+            let (generation, recorded) = (log.home.generation, Recorded::of(log));
+            place.listed_before = recorded.sealed_before;
+            if place.durable != recorded || log.stage().is_some() {
                 receipts.push(Receipt {
                     log: id,
                     generation,
-                    sealed: place.listed_sealed,
+                    recorded,
                     is_cut: log.is_cut(),
                 });
             }
             awaited.push((id, generation, log.end()));
         }
         if state.changed.is_empty() {
-            (state.last_ms, state.unchecked_bytes, state.has_new_seal) = (self.now_ms, 0, false);
+            (state.last_ms, state.unchecked_bytes, state.is_hurried) = (self.now_ms, 0, false);
             state.is_awaited = false;
         }
         let is_complete = state.missing.is_none_or(|count| count == 0);
@@ -269,16 +322,17 @@ impl<D: Disk, S: LogState> Store<D, S> {
         }
     }
 
-    fn start_afresh_if_grown(&mut self) {
+    fn start_afresh_if_due(&mut self) {
         let state = &mut self.checkpoints;
         let writer = state.writer.as_mut().expect("no frame in flight");
         let limit = (self.limits.checkpoint_file_bytes).max(3 * state.fresh_file_bytes);
-        if state.missing.is_some() || writer.len() < limit {
+        let is_due = state.missing.is_none() && writer.len() >= limit;
+        if !is_due && writer.version() == state.version {
             return;
         }
-        writer.start_afresh();
+        writer.start_afresh(state.version);
         for (id, slot) in &mut self.logs {
-            slot.checkpoint.listed_sealed = 0;
+            slot.checkpoint.relist_from(0);
             // The entry of a log that a truncation emptied voids the journal's records of it.
             let is_used = slot.log.end().next_offset > 0 || slot.log.home.generation > 0;
             if is_used && !std::mem::replace(&mut slot.checkpoint.changed, true) {
@@ -313,10 +367,15 @@ impl<D: Disk, S: LogState> Store<D, S> {
             if let Some(slot) = self.logs.get_mut(receipt.log)
                 && slot.log.home.generation == receipt.generation
             {
-                slot.checkpoint.durable_sealed = receipt.sealed;
+                let before = std::mem::replace(&mut slot.checkpoint.durable, receipt.recorded);
+                if before.start < receipt.recorded.start {
+                    self.events.push(Event::Trimmed(receipt.log));
+                }
                 self.handle_entry_durable(receipt.log, receipt.is_cut);
+                self.review_trimming(receipt.log);
             }
         }
+        self.cleaning.wake();
         self.journal.release(replay_from);
         self.deletions.handle_checkpointed(replay_from);
         self.counters.checkpoints += 1;

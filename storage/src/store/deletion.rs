@@ -19,8 +19,8 @@ struct Tombstone {
     home: Home,
     /// No journal frame from here on mentions the log.
     lsn: Lsn,
-    /// The id that a write in flight will report under.
-    writer: Option<LogId>,
+    id: LogId,
+    has_write_in_flight: bool,
     recorded: bool,
     removed: bool,
 }
@@ -79,7 +79,7 @@ impl Deletions {
 
     pub fn handle_write_ended(&mut self, id: LogId) {
         for tombstone in self.tombstones.values_mut() {
-            tombstone.writer.take_if(|writer| *writer == id);
+            tombstone.has_write_in_flight &= tombstone.id != id;
         }
     }
 }
@@ -90,7 +90,8 @@ impl<D: Disk, S: LogState> Store<D, S> {
         let mut slot = self.logs.remove(id).expect("a live log");
         self.journal_debt -= slot.journal_debt;
         self.writes.release(&mut slot.write);
-        slot.permit.get().inspect(|permit| permit.revoke());
+        slot.permits.get().inspect(|permits| permits.revoke_all());
+        self.cleaning.wake();
         slot.close_files(&self.files);
         let log = slot.log;
         self.truncations.count -= usize::from(log.stage().is_some());
@@ -99,7 +100,8 @@ impl<D: Disk, S: LogState> Store<D, S> {
         *next_generation = (*next_generation).max(log.home.generation + 1);
         let tombstone = Tombstone {
             lsn: self.journal.next(),
-            writer: log.is_busy().then_some(id),
+            id,
+            has_write_in_flight: log.is_busy(),
             home: log.home,
             recorded: false,
             removed: false,
@@ -110,11 +112,14 @@ impl<D: Disk, S: LogState> Store<D, S> {
     }
 
     pub(super) fn start_removal(&mut self) {
+        let busy = [self.compacting(), self.trimming.sweeping];
         let state = &mut self.deletions;
         if !state.has_work() || state.removing || self.now_ms < state.retry_ms {
             return;
         }
-        let is_due = |t: &&Tombstone| t.recorded && !t.removed && t.writer.is_none();
+        let is_due = |t: &&Tombstone| {
+            t.recorded && !t.removed && !t.has_write_in_flight && !busy.contains(&Some(t.id))
+        };
         let due = state.tombstones.values().filter(is_due).take(MAX_REMOVALS);
         let homes: Vec<Home> = due.map(|tombstone| tombstone.home.clone()).collect();
         if homes.is_empty() {

@@ -9,16 +9,17 @@
 //! holds.
 
 mod checkpointing;
+mod cleaning;
 mod commit;
 mod deletion;
 mod read;
 mod reclaim;
+mod trimming;
 mod truncation;
 mod writes;
 
 use std::cell::OnceCell;
 use std::ops::Range;
-use std::rc::Rc;
 use std::task::{Context, Poll};
 
 use futures_util::StreamExt;
@@ -32,10 +33,10 @@ use crate::block::{BLOCK, Blocks};
 use crate::checkpoint;
 use crate::disk::{Disk, File, Mode};
 use crate::error::Error;
-use crate::files::{Files, Home, Permit, SegmentFiles};
+use crate::files::{Files, Home, Permits, SegmentFiles};
 use crate::journal::{self, Journal, Lsn};
 use crate::layout::{Layout, LogKey};
-use crate::log::contents::{Contents, Rolling, Sealed};
+use crate::log::contents::{Contents, Rolling};
 use crate::log::page::Pool;
 use crate::log::write::{Progress, Write};
 use crate::log::{Log, LogState, Thresholds};
@@ -47,6 +48,7 @@ const BUSY_TICK_MS: u64 = 10;
 const QUIET_TICK_MS: u64 = 1_000;
 
 const MAX_AHEAD_BYTES: u64 = 16 << 20;
+const MAX_CLEANER_BYTES: usize = 32 << 20;
 
 slotmap::new_key_type! {
     /// A log of one [`Store`]. It is never given to another log.
@@ -58,6 +60,8 @@ slotmap::new_key_type! {
 pub struct Limits {
     /// For tails and the read cache. A batch must be well below it.
     pub memory_bytes: usize,
+    /// For a compaction's keys. More only saves it some I/O.
+    pub cleaner_bytes: usize,
     /// Segment and index files kept open, and a bound on the writes in flight.
     pub open_files: usize,
     pub thresholds: Thresholds,
@@ -74,6 +78,7 @@ impl Limits {
     pub fn within(memory_bytes: usize, open_files: usize) -> Self {
         Self {
             memory_bytes,
+            cleaner_bytes: (memory_bytes / 4).min(MAX_CLEANER_BYTES),
             open_files,
             thresholds: Thresholds {
                 direct_bytes: 128 << 10,
@@ -93,8 +98,15 @@ impl Limits {
 pub enum Event {
     /// [`Offsets::acknowledged`] has moved.
     Advanced(LogId),
-    /// A [truncation](Store::truncate) is durable, and the log may be used again.
+    /// A [truncation](Store::truncate) or a [new beginning](Store::begin_at) is durable, and the log
+    /// may be used again.
     Truncated(LogId),
+    /// [`Store::durable_start`] has moved.
+    Trimmed(LogId),
+    /// [`Store::purged`] has moved.
+    Purged(LogId),
+    /// A [compaction](Store::compact) has ended. An error is not final: the log is whole.
+    Compacted(LogId, Result<(), Error>),
     /// A deleted log's files are gone for good.
     Deleted(LogKey),
     /// Disk space or descriptors have run out. Nothing is lost, and the store keeps trying.
@@ -123,6 +135,10 @@ pub struct Counters {
     pub checkpoints: u64,
     pub cached_read_bytes: u64,
     pub disk_read_bytes: u64,
+    pub expired_bytes: u64,
+    /// Of segments, for compaction.
+    pub cleaner_read_bytes: u64,
+    pub cleaner_written_bytes: u64,
 }
 
 /// A log, and its place in the store's queues.
@@ -133,15 +149,25 @@ struct Slot<S> {
     write: writes::Place,
     reclaim: reclaim::Place,
     checkpoint: checkpointing::Place,
+    trimming: trimming::Place,
     /// Made by the first read that needs the disk.
-    permit: OnceCell<Rc<Permit>>,
+    permits: OnceCell<Box<Permits>>,
 }
 
 impl<S: LogState> Slot<S> {
     fn close_files<D: Disk>(&self, files: &Files<D>) {
-        for base_offset in self.log.base_offsets() {
-            SegmentFiles::new(files, &self.log.home, base_offset).close();
+        for name in self.log.names() {
+            SegmentFiles::named(files, &self.log.home, name).close();
         }
+    }
+
+    fn permits(&self) -> &Permits {
+        self.permits.get_or_init(Box::default)
+    }
+
+    /// Whether a read is storing a rebuilt index.
+    fn has_writing_read(&self) -> bool {
+        self.permits.get().is_some_and(|it| it.is_writing())
     }
 }
 
@@ -155,6 +181,8 @@ enum Done<D: Disk> {
     ),
     Truncation(LogId, truncation::Outcome),
     Removed(Vec<LogKey>),
+    /// With how many segments of its garbage are gone.
+    Swept(LogId, usize),
 }
 
 /// The logs of one shard.
@@ -176,6 +204,8 @@ pub struct Store<D: Disk, S> {
     checkpoints: checkpointing::Checkpoints<D>,
     truncations: truncation::Truncations,
     deletions: deletion::Deletions,
+    trimming: trimming::Trimming,
+    cleaning: cleaning::Cleaning,
     events: Vec<Event>,
     counters: Counters,
     now_ms: u64,
@@ -205,25 +235,31 @@ impl<D: Disk, S: LogState> Store<D, S> {
             checkpoints: checkpointing::Checkpoints::new(writer),
             truncations: truncation::Truncations::default(),
             deletions: deletion::Deletions::default(),
+            trimming: trimming::Trimming::default(),
+            cleaning: cleaning::Cleaning::new(preamble),
             events: Vec::new(),
             counters: Counters::default(),
             now_ms: 0,
         };
-        for log in handover.logs {
-            store.insert(log.home, log.sealed, log.active, log.state);
+        for rested in handover.logs {
+            let mut log = Log::at_rest(rested.home, rested.sealed, rested.active, rested.state);
+            log.upkeep = rested.upkeep;
+            let id = store.insert(log);
+            store.review_trimming(id);
         }
         Ok(store)
     }
 
-    fn insert(&mut self, home: Home, sealed: Vec<Sealed>, active: Contents, state: S) -> LogId {
+    fn insert(&mut self, log: Log<S>) -> LogId {
         self.logs.insert(Slot {
-            checkpoint: checkpointing::Place::with_sealed(sealed.len()),
-            log: Log::at_rest(home, sealed, active, state),
+            checkpoint: checkpointing::Place::of_recorded(&log),
+            log,
             journal_debt: 0,
             in_commit_queue: false,
             write: writes::Place::default(),
             reclaim: reclaim::Place::default(),
-            permit: OnceCell::new(),
+            trimming: trimming::Place::default(),
+            permits: OnceCell::new(),
         })
     }
 
@@ -235,7 +271,12 @@ impl<D: Disk, S: LogState> Store<D, S> {
             generation: self.deletions.next_generation(key),
             folder: self.layout.folder(key, topic_name),
         };
-        self.insert(home, Vec::new(), Contents::empty(0), S::default())
+        self.insert(Log::at_rest(
+            home,
+            Vec::new(),
+            Contents::empty(0),
+            S::default(),
+        ))
     }
 
     pub fn logs(&self) -> impl Iterator<Item = (LogId, LogKey)> {
@@ -250,7 +291,7 @@ impl<D: Disk, S: LogState> Store<D, S> {
     pub fn offsets(&self, id: LogId) -> Offsets {
         let log = &self.logs[id].log;
         Offsets {
-            start: log.start_offset(),
+            start: log.upkeep.start,
             acknowledged: log.acknowledged.next_offset,
             end: log.end().next_offset,
         }
@@ -258,10 +299,7 @@ impl<D: Disk, S: LogState> Store<D, S> {
 
     /// The size of all of a log's batches.
     pub fn log_bytes(&self, id: LogId) -> u64 {
-        let log = &self.logs[id].log;
-        let sealed = log.sealed.iter().map(|sealed| sealed.bytes);
-        let open = log.open.iter().map(|open| open.end());
-        sealed.chain(open).map(u64::from).sum()
+        self.logs[id].log.bytes()
     }
 
     pub fn state(&self, id: LogId) -> &S {
@@ -339,6 +377,12 @@ impl<D: Disk, S: LogState> Store<D, S> {
         offsets
     }
 
+    /// Whether there is room to wake a log that gets no append.
+    fn has_room_to_wake(&mut self, waking: usize) -> bool {
+        (self.journal).has_room(self.journal_debt + 2 * journal::LONE_RECORD_BYTES)
+            && self.make_room(waking * BLOCK)
+    }
+
     /// Puts a log in the queues that its state calls for. Follows every change to a log.
     fn review(&mut self, id: LogId) {
         self.review_truncation(id);
@@ -382,10 +426,12 @@ impl<D: Disk, S: LogState> Store<D, S> {
                     }
                     Done::Truncation(id, outcome) => self.finish_truncation_job(id, outcome),
                     Done::Removed(keys) => self.finish_removal(keys),
+                    Done::Swept(id, count) => self.finish_sweep(id, count),
                 }
             }
             let running = self.jobs.len();
             self.plan_reclamation();
+            self.start_trimming();
             self.start_writes();
             self.start_truncations();
             self.start_commit();
@@ -416,18 +462,24 @@ impl<D: Disk, S: LogState> Store<D, S> {
             || self.truncations.count > 0
             || !self.events.is_empty()
             || self.deletions.has_work()
+            || self.trimming.has_work()
     }
 
     /// Starts putting every log to rest, so that the next start has nothing to replay. Stopping
     /// before [`Store::is_settled`] loses nothing that a crash would not.
     pub fn close(&mut self) {
         self.reclaim.close();
+        self.trimming.close();
+        self.stop_compacting();
     }
 
     /// Whether every log is at rest and checkpointed.
     pub fn is_settled(&self) -> bool {
         let at_rest = |id: &LogId| self.logs.get(*id).is_none_or(|slot| slot.log.is_at_rest());
-        self.jobs.is_empty() && !self.has_timed_work() && self.reclaim.awake.iter().all(at_rest)
+        self.jobs.is_empty()
+            && !self.has_timed_work()
+            && self.compacting().is_none()
+            && self.reclaim.awake.iter().all(at_rest)
     }
 
     /// The oldest journal frame that recovery would need, by the entries checkpointed so far.

@@ -3,11 +3,10 @@
 //!
 //! A span starts and ends between batches. A step that needs the disk gives a future that borrows
 //! nothing, so the store goes on meanwhile. A truncation or deletion makes the log's spans and
-//! futures end in [`Error::Stale`].
+//! futures end in [`Error::Stale`], and the expiry or compaction of their segment in [`Error::Moved`].
 
 use std::borrow::Cow;
 use std::ops::Range;
-use std::rc::Rc;
 
 use bytes::Bytes;
 use futures_util::future::LocalBoxFuture;
@@ -21,8 +20,11 @@ use crate::files::SegmentFiles;
 use crate::index::file::Point;
 use crate::index::search::{self, Neighbours, Search};
 use crate::index::{INTERVAL, Index};
-use crate::layout::Part;
+use crate::layout::{Name, Part};
 use crate::log::{Log, LogState, Mark};
+
+/// What a search by time reads at once where the index cannot help it.
+const SCAN_BYTES: usize = 256 << 10;
 
 /// A result, or the I/O that will give it.
 pub enum Step<T> {
@@ -31,8 +33,15 @@ pub enum Step<T> {
 }
 
 impl<T: 'static> Step<T> {
-    fn stale() -> Self {
-        Self::Later(Box::pin(async { Err(Error::Stale) }))
+    fn failed(error: Error) -> Self {
+        Self::Later(Box::pin(async { Err(error) }))
+    }
+
+    async fn finish(self) -> Result<T, Error> {
+        match self {
+            Self::Ready(value) => Ok(value),
+            Self::Later(io) => io.await,
+        }
     }
 }
 
@@ -40,7 +49,7 @@ impl<T: 'static> Step<T> {
 #[derive(Clone, Debug)]
 pub struct Span {
     generation: u32,
-    segment: i64,
+    segment: Name,
     range: Range<u32>,
     /// Whether the first batch is the one that was asked for.
     is_exact: bool,
@@ -85,7 +94,7 @@ pub struct FileRange<H> {
 #[derive(Clone, Copy)]
 struct Extent {
     generation: u32,
-    base_offset: i64,
+    name: Name,
     end: Point,
     max_timestamp: i64,
     /// The reader's bound.
@@ -120,9 +129,9 @@ impl Extent {
         };
         Span {
             generation: self.generation,
-            segment: self.base_offset,
+            segment: self.name,
             range: around.0.map_or(0, |first| first.position)..end.position,
-            is_exact: around.0.map_or(self.base_offset, |first| first.key) == offset,
+            is_exact: around.0.map_or(self.name.base_offset, |first| first.key) == offset,
             until: (end.key > self.until).then_some(self.until),
             next_offset: end.key.min(self.until),
             has_more: end.key < self.until,
@@ -135,7 +144,7 @@ impl Extent {
         let end = self.clamp(after).position;
         Span {
             generation: self.generation,
-            segment: self.base_offset,
+            segment: self.name,
             range: before.map_or(0, |before| before.position)..end,
             is_exact: false,
             until: None,
@@ -151,7 +160,7 @@ impl<S: LogState> Log<S> {
     fn extent(&self, number: usize, mark: Mark) -> Extent {
         let segment = |number: usize| match self.sealed.get(number) {
             Some(sealed) => *sealed,
-            None => self.open[number - self.sealed.len()].contents.sealed(),
+            None => self.open[number - self.sealed.len()].contents.sealed(0),
         };
         let whole = segment(number);
         let (key, position, max_timestamp) = match whole.base_offset == mark.segment {
@@ -164,7 +173,7 @@ impl<S: LogState> Log<S> {
         };
         Extent {
             generation: self.home.generation,
-            base_offset: whole.base_offset,
+            name: whole.name(),
             end: Point { key, position },
             max_timestamp,
             until: mark.next_offset,
@@ -172,15 +181,22 @@ impl<S: LogState> Log<S> {
         }
     }
 
-    /// The parts of the segments that have acknowledged batches.
-    fn acknowledged_extents(&self) -> impl Iterator<Item = Extent> {
-        let numbers = 0..=self.segment_number(self.acknowledged.segment);
-        let extents = numbers.map(|number| self.extent(number, self.acknowledged));
-        extents.take_while(|extent| extent.end.position > 0)
+    /// The parts of the segments that have acknowledged batches, from a number on.
+    fn acknowledged_extents(&self, first: usize) -> impl Iterator<Item = (usize, Extent)> {
+        let numbers = first..=self.segment_number(self.acknowledged.segment);
+        let extents = numbers.map(|number| (number, self.extent(number, self.acknowledged)));
+        extents.take_while(|(_, extent)| extent.end.position > 0)
     }
 
-    fn is_current(&self, span: &Span) -> bool {
-        span.generation == self.home.generation && self.stage().is_none()
+    /// Says why a span can no longer be read, if it cannot.
+    fn check_span(&self, span: &Span) -> Result<(), Error> {
+        let Name { base_offset, .. } = span.segment;
+        if span.generation != self.home.generation || self.stage().is_some() {
+            return Err(Error::Stale);
+        }
+        let is_there =
+            base_offset >= self.open[0].base_offset() || self.sealed.named(span.segment).is_some();
+        is_there.then_some(()).ok_or(Error::Moved)
     }
 
     fn index(&self, number: usize) -> Cow<'_, Index> {
@@ -192,13 +208,14 @@ impl<S: LogState> Log<S> {
 }
 
 impl<D: Disk, S: LogState> Store<D, S> {
-    /// Finds the batch that holds an offset, and those after it in its segment, up to about
-    /// `max_bytes` and up to `until`. That is the end of a later batch, acknowledged or not.
+    /// Finds the first batch that ends after a [stored](Store::stored_from) offset, and those after
+    /// it in its segment, up to about `max_bytes` and up to `until`. That is the end of a later batch,
+    /// acknowledged or not.
     ///
     /// The span may run past `until` to the next index entry. [`Store::read`] drops that part.
     pub fn locate(&self, id: LogId, offset: i64, until: i64, max_bytes: usize) -> Step<Span> {
         let log = &self.logs[id].log;
-        assert!((log.start_offset()..until).contains(&offset) && until <= log.end().next_offset);
+        assert!((log.boundary(0)..until).contains(&offset) && until <= log.end().next_offset);
         let mark = match until <= log.acknowledged.next_offset {
             true => log.acknowledged,
             false => log.end(),
@@ -206,10 +223,10 @@ impl<D: Disk, S: LogState> Store<D, S> {
         let number = log.segment_number(offset);
         let extent = Extent {
             until,
-            is_sealed: number < self.logs[id].checkpoint.durable_sealed,
+            is_sealed: offset < self.logs[id].checkpoint.durable.sealed_before,
             ..log.extent(number, mark)
         };
-        let (index, base_offset) = (log.index(number), extent.base_offset);
+        let (index, base_offset) = (log.index(number), extent.name.base_offset);
         let at_or_before = move |point: Point| point.key <= offset;
 
         if let Some(around) = search::in_memory(&index, Part::Index, base_offset, at_or_before) {
@@ -219,7 +236,7 @@ impl<D: Disk, S: LogState> Store<D, S> {
             return Step::Ready(extent.span(offset, around, stop, reach));
         }
         let index = index.into_owned();
-        self.later(id, base_offset, async move |segment| {
+        self.later(id, extent.name, async move |segment| {
             let mut search = Search::new(segment, index, Part::Index);
             let around = search.neighbours(at_or_before).await?;
             let reach = Extent::reach(around.0, max_bytes);
@@ -231,37 +248,62 @@ impl<D: Disk, S: LogState> Store<D, S> {
         })
     }
 
-    /// Finds a few batches, among them the first acknowledged one with a timestamp at or after the
-    /// given one, if there is such a batch.
-    pub fn locate_time(&self, id: LogId, timestamp_ms: i64) -> Option<Step<Span>> {
+    /// Finds a few batches that end after `from`, with none between them and `from` that has an
+    /// acknowledged record at or after a time. Gives none if no batch from there on can have one.
+    ///
+    /// From the start of a segment on, that record is among them. From within one, the caller may
+    /// have to ask again from where they end.
+    pub fn locate_time(&self, id: LogId, timestamp_ms: i64, from: i64) -> Option<Step<Span>> {
         let log = &self.logs[id].log;
-        let (number, extent) = (log.acknowledged_extents().enumerate())
-            .find(|(_, extent)| extent.max_timestamp >= timestamp_ms)?;
-        let (index, base_offset) = (log.index(number), extent.base_offset);
-        let earlier = move |point: Point| point.key < timestamp_ms;
-        if let Some(found) = search::in_memory(&index, Part::TimeIndex, base_offset, earlier) {
-            return Some(Step::Ready(extent.between(found)));
+        let (from, until) = (from.max(log.boundary(0)), log.acknowledged.next_offset);
+        if from >= until {
+            return None;
         }
-        let index = index.into_owned();
-        Some(self.later(id, base_offset, async move |segment| {
-            let mut search = Search::new(segment, index, Part::TimeIndex);
-            Ok(extent.between(search.neighbours(earlier).await?))
-        }))
+        let first = (log.sealed.first_reaching(timestamp_ms)).max(log.segment_number(from));
+        let (number, extent) = (log.acknowledged_extents(first))
+            .find(|(_, extent)| extent.max_timestamp >= timestamp_ms)?;
+        let (index, base_offset) = (log.index(number), extent.name.base_offset);
+        let earlier = move |point: Point| point.key < timestamp_ms;
+        let by_time = match search::in_memory(&index, Part::TimeIndex, base_offset, earlier) {
+            Some(found) => Step::Ready(extent.between(found)),
+            None => {
+                let index = index.into_owned();
+                self.later(id, extent.name, async move |segment| {
+                    let mut search = Search::new(segment, index, Part::TimeIndex);
+                    Ok(extent.between(search.neighbours(earlier).await?))
+                })
+            }
+        };
+        if from <= base_offset {
+            return Some(by_time);
+        }
+        // The index also counts the records before `from`.
+        let by_offset = self.locate(id, from, until, SCAN_BYTES);
+        Some(Step::Later(Box::pin(async move {
+            let (by_time, by_offset) = (by_time.finish().await?, by_offset.finish().await?);
+            Ok(std::cmp::max_by_key(by_time, by_offset, |span| {
+                span.range.start
+            }))
+        })))
     }
 
-    /// The greatest timestamp of an acknowledged record.
+    /// The greatest timestamp of an acknowledged record that the log still stores.
     pub fn max_timestamp(&self, id: LogId) -> Option<i64> {
-        let extents = self.logs[id].log.acknowledged_extents();
-        extents.map(|extent| extent.max_timestamp).max()
+        let log = &self.logs[id].log;
+        let open = log.acknowledged_extents(log.sealed.len());
+        let timestamps = open.map(|(_, extent)| extent.max_timestamp);
+        timestamps.chain(log.sealed.max_timestamp()).max()
     }
 
     /// A copy of a span's bytes: from the tail as far as it has them, the rest by a direct read.
     pub fn read(&mut self, id: LogId, span: &Span) -> Step<Bytes> {
         let (log, Range { start, end }) = (&self.logs[id].log, span.range.clone());
-        if !log.is_current(span) {
-            return Step::stale();
+        if let Err(error) = log.check_span(span) {
+            return Step::failed(error);
         }
-        let tail = log.segment(span.segment).map(|segment| &segment.tail);
+        let tail = log
+            .segment(span.segment.base_offset)
+            .map(|segment| &segment.tail);
         let cached = tail.map_or(end, |tail| tail.start().clamp(start, end))..end;
         let mut from_tail = Vec::with_capacity(cached.len());
         if let Some(tail) = tail.filter(|_| !cached.is_empty()) {
@@ -290,10 +332,10 @@ impl<D: Disk, S: LogState> Store<D, S> {
     pub fn open_sealed(&self, id: LogId, span: &Span, offset: i64) -> Step<FileRange<D::Handle>> {
         let log = &self.logs[id].log;
         assert!(span.is_sealed);
-        if !log.is_current(span) {
-            return Step::stale();
+        if let Err(error) = log.check_span(span) {
+            return Step::failed(error);
         }
-        let segment_bytes = log.sealed[log.segment_number(span.segment)].bytes;
+        let segment_bytes = log.sealed.named(span.segment).expect("checked").bytes;
         let (mut range, is_exact) = (span.range.clone(), span.is_exact);
         self.later(id, span.segment, async move |segment| {
             if !is_exact {
@@ -312,16 +354,16 @@ impl<D: Disk, S: LogState> Store<D, S> {
     fn later<T: 'static>(
         &self,
         id: LogId,
-        base_offset: i64,
+        name: Name,
         io: impl AsyncFnOnce(SegmentFiles<D>) -> Result<T, Error> + 'static,
     ) -> Step<T> {
         let slot = &self.logs[id];
         if slot.log.stage().is_some() {
-            return Step::stale();
+            return Step::failed(Error::Stale);
         }
-        let permit = Rc::clone(slot.permit.get_or_init(Rc::default));
-        let mut segment = SegmentFiles::new(&self.files, &slot.log.home, base_offset);
-        segment.permit = Some(Rc::clone(&permit));
+        let permit = slot.permits().grant(Some(name.base_offset));
+        let mut segment = SegmentFiles::named(&self.files, &slot.log.home, name);
+        segment.permit = Some(permit.clone());
         Step::Later(Box::pin(async move {
             let outcome = io(segment).await;
             permit.check().and(outcome)
@@ -369,6 +411,8 @@ async fn distance_to<D: Disk>(
         }
         distance += header.total_bytes();
     }
-    let path = Part::Log.path(&segment.home.folder, segment.base_offset);
-    Err(Error::broken_batch(&path, span.start.into()))
+    Err(Error::broken_batch(
+        &segment.path(Part::Log),
+        span.start.into(),
+    ))
 }

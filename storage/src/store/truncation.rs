@@ -4,11 +4,9 @@
 use std::collections::VecDeque;
 
 use super::{Done, Event, LogId, Store};
-use crate::block::BLOCK;
 use crate::disk::Disk;
 use crate::error::Error;
 use crate::files::SegmentFiles;
-use crate::journal::LONE_RECORD_BYTES;
 use crate::log::cut::{self, Cut, Kept};
 use crate::log::truncation::Stage;
 use crate::log::{LogState, Request};
@@ -43,7 +41,8 @@ pub(super) struct Truncations {
 
 impl<D: Disk, S: LogState> Store<D, S> {
     /// Durably drops every batch that does not end at or before `offset`, and voids the log's spans
-    /// and its reads in flight, unless there is no such batch.
+    /// and its reads in flight, unless there is no such batch. Nothing before the
+    /// [floor](Store::truncation_floor) is dropped.
     ///
     /// Until [`Event::Truncated`], the caller appends nothing, starts no read and truncates no
     /// further. Meanwhile the log's offsets and state may be the old ones, and [`Event::Advanced`]
@@ -51,14 +50,33 @@ impl<D: Disk, S: LogState> Store<D, S> {
     pub fn truncate(&mut self, id: LogId, offset: i64) {
         let slot = &mut self.logs[id];
         assert!(slot.log.stage().is_none(), "already being truncated");
-        let offset = offset.max(slot.log.start_offset());
+        let offset = offset.max(slot.log.truncation_floor());
         if offset >= slot.log.end().next_offset {
             return self.events.push(Event::Truncated(id));
         }
-        slot.permit.get().inspect(|permit| permit.revoke());
+        slot.permits.get().inspect(|permits| permits.revoke_all());
+        self.cleaning.wake();
         slot.log.enter(Stage::Resting { offset });
         self.truncations.count += 1;
         self.review(id);
+    }
+
+    /// The least offset that a log can be cut to. Before it, the log has expired or been compacted.
+    pub fn truncation_floor(&self, id: LogId) -> i64 {
+        self.logs[id].log.truncation_floor()
+    }
+
+    /// Has a log that ends at zero begin at `offset`, as the copy of one that has
+    /// [purged](Store::purged) so far. Its state is checkpointed with it. The caller then waits as
+    /// for a truncation.
+    pub fn begin_at(&mut self, id: LogId, offset: i64, purged: i64) {
+        self.allow_upkeep();
+        let slot = &mut self.logs[id];
+        slot.close_files(&self.files);
+        slot.log.begin_at(offset, purged);
+        slot.checkpoint.start_generation(&slot.log);
+        self.truncations.count += 1;
+        self.note_awaited(id);
     }
 
     /// Has a log that is to be truncated go to rest, and queues it once it has.
@@ -90,11 +108,7 @@ impl<D: Disk, S: LogState> Store<D, S> {
             if self.truncations.running >= most {
                 return;
             }
-            if !self
-                .journal
-                .has_room(self.journal_debt + 2 * LONE_RECORD_BYTES)
-                || !self.make_room((self.truncations.running + 1) * BLOCK)
-            {
+            if !self.has_room_to_wake(self.truncations.running + 1) {
                 self.reclaim.truncation_waits = true;
                 return;
             }
@@ -110,10 +124,9 @@ impl<D: Disk, S: LogState> Store<D, S> {
         let Some(&Stage::Finding { offset }) = slot.log.stage() else {
             unreachable!("queued in another stage");
         };
-        if slot.permit.get().is_some_and(|permit| permit.is_writing()) {
+        if slot.has_writing_read() {
             return self.truncations.finding.push_back(id);
         }
-        slot.permit.take();
         self.note_append(id, 0);
         let log = &mut self.logs[id].log;
         let whole = log.begin_finding(offset);
@@ -165,7 +178,7 @@ impl<D: Disk, S: LogState> Store<D, S> {
             Outcome::Found(kept) => {
                 slot.close_files(&self.files);
                 slot.log.handle_found(kept, &self.pool);
-                slot.checkpoint.start_generation(slot.log.sealed.len());
+                slot.checkpoint.start_generation(&slot.log);
                 self.note_awaited(id);
             }
             Outcome::Cut => {

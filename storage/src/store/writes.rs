@@ -62,6 +62,12 @@ impl Writes {
         !self.starved.is_empty()
     }
 
+    /// The logs that wait for a write or have one running.
+    pub fn queued(&self) -> usize {
+        let count = |lane: &Lane| lane.queue.len() + lane.running;
+        count(&self.now) + count(&self.background)
+    }
+
     pub fn has_background_work(&self) -> bool {
         self.background.running > 0 || !self.background.queue.is_empty()
     }

@@ -249,6 +249,7 @@ impl History {
                     }
                 }
                 Event::Starved(_) => {}
+                event => panic!("{event:?} with no upkeep"),
             }
         }
     }
@@ -294,7 +295,7 @@ impl History {
         let visible = &model.batches[..model.acknowledged];
         let (id, timestamp) = (node.log(key), self.random.i64(90_000..100_100));
         let is_late = |batch: &&[u8]| header(batch).max_timestamp() >= timestamp;
-        let found = node.store(key).locate_time(id, timestamp).map(|step| {
+        let found = node.store(key).locate_time(id, timestamp, 0).map(|step| {
             let span = node.finish(step).unwrap();
             let step = node.store(key).read(id, &span);
             let bytes = node.finish(step).unwrap();
@@ -341,18 +342,22 @@ impl History {
     }
 }
 
-#[test]
-fn acknowledged_batches_survive_kills_power_cuts_and_crashes_in_recovery() {
-    let seeds = std::env::var("SIMULATION_SEEDS").unwrap_or("0..300".into());
+pub fn for_each_seed(default: &str, run: fn(u64)) {
+    let seeds = std::env::var("SIMULATION_SEEDS").unwrap_or(default.into());
     let (first, end) = seeds.split_once("..").expect("seeds like 0..300");
     for seed in first.parse::<u64>().unwrap()..end.parse().unwrap() {
-        let outcome = std::panic::catch_unwind(|| drop(History::run(seed)));
+        let outcome = std::panic::catch_unwind(|| run(seed));
         assert!(
             outcome.is_ok(),
             "replay with SIMULATION_SEEDS={seed}..{}",
             seed + 1
         );
     }
+}
+
+#[test]
+fn acknowledged_batches_survive_kills_power_cuts_and_crashes_in_recovery() {
+    for_each_seed("0..300", |seed| drop(History::run(seed)));
 }
 
 #[test]

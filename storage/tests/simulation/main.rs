@@ -4,3 +4,4 @@ mod campaign;
 mod node;
 mod scenarios;
 mod truncation;
+mod upkeep;

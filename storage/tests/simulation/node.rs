@@ -22,6 +22,7 @@ pub const ROLLING: Rolling = Rolling {
 
 pub const LIMITS: Limits = Limits {
     memory_bytes: 400_000,
+    cleaner_bytes: 8_000,
     open_files: 24,
     thresholds: Thresholds {
         direct_bytes: 3 * BLOCK as u32,
@@ -106,6 +107,8 @@ pub struct Node {
     /// Each with its shard.
     pub events: Vec<(usize, Event)>,
     pub now_ms: u64,
+    pub wall_ms: i64,
+    pub rolling: Rolling,
 }
 
 impl Node {
@@ -134,6 +137,8 @@ impl Node {
             report,
             events: Vec::new(),
             now_ms: 0,
+            wall_ms: 0,
+            rolling: ROLLING,
         })
     }
 
@@ -152,13 +157,13 @@ impl Node {
 
     /// Appends a batch if there is room, and writes its offset into it.
     pub fn try_append(&mut self, key: LogKey, batch: &mut [u8]) -> bool {
-        let id = self.log(key);
+        let (id, rolling, wall_ms) = (self.log(key), self.rolling, self.wall_ms);
         let store = self.store(key);
         if !store.admits(batch.len()) {
             return false;
         }
         let (header, body) = (*Header::peek(batch).unwrap(), &batch[batch::HEADER_BYTES..]);
-        let offsets = store.append(id, header, body, ROLLING, 0);
+        let offsets = store.append(id, header, body, rolling, wall_ms);
         batch[..8].copy_from_slice(&offsets.start.to_be_bytes());
         true
     }
@@ -171,6 +176,7 @@ impl Node {
         let cx = &mut Context::from_waker(Waker::noop());
         for (shard, store) in self.stores.iter_mut().enumerate() {
             let mut events = Vec::new();
+            store.poll_compaction(cx, self.wall_ms);
             store.poll(cx, self.now_ms, &mut events)?;
             (self.events).extend(events.into_iter().map(|event| (shard, event)));
         }
@@ -256,7 +262,7 @@ impl Node {
 
     pub fn read_all(&mut self, key: LogKey) -> Result<Vec<Vec<u8>>, Error> {
         let id = self.log(key);
-        let (mut offset, mut all) = (0, Vec::new());
+        let (mut offset, mut all) = (self.store(key).stored_from(id), Vec::new());
         let until = self.store(key).offsets(id).acknowledged;
         while offset < until {
             all.extend(self.read(key, offset..until, 70_000)?);

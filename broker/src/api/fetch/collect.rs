@@ -12,7 +12,7 @@ use bytes::Bytes;
 use dhara_net::budget::Permit;
 use dhara_net::server::{Part, Pipe};
 use dhara_replication::partitions::{Found, Position, Target};
-use dhara_storage::{BLOCK, LogKey, Span, batch};
+use dhara_storage::{BLOCK, FileRange, LogKey, Span, batch};
 use futures_lite::FutureExt;
 use futures_util::{StreamExt, stream};
 use kafka_protocol::ResponseError;
@@ -20,6 +20,7 @@ use kafka_protocol::ResponseError;
 use super::{Fetched, Status, Wanted};
 use crate::api::cluster::Cluster;
 use crate::api::scatter::Scatter;
+use crate::executor;
 use crate::shard::Shard;
 use crate::shard::calls::Answer;
 
@@ -28,6 +29,8 @@ const MIN_SPLICED_BYTES: usize = 64 << 10;
 /// A span ends at an index entry, so a run of small batches can overshoot a limit that some of them
 /// would fit. Up to this much is read in vain to return those.
 const MAX_TRIMMED_BYTES: usize = 2 * BLOCK;
+/// A span up to this size is looked into for whether it has a record.
+const MAX_HOLLOW_BYTES: usize = 3 * BLOCK;
 /// The reads of one fetch that an owner has in flight.
 const CONCURRENT_READS: usize = 8;
 
@@ -187,26 +190,60 @@ async fn locate(
 async fn locate_one(
     owner: &Shard,
     target: Target,
-    reader: Position,
+    mut reader: Position,
     max_bytes: Option<usize>,
     may_follow: bool,
 ) -> Result<Located, ResponseError> {
-    let (bounds, found) = owner
-        .partitions()
-        .locate(target, reader, max_bytes, may_follow)?;
-    let mut status = Status {
-        error: None,
-        high_watermark: bounds.high_watermark,
-        log_start_offset: bounds.start,
-        divergence: None,
-        nearer_replica: None,
-    };
-    match found {
-        Found::Records(step) => return Ok((status, Some(owner.finish(step).await?))),
-        Found::Divergence(position) => status.divergence = Some(position),
-        Found::Nothing => {}
+    loop {
+        let (bounds, found) = (owner.partitions()).locate(target, reader, max_bytes, may_follow)?;
+        let mut status = Status {
+            error: None,
+            high_watermark: bounds.high_watermark,
+            log_start_offset: bounds.start,
+            divergence: None,
+            nearer_replica: None,
+        };
+        let step = match found {
+            Found::Records(step) => step,
+            Found::Divergence(position) => {
+                status.divergence = Some(position);
+                return Ok((status, None));
+            }
+            Found::Nothing => return Ok((status, None)),
+        };
+        let Some(span) = owner.finish(step).await? else {
+            continue;
+        };
+        // Compaction ends many segments with a batch of no records, and KafkaJS cannot get past a
+        // reply that has only those.
+        let may_be_hollow =
+            span.has_more && span.bytes() < MAX_HOLLOW_BYTES.min(max_bytes.unwrap_or(0));
+        if !may_be_hollow || !Box::pin(is_hollow(owner, target.key, &span, reader.offset)).await? {
+            return Ok((status, Some(span)));
+        }
+        reader = Position {
+            offset: span.next_offset,
+            leader_epoch: -1,
+        };
+        executor::yield_if_needed().await;
     }
-    Ok((status, None))
+}
+
+/// Whether a span's batches from an offset on reach its end, and have no record.
+async fn is_hollow(
+    owner: &Shard,
+    key: LogKey,
+    span: &Span,
+    offset: i64,
+) -> Result<bool, ResponseError> {
+    let step = owner.partitions().copy(key, span)?;
+    let bytes = owner.finish(step).await?.unwrap_or_default();
+    let mut headers = batch::batches(&bytes).map(|(header, _)| header);
+    let last = headers.find(|it| {
+        it.next_offset() == span.next_offset
+            || (it.last_offset() >= offset && it.record_count() > 0)
+    });
+    Ok(last.is_some_and(|it| it.record_count() == 0))
 }
 
 async fn read(
@@ -295,16 +332,23 @@ async fn read(
 }
 
 impl Read {
-    /// Runs on the partition's owner.
+    /// Runs on the partition's owner. If the segment has gone, the client gets nothing and asks again.
     async fn run(self, owner: &Shard) -> Result<Part, ResponseError> {
+        let nothing = || Part::Memory(Bytes::new());
         if self.splices {
             let step = (owner.partitions()).open_sealed(self.key, &self.span, self.offset)?;
             let found = owner.finish(step).await?;
-            let (file, range) = (found.file, found.range);
-            return Ok(Part::File { file, range });
+            return Ok(
+                found.map_or_else(nothing, |FileRange { file, range }| Part::File {
+                    file,
+                    range,
+                }),
+            );
         }
         let step = owner.partitions().copy(self.key, &self.span)?;
-        let bytes = owner.finish(step).await?;
+        let Some(bytes) = owner.finish(step).await? else {
+            return Ok(nothing());
+        };
         self.trim(&bytes).map(Part::Memory).ok_or_else(|| {
             let (key, offset) = (self.key, self.offset);
             owner.complain(format_args!(

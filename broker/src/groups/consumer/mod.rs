@@ -117,7 +117,7 @@ impl Member {
 
     fn hear(&mut self, turn: &mut Turn) {
         self.heard_ms = turn.now.steady_ms;
-        turn.wake_in(self.session_ms(turn.settings()));
+        turn.wake_in(self.session_ms(&turn.settings()));
     }
 
     fn expires_ms(&self, settings: &GroupSettings) -> u64 {
@@ -338,9 +338,9 @@ impl Consumer {
 
     /// Removes the members whose time is up, and asks to be woken for the next.
     pub fn tick(&mut self, turn: &mut Turn) {
-        let mut expired = Vec::new();
+        let (settings, mut expired) = (turn.settings(), Vec::new());
         for (id, member) in &self.members {
-            match member.expires_ms(turn.settings()) {
+            match member.expires_ms(&settings) {
                 due_ms if due_ms <= turn.now.steady_ms => expired.push(id.clone()),
                 due_ms => turn.wake_at(due_ms),
             }

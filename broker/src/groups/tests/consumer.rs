@@ -211,3 +211,22 @@ fn the_assignor_is_the_one_that_members_ask_for() {
     assert!(matches!(described, Ok(Reply::Consumer(it)) if it.assignor_name == *"range"));
     rig.refuses(Request::DescribeClassic, GroupIdNotFound);
 }
+
+#[test]
+fn a_group_follows_its_own_settings_and_no_others() {
+    let mut rig = Rig::new(&[]);
+    for (group, expected_ms) in [("other", 5_000), ("g", 200)] {
+        let overrides = [("heartbeat.interval", 200), ("session.timeout", 900)]
+            .map(|(name, value)| (format!("consumer.{name}.ms"), value.to_string()));
+        rig.change(metadata::Record::SetGroupOverrides {
+            group: group.into(),
+            overrides: overrides.into(),
+        });
+        let answer = rig.ask(Request::ConsumerHeartbeat(beat("a", 0, NONE)));
+        assert!(matches!(answer, Ok(Reply::Beat(it)) if it.heartbeat_interval_ms == expected_ms));
+    }
+    rig.wait(899);
+    assert_eq!(rig.state(), "consumer Stable");
+    rig.wait(1);
+    assert_ne!(rig.state(), "consumer Stable");
+}

@@ -133,7 +133,7 @@ impl Rig {
             shards: 1,
             settings: Settings::new(settings.iter().copied()).unwrap().groups,
             memory_bytes,
-            max_batch_bytes: Box::new(|_| 20_000),
+            max_batch_bytes: Box::new(|_, _| 20_000),
             seed: 0,
         });
         let mut rig = Self {

@@ -130,7 +130,7 @@ impl Draft {
         self.check_dispensable(node)?;
         self.push(Record::UnregisterBroker(node));
         self.forget_all_topics(node);
-        if self.image.node_overrides(Some(node)).next().is_some() {
+        if !self.image.node_overrides(Some(node)).is_empty() {
             self.push(Record::SetNodeOverrides {
                 node: Some(node),
                 overrides: Overrides::new(),

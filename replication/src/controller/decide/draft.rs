@@ -48,7 +48,9 @@ impl Draft {
         self.image.apply(&record, &mut Vec::new());
         if matches!(
             record,
-            Record::RegisterBroker(_) | Record::UnregisterBroker(_)
+            Record::RegisterBroker(_)
+                | Record::UnregisterBroker(_)
+                | Record::SetNodeOverrides { node: None, .. }
         ) {
             self.defaults = ClusterDefaults::of(&self.image);
         }

@@ -47,7 +47,8 @@ pub fn decide(command: Command, image: &Image, rng: &mut Rng) -> Decision {
     let is_trial = match command {
         Command::CreateTopics { validate_only, .. }
         | Command::CreatePartitions { validate_only, .. }
-        | Command::AlterSettings { validate_only, .. } => validate_only,
+        | Command::AlterSettings { validate_only, .. }
+        | Command::AlterSettingsIf { validate_only, .. } => validate_only,
         _ => false,
     };
     let mut draft = Draft::new(image);
@@ -75,6 +76,9 @@ fn run(command: Command, draft: &mut Draft, rng: &mut Rng) -> Result<Outcome, Re
             partitions,
         } => return Ok(draft.elect(unclean, partitions)),
         Command::AlterSettings { changes, .. } => return Ok(draft.alter_settings(changes)),
+        Command::AlterSettingsIf { alterations, .. } => {
+            return draft.alter_settings_if(alterations);
+        }
         Command::AllocateProducerIds => {
             let start = draft.image.next_producer_id();
             let end = start + PRODUCER_ID_BLOCK;

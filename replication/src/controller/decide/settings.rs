@@ -3,12 +3,17 @@
 use std::collections::BTreeSet;
 
 use super::draft::Draft;
-use crate::controller::command::{MAX_OVERRIDE_BYTES, Outcome, Refusal, Resource, SettingChange};
-use crate::metadata::{Broker, DRAIN_SETTING, Image, Overrides, Partition, Record, Topic};
+use crate::controller::command::{
+    Alteration, MAX_OVERRIDE_BYTES, Outcome, Refusal, Resource, SettingChange,
+};
+use crate::metadata::{
+    Broker, DRAIN_SETTING, Image, LIVE_SETTINGS_LEVEL, Overrides, Partition, Record, Topic,
+};
 
 const DURABILITY: &str = "durability";
 
-/// What the registered brokers' own settings come to, taking the safest where they differ.
+/// The cluster-wide live settings, or else what the registered brokers' own come to, taking the
+/// safest where they differ.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct ClusterDefaults(Rules);
 
@@ -22,10 +27,12 @@ pub(super) struct Rules {
 impl ClusterDefaults {
     pub fn of(image: &Image) -> Self {
         let defaults = || image.brokers().map(|broker| broker.profile.defaults);
-        Self(Rules {
+        let at_start = Self(Rules {
             min_isr: defaults().filter_map(|it| it.min_isr).max(),
             unclean_election: defaults().all(|it| it.unclean_election),
-        })
+        });
+        // Brokers and topics have the same names for both.
+        Self(at_start.rules(image.node_overrides(None)))
     }
 
     pub fn rules(self, overrides: &Overrides) -> Rules {
@@ -67,18 +74,45 @@ fn durability(overrides: &Overrides) -> Option<&str> {
 
 impl Draft {
     pub fn alter_settings(&mut self, changes: Vec<(Resource, Vec<SettingChange>)>) -> Outcome {
+        self.alter_each(changes.into_iter().map(|(resource, changes)| Alteration {
+            resource,
+            expected: None,
+            changes,
+        }))
+    }
+
+    pub fn alter_settings_if(&mut self, alterations: Vec<Alteration>) -> Result<Outcome, Refusal> {
+        self.check_level("conditional changes to settings")?;
+        Ok(self.alter_each(alterations.into_iter()))
+    }
+
+    fn alter_each(&mut self, alterations: impl Iterator<Item = Alteration>) -> Outcome {
         let mut seen = BTreeSet::new();
-        let results = changes.into_iter().map(|(resource, changes)| {
-            if !seen.insert(resource.clone()) {
-                return Err(Refusal::Invalid(
-                    "The request names this resource twice.".into(),
-                ));
-            }
-            match resource {
-                Resource::Topic(name) => self.alter_topic(&name, changes),
-                Resource::Node(node) => self.alter_node(node, changes),
-            }
-        });
+        let results = alterations.map(
+            |Alteration {
+                 resource,
+                 expected,
+                 changes,
+             }| {
+                if !seen.insert(resource.clone()) {
+                    return Err(Refusal::Invalid(
+                        "The request names this resource twice.".into(),
+                    ));
+                }
+                let present = resource.overrides(&self.image);
+                if expected
+                    .zip(present)
+                    .is_some_and(|(expected, present)| expected != *present)
+                {
+                    return Err(Refusal::SettingsChanged);
+                }
+                match resource {
+                    Resource::Topic(name) => self.alter_topic(&name, changes),
+                    Resource::Node(node) => self.alter_node(node, changes),
+                    Resource::Group(group) => self.alter_group(&group, changes),
+                }
+            },
+        );
         Outcome::Each(results.collect())
     }
 
@@ -88,7 +122,7 @@ impl Draft {
             .topic_by_name(name)
             .ok_or(Refusal::UnknownTopicName)?
             .clone();
-        let Some(overrides) = self.altered(&old.overrides, changes)? else {
+        let Some(overrides) = self.altered(&old.overrides, changes, Image::bytes_of)? else {
             return Ok(());
         };
         let mut past_durability = old.past_durability;
@@ -124,12 +158,10 @@ impl Draft {
         changes: Vec<SettingChange>,
     ) -> Result<(), Refusal> {
         let old = self.image.node_overrides(node);
-        let old = old
-            .map(|(name, value)| (name.into(), value.into()))
-            .collect();
-        let Some(overrides) = self.altered(&old, changes)? else {
+        let Some(overrides) = self.altered(old, changes, Image::bytes_of)? else {
             return Ok(());
         };
+        let defaults = ClusterDefaults::of(&self.image);
         match node {
             Some(node) if self.image.broker(node).is_none() => {
                 return Err(Refusal::UnknownNode(node));
@@ -141,6 +173,27 @@ impl Draft {
             }
             _ => self.push(Record::SetNodeOverrides { node, overrides }),
         }
+        if defaults != ClusterDefaults::of(&self.image) {
+            self.edit_all(|_| true, |_, _| ());
+        }
+        Ok(())
+    }
+
+    fn alter_group(&mut self, group: &str, changes: Vec<SettingChange>) -> Result<(), Refusal> {
+        self.check_level("settings for groups")?;
+        let bytes_of = |overrides: &Overrides| Image::bytes_of_group(group, overrides);
+        let old = self.image.group_overrides(group);
+        if let Some(overrides) = self.altered(old, changes, bytes_of)? {
+            let group = group.into();
+            self.push(Record::SetGroupOverrides { group, overrides });
+        }
+        Ok(())
+    }
+
+    fn check_level(&self, what: &str) -> Result<(), Refusal> {
+        if self.image.format_level() < LIVE_SETTINGS_LEVEL {
+            return Err(Refusal::needs_upgrade(what));
+        }
         Ok(())
     }
 
@@ -149,6 +202,7 @@ impl Draft {
         &self,
         old: &Overrides,
         changes: Vec<SettingChange>,
+        bytes_of: impl Fn(&Overrides) -> usize,
     ) -> Result<Option<Overrides>, Refusal> {
         let mut new = old.clone();
         for (name, value) in changes {
@@ -157,7 +211,7 @@ impl Draft {
                 None => new.remove(&name),
             };
         }
-        self.check_override_room(Image::bytes_of(&new).saturating_sub(Image::bytes_of(old)))?;
+        self.check_override_room(bytes_of(&new).saturating_sub(bytes_of(old)))?;
         Ok((new != *old).then_some(new))
     }
 

@@ -213,6 +213,8 @@ impl Leader {
             let Some(duty) = self.duty(subject, desk) else {
                 continue;
             };
+            // The format level may now rise, and then does so in the same commit.
+            self.is_upkeep_due |= matches!(duty.command, Some(Command::Register { .. }));
             let mut plan = match duty.command {
                 Some(command) => self.decide(command, desk.rng),
                 None => Plan::of(Outcome::Done),
@@ -350,7 +352,8 @@ impl Leader {
             Command::CreateTopics { .. }
             | Command::CreatePartitions { .. }
             | Command::Reassign { .. }
-            | Command::AlterSettings { .. } => Claim::Growth,
+            | Command::AlterSettings { .. }
+            | Command::AlterSettingsIf { .. } => Claim::Growth,
             _ => Claim::Upkeep,
         };
         let decision = decide::decide(command, &self.proposed.image, rng);

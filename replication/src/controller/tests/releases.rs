@@ -1,7 +1,12 @@
-//! This release beside a made-up next one.
+//! This release beside the first, and beside a made-up next one.
 
 use super::*;
 use crate::release::Release;
+
+const FIRST: Release = Release {
+    protocols: 1..=1,
+    format_level: 1,
+};
 
 /// It still speaks this release's protocol, and reads one more format level.
 const NEXT: Release = Release {
@@ -88,4 +93,38 @@ fn a_node_with_no_protocol_in_common_is_refused() {
     start_as(&mut cluster, 1, Release { protocols, ..NEXT });
     assert_says(cluster.failure(1), "Upgrade one release at a time");
     assert!(is_created(&cluster.run(2, create("t", 1, 1))));
+}
+
+#[test]
+fn groups_get_settings_once_the_last_node_of_the_first_release_has_gone() {
+    let configure = || Command::AlterSettings {
+        changes: vec![(
+            Resource::Group("g".into()),
+            vec![("a".into(), Some("1".into()))],
+        )],
+        validate_only: false,
+    };
+    let mut cluster = Cluster::new(0, 3, 3);
+    (1..=3).for_each(|host| start_as(&mut cluster, host, FIRST));
+    cluster.settle();
+    for host in 1..=3 {
+        assert_says(
+            format!("{:?}", cluster.run(1, configure())),
+            "Upgrade every node first",
+        );
+        start_as(&mut cluster, host, Release::THIS);
+        cluster.settle();
+    }
+    assert_eq!(cluster.run(1, configure()), Outcome::Each(vec![Ok(())]));
+}
+
+#[test]
+fn a_new_cluster_reaches_this_level_with_its_last_registration() {
+    for voters in [1, 3] {
+        let mut cluster = Cluster::new(0, voters, voters);
+        (1..=voters).for_each(|host| start_as(&mut cluster, host, Release::THIS));
+        let registered = |it: &Cluster| (1..=voters).all(|node| it.liveness(node).is_some());
+        cluster.until(registered);
+        assert_eq!(cluster.image().format_level(), FORMAT_LEVEL, "{voters}");
+    }
 }

@@ -38,6 +38,9 @@ impl Image {
             Record::SetNodeOverrides { node, overrides } => {
                 self.set_node_overrides(*node, overrides);
             }
+            Record::SetGroupOverrides { group, overrides } => {
+                self.set_group_overrides(group, overrides);
+            }
             Record::CreateTopic(topic) => {
                 let namesake = self.by_name.get(&topic.name).map(|other| other.id);
                 for id in namesake.into_iter().chain([topic.id]) {
@@ -102,6 +105,10 @@ impl Image {
             let overrides = Overrides::clone(overrides);
             records.push(Record::SetNodeOverrides { node, overrides });
         }
+        for (group, overrides) in &self.group_overrides {
+            let (group, overrides) = (group.clone(), Overrides::clone(overrides));
+            records.push(Record::SetGroupOverrides { group, overrides });
+        }
         records.extend(self.topics().cloned().map(Record::CreateTopic));
         for (&topic, tombstone) in &self.tombstones {
             let tombstone = Tombstone::clone(tombstone);
@@ -117,6 +124,16 @@ impl Image {
         entries
             .map(|(name, value)| name.len() + value.len() + ENTRY_OVERHEAD_BYTES)
             .sum()
+    }
+
+    /// The same for a group, which takes memory only for its overrides.
+    pub(crate) fn bytes_of_group(group: &str, overrides: &Overrides) -> usize {
+        /// Mostly the first node of its map.
+        const GROUP_OVERHEAD_BYTES: usize = 640;
+        match overrides.is_empty() {
+            true => 0,
+            false => GROUP_OVERHEAD_BYTES + group.len() + Self::bytes_of(overrides),
+        }
     }
 
     fn set_liveness(&mut self, node: i32, liveness: Liveness) {
@@ -136,6 +153,16 @@ impl Image {
         };
         self.override_bytes -= old.map_or(0, |old| Self::bytes_of(&old));
         self.override_bytes += Self::bytes_of(overrides);
+    }
+
+    fn set_group_overrides(&mut self, group: &Arc<str>, overrides: &Overrides) {
+        self.override_bytes -= Self::bytes_of_group(group, self.group_overrides(group));
+        self.override_bytes += Self::bytes_of_group(group, overrides);
+        if overrides.is_empty() {
+            self.group_overrides.remove(group);
+        } else {
+            (self.group_overrides).insert(group.clone(), overrides.clone().into());
+        }
     }
 
     fn insert_topic(&mut self, topic: Arc<Topic>) {

@@ -18,6 +18,8 @@ pub const DRAIN_SETTING: &str = "broker.drain";
 /// The level of a new cluster, which every release reads.
 const FIRST_FORMAT_LEVEL: u32 = 1;
 
+static NO_OVERRIDES: Overrides = Overrides::new();
+
 /// The cluster's metadata. The default is the state before the first record.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Image {
@@ -29,6 +31,8 @@ pub struct Image {
     last_broker_epoch: i64,
     /// `None` has the cluster-wide ones. No entry is empty.
     node_overrides: OrdMap<Option<i32>, Arc<Overrides>>,
+    /// No entry is empty.
+    group_overrides: OrdMap<Arc<str>, Arc<Overrides>>,
     topics: OrdMap<Arc<str>, Arc<Topic>>,
     tombstones: OrdMap<Uuid, Arc<Tombstone>>,
     next_producer_id: i64,
@@ -87,7 +91,7 @@ impl Image {
         self.stopped.contains(&id)
     }
 
-    /// Whether the two are known, in constant time, to have the same brokers, settings, topics
+    /// Whether the two are known, in constant time, to have the same brokers, live settings, topics
     /// and format level. It holds for a clone until one of those changes.
     pub(crate) fn shares_layout_with(&self, other: &Self) -> bool {
         self.raised_format_level == other.raised_format_level
@@ -109,15 +113,28 @@ impl Image {
 
     /// A live setting that was given for exactly this node, or with `None` for the whole cluster.
     pub fn node_override(&self, node: Option<i32>, name: &str) -> Option<&str> {
-        Some(self.node_overrides.get(&node)?.get(name)?)
+        Some(self.node_overrides(node).get(name)?)
     }
 
-    /// All that [`Image::node_override`] has for `node`, in order of name.
-    pub fn node_overrides(&self, node: Option<i32>) -> impl Iterator<Item = (&str, &str)> {
-        let overrides = self.node_overrides.get(&node).into_iter();
-        overrides
-            .flat_map(|overrides| overrides.iter())
-            .map(|(name, value)| (name.as_str(), value.as_str()))
+    /// All that [`Image::node_override`] has for `node`.
+    pub fn node_overrides(&self, node: Option<i32>) -> &Overrides {
+        (self.node_overrides.get(&node)).map_or(&NO_OVERRIDES, Arc::as_ref)
+    }
+
+    /// Whether the two give this node the same live settings, its own and the cluster's.
+    pub fn has_same_settings(&self, other: &Self, node: i32) -> bool {
+        let is_same = |level| self.node_overrides.get(&level) == other.node_overrides.get(&level);
+        is_same(Some(node)) && is_same(None)
+    }
+
+    /// The settings that were given for a group.
+    pub fn group_overrides(&self, group: &str) -> &Overrides {
+        (self.group_overrides.get(group)).map_or(&NO_OVERRIDES, Arc::as_ref)
+    }
+
+    /// The groups that have settings of their own, in order of name.
+    pub fn configured_groups(&self) -> impl Iterator<Item = &Arc<str>> {
+        self.group_overrides.keys()
     }
 
     /// Whether an operator has asked for this node to be emptied.
@@ -199,7 +216,7 @@ impl Image {
         self.next_producer_id
     }
 
-    /// Roughly the memory that the overrides of all topics and nodes take.
+    /// Roughly the memory that the overrides of all topics, nodes and groups take.
     pub fn override_bytes(&self) -> usize {
         self.override_bytes
     }

@@ -12,7 +12,7 @@ use dhara_storage::{Allowance, BLOCK, Limits, LogKey, Plan, Rolling, Store, reco
 use kafka_protocol::ResponseError::{self, *};
 use uuid::Uuid;
 
-use super::{Acks, Append, LogSettings, Now, Partitions, ProducerLimits, Setup};
+use super::{Acks, Append, Intervals, LogSettings, Now, Partitions, ProducerLimits, Setup};
 use crate::metadata::{Image, Partition, Record, Tombstone, Topic};
 use crate::replica::PRODUCER_BYTES;
 
@@ -73,16 +73,22 @@ impl Rig {
             node,
             shard: 0,
             shards: 1,
-            settings_of: Box::new(|_| LogSettings {
+            settings_of: Box::new(|_, _| LogSettings {
                 relaxed: false,
                 rolling: Rolling {
                     segment_bytes: 1 << 27,
                     segment_ms: i64::MAX,
                 },
                 log_append_time: false,
+                retention: None,
+                compaction: None,
             }),
             allowance: Allowance::of(i64::MAX),
             producers: limits,
+            intervals: Intervals {
+                retention_ms: 300_000,
+                compaction_ms: None,
+            },
             max_lag_ms: 5_000,
             link_bytes: LINK_BYTES,
             max_batch_bytes: LARGE + BLOCK,

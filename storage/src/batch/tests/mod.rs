@@ -3,6 +3,7 @@
 mod limits;
 mod properties;
 mod reading;
+mod recompression;
 mod verdicts;
 
 use std::ops::ControlFlow;
@@ -23,6 +24,7 @@ const RULES: Rules = Rules {
     timestamp_before_max_ms: i64::MAX,
     timestamp_after_max_ms: HOUR,
     allow_zstd: true,
+    compression: None,
 };
 
 /// A sound batch with a keyed record at each of `timestamps`.

@@ -90,7 +90,7 @@ proptest! {
                 prop_assert_eq!(header.next_offset().wrapping_sub(header.last_offset()), 1);
                 batch = edited(&batch, |_| {});
             }
-            let found = first_at_or_after(&batch, i64::MIN, RULES.max_inflated_bytes);
+            let found = first_at_or_after(&batch, i64::MIN, i64::MIN, RULES.max_inflated_bytes);
             if let Ok(accepted) = check(&batch, &RULES) {
                 assert_fit_to_store(&accepted, codec.name());
                 prop_assert!(matches!(found, Ok(Some(_))));

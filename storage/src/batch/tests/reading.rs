@@ -97,7 +97,7 @@ fn a_search_finds_the_first_record_that_is_late_enough() {
             (&appended, 36, None),
         ] {
             assert_eq!(
-                first_at_or_after(batch, wanted_ms, 1000),
+                first_at_or_after(batch, wanted_ms, 0, 1000),
                 Ok(found),
                 "{codec} at {wanted_ms}"
             );

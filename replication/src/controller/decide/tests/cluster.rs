@@ -15,7 +15,7 @@ impl Cluster {
 
     pub fn with(seed: u64, profiles: impl IntoIterator<Item = Profile>) -> Self {
         let mut cluster = Self {
-            image: Image::default(),
+            image: replay(Image::default(), &[Record::RaiseFormatLevel(FORMAT_LEVEL)]),
             rng: Rng::with_seed(seed),
         };
         for profile in profiles {

@@ -96,3 +96,56 @@ fn a_resource_changes_once_in_a_command_and_not_in_a_trial() {
         assert_eq!(cluster.image.node_override(None, "a"), expected);
     }
 }
+
+#[test]
+fn the_clusters_live_defaults_reach_every_partition_that_has_none_of_its_own() {
+    let mut cluster = Cluster::holding(&[1, 2, 3]);
+    let all = || Resource::Node(None);
+    for (value, expected) in [(Some("3"), 3), (Some("1"), 1), (None, 2)] {
+        cluster.alter(all(), MIN_ISR, value).unwrap();
+        assert_eq!(cluster.partition().min_isr, expected, "{value:?}");
+    }
+    cluster.configure(MIN_ISR, "1");
+    cluster.alter(all(), MIN_ISR, Some("3")).unwrap();
+    assert_eq!(cluster.partition().min_isr, 1);
+
+    cluster.propose(&[1]);
+    cluster.set(&[1, 3], Fenced);
+    cluster.expect(NO_LEADER, &[], &[1]);
+    let unclean = "unclean.leader.election.enable";
+    cluster.alter(all(), unclean, Some("true")).unwrap();
+    cluster.expect(2, &[2], &[]);
+}
+
+#[test]
+fn a_groups_settings_are_in_snapshots_and_its_name_takes_room() {
+    let mut cluster = Cluster::of(1);
+    let group = |name: &str| Resource::Group(name.into());
+    cluster.alter(group("g"), "a", Some("1")).unwrap();
+    assert_eq!(cluster.image.group_overrides("g")["a"], "1");
+    let snapshot = cluster.image.to_records();
+    assert_eq!(replay(Image::default(), &snapshot), cluster.image);
+
+    let huge = group(&"g".repeat(MAX_OVERRIDE_BYTES));
+    let result = cluster.unchanged(|it| it.alter(huge, "a", Some("1")));
+    assert_eq!(result, Err(Refusal::OverridesTooLarge));
+    cluster.alter(group("g"), "a", None).unwrap();
+    assert_eq!(cluster.image.configured_groups().count(), 0);
+    assert_eq!(cluster.image.override_bytes(), 0);
+}
+
+#[test]
+fn a_change_that_expects_other_settings_is_refused() {
+    let mut cluster = Cluster::holding(&[1]);
+    let command = Command::AlterSettingsIf {
+        alterations: vec![Alteration {
+            resource: Resource::Topic(T.into()),
+            expected: Some(Overrides::new()),
+            changes: vec![("a".into(), Some("1".into()))],
+        }],
+        validate_only: false,
+    };
+    assert_eq!(only(cluster.run(command.clone())), Ok(()));
+    let outcome = cluster.unchanged(|it| it.run(command));
+    assert_eq!(only(outcome), Err(Refusal::SettingsChanged));
+}

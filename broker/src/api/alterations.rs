@@ -1,0 +1,141 @@
+//! What the two requests that alter settings share: from a client's wishes to their verdicts.
+//!
+//! A wish such as APPEND is worked out here, from this node's metadata. The controller takes the
+//! result only if the settings are still those, and otherwise it is worked out again. At format
+//! level 1 the controller cannot check that, so of two such wishes at once, one may be lost.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use dhara_replication::controller::{Alteration, Command, Refusal, Resource};
+use dhara_replication::metadata::{Image, LIVE_SETTINGS_LEVEL};
+use kafka_protocol::ResponseError;
+
+use super::cluster::Cluster;
+use super::describe_configs::resource;
+use super::refusal::{BadSettings, Failure};
+use super::verdicts::{self, Verdict};
+use crate::config::{Edit, Wish};
+
+/// Each attempt that fails means that another client's succeeded.
+const MAX_ATTEMPTS: usize = 64;
+const LEVEL_PAUSE: Duration = Duration::from_millis(20);
+const MAX_LEVEL_PAUSES: usize = 100;
+
+/// A wish that leaves the other settings of its resource alone.
+pub(super) fn wish<'a>(
+    resource_type: i8,
+    name: &str,
+    edits: impl Iterator<Item = Result<(&'a str, Edit<'a>), Failure>>,
+) -> Result<Wish<'a>, Failure> {
+    let resource = resource(resource_type, name)?;
+    let edits: Vec<_> = edits.collect::<Result<_, _>>()?;
+    let mut names = BTreeSet::new();
+    if !edits.iter().all(|(name, _)| names.insert(*name)) {
+        return Err(Failure::invalid_request(
+            "The request names a setting more than once.",
+        ));
+    }
+    Ok(Wish {
+        resource,
+        edits,
+        replaces: false,
+    })
+}
+
+/// Each wish is granted whole or not at all. The verdicts are in the same order.
+pub(super) async fn grant(
+    cluster: &impl Cluster,
+    wishes: Vec<Result<Wish<'_>, Failure>>,
+    validate_only: bool,
+) -> Vec<Verdict> {
+    await_level(cluster).await;
+    let (mut open, mut bad_settings) = (Vec::new(), BadSettings::default());
+    let places = wishes.into_iter().enumerate();
+    let mut verdicts =
+        Vec::from_iter(places.map(|(place, wish)| wish.map(|wish| open.push((place, wish)))));
+    for _ in 0..MAX_ATTEMPTS {
+        let image = cluster.image();
+        let work_out =
+            |(_, wish): &(usize, Wish<'_>)| work_out(wish, cluster, &image, &mut bad_settings);
+        let checked = open.iter().map(work_out).collect();
+        drop(image);
+        let answered = verdicts::submit(cluster, checked, |it| command(it, validate_only)).await;
+        for ((place, _), verdict) in open.iter().zip(answered.each) {
+            verdicts[*place] = verdict;
+        }
+        let outdated = Failure::from(Refusal::SettingsChanged).error;
+        open.retain(|(place, _)| {
+            verdicts[*place]
+                .as_ref()
+                .is_err_and(|it| it.error == outdated)
+        });
+        if open.is_empty() {
+            break;
+        }
+    }
+    for (place, _) in open {
+        let message = Refusal::SettingsChanged.to_string();
+        verdicts[place] = Err(Failure::new(ResponseError::RequestTimedOut, message));
+    }
+    verdicts
+}
+
+/// A new cluster's first node may serve a moment before its last registers and the level rises.
+async fn await_level(cluster: &impl Cluster) {
+    let is_about_to_rise = |image: &Image| {
+        image.format_level() < LIVE_SETTINGS_LEVEL
+            && image
+                .brokers()
+                .all(|it| it.profile.format_level >= LIVE_SETTINGS_LEVEL)
+    };
+    for _ in 0..MAX_LEVEL_PAUSES {
+        if !is_about_to_rise(&cluster.image()) {
+            return;
+        }
+        cluster.sleep(LEVEL_PAUSE).await;
+    }
+}
+
+fn work_out(
+    wish: &Wish<'_>,
+    cluster: &impl Cluster,
+    image: &Image,
+    bad_settings: &mut BadSettings,
+) -> Result<Alteration, Failure> {
+    let changes = wish.changes(cluster.settings(), image, cluster.node_id());
+    let changes = changes.map_err(|error| bad_settings.explain(&error))?;
+    // Another node may have created a missing topic just now. The controller knows.
+    let present = wish.resource.overrides(image);
+    let expected = if image.format_level() >= LIVE_SETTINGS_LEVEL {
+        (wish.is_relative()).then(|| present.cloned().unwrap_or_default())
+    } else if matches!(wish.resource, Resource::Group(_)) {
+        return Err(Refusal::needs_upgrade("settings for groups").into());
+    } else if wish.sets_topic_default() {
+        return Err(Refusal::needs_upgrade("live defaults for topics").into());
+    } else if wish.is_relative() && present.is_none() {
+        return Err(Refusal::UnknownTopicName.into());
+    } else {
+        None
+    };
+    Ok(Alteration {
+        resource: wish.resource.clone(),
+        expected,
+        changes,
+    })
+}
+
+/// The older command where it will do, since every release has it.
+fn command(alterations: Vec<Alteration>, validate_only: bool) -> Command {
+    if alterations.iter().any(|it| it.expected.is_some()) {
+        return Command::AlterSettingsIf {
+            alterations,
+            validate_only,
+        };
+    }
+    let changes = alterations.into_iter().map(|it| (it.resource, it.changes));
+    Command::AlterSettings {
+        changes: changes.collect(),
+        validate_only,
+    }
+}

@@ -1,0 +1,110 @@
+//! DeleteRecords, v0-2.
+//!
+//! The answer leaves once every in-sync replica has the new start on its disk, so no crash or
+//! failover brings the records back. Kafka answers with too few of those, and this times out.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use dhara_storage::LogKey;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::delete_records_response::{
+    DeleteRecordsPartitionResult, DeleteRecordsTopicResult,
+};
+use kafka_protocol::messages::{DeleteRecordsRequest, DeleteRecordsResponse};
+use kafka_protocol::protocol::VersionRange;
+
+use super::scatter::Scatter;
+use crate::shard::{Shard, TopicId};
+use crate::{clock, executor};
+
+pub const VERSIONS: VersionRange = VersionRange { min: 0, max: 2 };
+
+const HIGH_WATERMARK: i64 = -1;
+/// Kafka waits only for followers, so clients of topics without any may ask for no time at all. And
+/// a request that waits holds memory.
+const TIMEOUT_MS: std::ops::RangeInclusive<i32> = 5_000..=60_000;
+const MAX_PAUSE_MS: u64 = 200;
+
+pub async fn handle(
+    shard: &Rc<Shard>,
+    request: DeleteRecordsRequest,
+    _version: i16,
+) -> DeleteRecordsResponse {
+    let (mut queries, mut starts) = (Scatter::new(0, shard.node.places.shards), Vec::new());
+    for topic in &request.topics {
+        let served = shard.topic(TopicId::Name(&topic.name));
+        for asked in &topic.partitions {
+            let key = served
+                .clone()
+                .and_then(|served| match served.is_internal() {
+                    true => Err(ResponseError::InvalidTopicException),
+                    false => served.key(asked.partition_index),
+                });
+            if let Ok(key) = key {
+                let before = Some(asked.offset).filter(|offset| *offset != HIGH_WATERMARK);
+                queries.push(shard.owner(key), starts.len(), (key, before));
+            }
+            starts.push(key.map(|_| -1));
+        }
+    }
+    let timeout_ms = (request.timeout_ms).clamp(*TIMEOUT_MS.start(), *TIMEOUT_MS.end()) as u64;
+    let answers = queries.send(|owner, queries| {
+        shard.query_async(owner, async move |owner| {
+            delete(&owner, queries, timeout_ms).await
+        })
+    });
+    answers.each(|place, start| starts[place] = start).await;
+
+    let mut starts = starts.into_iter();
+    let topics = request.topics.into_iter().map(|topic| {
+        let partitions = topic
+            .partitions
+            .iter()
+            .zip(&mut starts)
+            .map(|(asked, start)| {
+                DeleteRecordsPartitionResult::default()
+                    .with_partition_index(asked.partition_index)
+                    .with_low_watermark(start.unwrap_or(-1))
+                    .with_error_code(start.map_or_else(|error| error.code(), |_| 0))
+            });
+        DeleteRecordsTopicResult::default()
+            .with_partitions(partitions.collect())
+            .with_name(topic.name)
+    });
+    DeleteRecordsResponse::default().with_topics(topics.collect())
+}
+
+/// Runs on the partitions' owner, and gives their low watermarks.
+async fn delete(
+    owner: &Shard,
+    queries: Vec<(LogKey, Option<i64>)>,
+    timeout_ms: u64,
+) -> Vec<Result<i64, ResponseError>> {
+    let began = clock::now();
+    let ask = |(key, before)| owner.partitions().delete_records(key, before, began);
+    let asked: Vec<_> = queries.into_iter().map(ask).collect();
+    let mut starts = Vec::with_capacity(asked.len());
+    for asked in asked {
+        starts.push(
+            async {
+                let (target, wanted) = asked?;
+                loop {
+                    let start = owner.partitions().low_watermark(target)?;
+                    let waited_ms = clock::steady_ms() - began.steady_ms;
+                    match start.filter(|start| *start >= wanted) {
+                        Some(start) => return Ok(start),
+                        None if waited_ms >= timeout_ms => {
+                            return Err(ResponseError::RequestTimedOut);
+                        }
+                        None => {}
+                    }
+                    executor::sleep(Duration::from_millis((1 + waited_ms / 4).min(MAX_PAUSE_MS)))
+                        .await;
+                }
+            }
+            .await,
+        );
+    }
+    starts
+}

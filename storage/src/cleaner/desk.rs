@@ -1,0 +1,84 @@
+//! What a compaction shares with the store that polls it: its requests, and its pace.
+
+use std::cell::{Cell, RefCell};
+use std::future::poll_fn;
+use std::rc::Rc;
+use std::task::Poll;
+
+use crate::error::Error;
+use crate::files::Permit;
+use crate::layout::Name;
+use crate::log::sealed::Sealed;
+
+/// Work is counted in rough nanoseconds, since this has no clock. So much is done without a break.
+const SLICE: usize = 150_000;
+/// The cost of one turn of a short loop.
+pub(super) const STEP: usize = 8;
+/// The cost of hashing or moving a short record.
+pub(super) const RECORD: usize = 80;
+
+pub(crate) enum Request {
+    /// For a name for a new segment, which is given once a checkpoint has it.
+    Draft { base_offset: i64 },
+    /// The new segment is durable, and stands for those up to `end`. It lacks tombstones before
+    /// `purged`.
+    Replace {
+        segment: Sealed,
+        end: i64,
+        purged: i64,
+    },
+}
+
+pub(crate) struct Desk {
+    pub permit: Rc<Permit>,
+    pub requests: RefCell<Vec<Request>>,
+    pub draft: Cell<Option<Name>>,
+    pub read_bytes: Cell<u64>,
+    pub written_bytes: Cell<u64>,
+    spent: Cell<usize>,
+}
+
+impl Desk {
+    pub fn new(permit: Rc<Permit>) -> Rc<Self> {
+        Rc::new(Self {
+            permit,
+            requests: RefCell::default(),
+            draft: Cell::new(None),
+            read_bytes: Cell::new(0),
+            written_bytes: Cell::new(0),
+            spent: Cell::new(0),
+        })
+    }
+
+    /// Counts some work, and gives way if that ends a slice.
+    #[inline]
+    pub(super) async fn spend(&self, cost: usize) -> Result<(), Error> {
+        self.spent.update(|spent| spent + cost);
+        if self.spent.get() < SLICE {
+            return Ok(());
+        }
+        self.spent.set(0);
+        futures_lite::future::yield_now().await;
+        self.permit.check()
+    }
+
+    pub(super) fn ask(&self, request: Request) -> Result<(), Error> {
+        self.permit.check()?;
+        self.requests.borrow_mut().push(request);
+        Ok(())
+    }
+
+    /// The store polls again after each checkpoint.
+    pub(super) async fn draft(&self, base_offset: i64) -> Result<Name, Error> {
+        self.ask(Request::Draft { base_offset })?;
+        self.draft.set(None);
+        poll_fn(|_| match self.draft.get() {
+            None => self
+                .permit
+                .check()
+                .map_or_else(|error| Poll::Ready(Err(error)), |()| Poll::Pending),
+            Some(name) => Poll::Ready(Ok(name)),
+        })
+        .await
+    }
+}

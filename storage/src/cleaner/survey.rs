@@ -1,0 +1,62 @@
+//! The first reading of the segments: which records stay, and how much that leaves of each.
+
+use super::input::Input;
+use super::plan::Tally;
+use super::sieve::{LAST, Sieve};
+use super::tape::{Scratch, Tape};
+use super::{Job, desk};
+use crate::disk::Disk;
+use crate::error::Error;
+
+pub(super) struct Survey {
+    pub tallies: Vec<Tally>,
+    /// One for each record that has a key, outside control batches.
+    pub verdicts: Tape,
+    pub has_tombstones: bool,
+}
+
+pub(super) async fn run<D: Disk>(job: &Job<D>, scratch: &Scratch<D>) -> Result<Survey, Error> {
+    let mut sieve = Sieve::new(scratch, &job.desk, job.memory_bytes, job.secret);
+    let (mut tallies, mut has_tombstones) = (Vec::with_capacity(job.inputs.len()), false);
+    for (number, sealed) in job.inputs.iter().enumerate() {
+        let mut tally = Tally {
+            offsets: job.boundary(number + 1) - sealed.base_offset,
+            bytes: sealed.bytes,
+            ..Tally::default()
+        };
+        let (mut input, mut last) = (Input::open(job, number).await?, None);
+        while let Some(mut batch) = input.next(last.take()).await? {
+            let header = batch.header;
+            tally.has_spare_headers |= header.record_count() == 0
+                && header.next_offset() < job.boundary(number + 1)
+                && !(job.is_needed)(&header);
+            while !header.is_control()
+                && let Some(record) = batch.next().map_err(|_| input.damage())?
+            {
+                tally.records += 1;
+                tally.dropped += u64::from(record.key.is_none() || job.is_purged(&record));
+                if let Some(key) = record.key {
+                    tally.keyed += 1;
+                    has_tombstones |= record.value.is_none() && record.offset >= job.cleaned;
+                    sieve.add(key).await?;
+                }
+            }
+            last = Some(batch);
+        }
+        tallies.push(tally);
+    }
+    let verdicts = sieve.finish().await?;
+    let mut reader = verdicts.read(scratch);
+    for tally in &mut tallies {
+        for _ in 0..tally.keyed {
+            job.desk.spend(desk::STEP).await?;
+            tally.dropped += u64::from(reader.byte().await? != LAST);
+        }
+    }
+    drop(reader);
+    Ok(Survey {
+        tallies,
+        verdicts,
+        has_tombstones,
+    })
+}
