@@ -20,6 +20,7 @@ from bench import (
     kafka,
     life_workloads,
     report,
+    transaction_workloads,
     workloads,
 )
 from bench.errors import BenchError
@@ -174,7 +175,8 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _workloads(text: str) -> tuple[str, ...]:
-    chosen = _some_of([*(name for names in GROUPS.values() for name in names), *GROUPS])(text)
+    in_sets = [name for names in GROUPS.values() for name in names]
+    chosen = _some_of([*in_sets, transaction_workloads.NAME, *GROUPS])(text)
     return tuple(name for each in chosen for name in GROUPS.get(each, [each]))
 
 

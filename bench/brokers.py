@@ -40,6 +40,13 @@ JVM_FLAGS = (
     "-Djava.awt.headless=true",
 )
 
+# With the default of three copies, a lone node would have no groups and no transactions.
+LONE_KAFKA = {
+    "offsets.topic.replication.factor": 1,
+    "transaction.state.log.replication.factor": 1,
+    "transaction.state.log.min.isr": 1,
+}
+
 
 @dataclass(frozen=True)
 class Seat:
@@ -245,8 +252,7 @@ class Kafka(Broker):
     ) -> None:
         super().__init__(settings, seat)
         controller = f"127.0.0.1:{self.ports[1]}"
-        # With the default of three copies, a lone node would have no groups.
-        alone = {} if seat else {"offsets.topic.replication.factor": 1}
+        alone = {} if seat else LONE_KAFKA
         seat = seat or Seat(1, self.ports, f"1@{controller}", self.new_cluster_id())
         self._cluster_id = seat.cluster_id
         properties = {

@@ -57,6 +57,11 @@ def groups(target: Target, verb: str, *flags: object) -> Report:
     return _run_to_end(target, verb, "--json", *flags)
 
 
+def transactions(target: Target, *flags: object) -> Report:
+    """One run of `transactions`, which gives no report if it fails."""
+    return _run_to_end(target, "transactions", "--json", *flags)
+
+
 def on_topic(target: Target, verb: str, topic: str, *flags: object) -> Report:
     """One run of `fill`, `compact` or `seek`, which give no report if they fail."""
     return _run_to_end(target, verb, "--topic", topic, *flags)

@@ -17,6 +17,7 @@ from bench import (
     host,
     life_workloads,
     loadgen,
+    transaction_workloads,
     upkeep,
     warm_kafka,
     workloads,
@@ -50,6 +51,7 @@ class Rounds:
         served = self._selected(*workloads.RATES, "read")
         self._repeat_warm(served, with_fio=bool(self._selected("bulk", "read")))
         self._repeat_warm(self._selected(*group_workloads.SERVED))
+        self._repeat_warm(self._selected(transaction_workloads.NAME))
         self._repeat(self._selected("recovery", "budget"))
         self._repeat(self._selected(*life_workloads.ALL))
         # The rates go first, because a restart costs Kafka its compiled code.
@@ -98,6 +100,8 @@ class Rounds:
         with self._serving(contender) as broker:
             if name == "read":
                 return workloads.read(broker)
+            if name == transaction_workloads.NAME:
+                return transaction_workloads.transactions(broker, contender)
             return workloads.rate(broker, name, contender)
 
     def _run_life(self, name: str, contender: Contender, round_number: int) -> Iterable[Outcome]:
@@ -159,7 +163,7 @@ def contenders(workload: str, brokers: Sequence[str], round_number: int) -> list
     """Who runs `workload` in a round, in order."""
     if workload == "bulk":
         entrants = list(CONTENDERS)
-    elif workload in (*workloads.RATES, "replicated", "commits"):
+    elif workload in (*workloads.RATES, "replicated", "commits", transaction_workloads.NAME):
         entrants = [DHARA, KAFKA, KAFKA_FLUSHING]
     elif workload == "budget":
         # It passes or fails, so there is no median to take.

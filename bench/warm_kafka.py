@@ -1,4 +1,4 @@
-"""One Kafka for the rate workloads, and one for the groups, so that compiled code is kept.
+"""One Kafka each for the rates, the groups and the transactions, so that compiled code is kept.
 
 Outside its turns each is stopped with SIGSTOP and holds no load, so it takes nothing from Dhara.
 """
@@ -10,7 +10,7 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 
-from bench import group_workloads, loadgen
+from bench import group_workloads, loadgen, transaction_workloads
 from bench.brokers import TOPIC_PREFIX, Kafka
 from bench.settings import Settings
 from bench.workloads import fresh_topic
@@ -85,14 +85,37 @@ def warm_groups(target: loadgen.Target, workloads: Sequence[str]) -> None:
         print(f"commits/s: {' '.join(rates)}", file=sys.stderr, flush=True)
 
 
+def warm_transactions(target: loadgen.Target) -> None:
+    """Runs every case in bursts. The last rates that it prints should have stopped rising."""
+    seconds = target.settings.jit_warm_up_s
+    print(f"warming Kafka for transactions, for {seconds:.0f} s", file=sys.stderr, flush=True)
+    deadline = time.monotonic() + seconds
+    cases = itertools.product(transaction_workloads.PRODUCERS, transaction_workloads.PROTOCOL_FLAGS)
+    rates: dict[str, list[str]] = {}
+    for producers, protocol in itertools.cycle(cases):
+        if time.monotonic() >= deadline:
+            break
+        burst = ["--warm-up", "0s", "--duration", "1500ms", "--topic", fresh_topic()]
+        report = loadgen.transactions(target, "--producers", producers, *protocol, *burst)
+        case = f"{transaction_workloads.line(producers)}, {report['protocol']} protocol"
+        rates.setdefault(case, []).append(f"{report['transactions_per_second']:.0f}")
+        time.sleep(REST_S)
+    for case, each in rates.items():
+        print(f"{case}, a second: {' '.join(each)}", file=sys.stderr, flush=True)
+
+
 @contextlib.contextmanager
 def warmed(settings: Settings, workloads: Sequence[str]) -> Iterator[Kafka]:
-    """A stopped Kafka that has run each of `workloads`. Either all are of groups, or none is."""
+    """A stopped Kafka that has run each of `workloads`. They must all be of one kind."""
     has_groups = workloads[0] in group_workloads.ALL
-    with Kafka(settings, OVERRIDES if has_groups else OVERRIDES | PROMPT_RETENTION) as broker:
+    has_transactions = workloads[0] == transaction_workloads.NAME
+    retention = {} if has_groups or has_transactions else PROMPT_RETENTION
+    with Kafka(settings, OVERRIDES | retention) as broker:
         loadgen.launch(broker)
         if has_groups:
             warm_groups(broker, workloads)
+        elif has_transactions:
+            warm_transactions(broker)
         else:
             warm(broker, workloads)
         broker.clear()

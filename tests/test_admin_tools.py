@@ -7,7 +7,7 @@ import pytest
 from tests.harness.clients import FRANZ_GO
 from tests.harness.process import CommandError
 from tests.harness.records import Record, now_ms, plain_records
-from tests.harness.tools import create_topic, run_tool
+from tests.harness.tools import create_topic, describe_configs, get_offsets, run_tool
 
 
 @pytest.fixture(scope="module")
@@ -60,31 +60,16 @@ def test_creating_a_topic_twice_is_refused(broker, orders):
         ("earliest", ["orders:0:0", "orders:1:0", "orders:2:0"]),
         ("latest", ["orders:0:5", "orders:1:0", "orders:2:0"]),
         ("max-timestamp", ["orders:0:4"]),
+        ("earliest-local", ["orders:0:0", "orders:1:0", "orders:2:0"]),
+        ("latest-tiered", []),
     ],
 )
 def test_get_offsets(broker, orders, time, expected):
-    assert (
-        run_tool(broker, "GetOffsetShell", "--topic", orders, "--time", time).splitlines()
-        == expected
-    )
-
-
-def describe_configs(broker, topic, *flags):
-    output = run_tool(
-        broker,
-        "ConfigCommand",
-        "--describe",
-        "--entity-type",
-        "topics",
-        "--entity-name",
-        topic,
-        *flags,
-    )
-    return dict(re.findall(r"^  ([\w.]+)=(\S*) sensitive=false ", output, re.MULTILINE))
+    assert get_offsets(broker, "--topic", orders, "--time", time) == expected
 
 
 def test_configs_shows_only_the_topics_own_settings(broker, orders):
-    assert describe_configs(broker, orders) == {"retention.ms": "86400000"}
+    assert describe_configs(broker, "--topic", orders) == {"retention.ms": "86400000"}
 
 
 def test_configs_shows_kafkas_defaults_when_asked_for_all(broker, orders):
@@ -97,7 +82,7 @@ def test_configs_shows_kafkas_defaults_when_asked_for_all(broker, orders):
         "retention.bytes": "-1",
         "retention.ms": "86400000",
     }
-    settings = describe_configs(broker, orders, "--all")
+    settings = describe_configs(broker, "--entity-type", "topics", "--entity-name", orders, "--all")
     assert {name: settings.get(name) for name in expected} == expected
 
 

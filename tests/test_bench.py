@@ -1,5 +1,7 @@
-"""The benchmark's arithmetic and order of runs. No broker is started."""
+"""The benchmark's arithmetic and order of runs, and the generator's transactions on a broker."""
 
+import json
+import subprocess
 from collections import Counter
 from types import SimpleNamespace
 
@@ -13,7 +15,10 @@ from bench.errors import BenchError
 from bench.group_workloads import commit_figures
 from bench.results import DHARA, KAFKA, KAFKA_FLUSHING, KAFKA_REUSING, Outcome, Sample
 from bench.rounds import contenders
+from bench.transaction_workloads import transaction_outcome
 from bench.workloads import overdraft
+from tests.harness.broker import BINARY
+from tests.harness.process import TIMEOUT_S
 
 
 def bulk(contender, mb_per_s, failure=None):
@@ -72,6 +77,50 @@ def test_a_commit_costs_the_hosts_time_less_the_generators():
     assert "| commits | commits/s | 100,000 | 25,000 | 4.00x |" in table
     assert "|  | CPU-µs/commit | 10.0 | 40.0 | 4.00x |" in table
     assert "|  | generator, % of its core | 50.0 | 50.0 |  |" in table
+
+
+def test_transactions_count_at_kafkas_faster_protocol_and_at_dharas_usual_one():
+    def run(protocol, transactions):
+        cpu = {"wall_seconds": 2, "generator_seconds": 1, "host_busy_seconds": 3}
+        return {
+            "protocol": protocol,
+            "producers": 50,
+            "transactions": transactions,
+            "transactions_per_second": transactions / 2,
+            "latency_ms": {"p50": 4, "p99": 8},
+            "cpu": cpu | {"host_steal_seconds": 0},
+            "warnings": [],
+        }
+
+    def table(kafka_new, kafka_old):
+        samples = [
+            Sample(who.label, 1, transaction_outcome(who, [run("new", new), run("old", old)]))
+            for who, new, old in [(DHARA, 8000, 10_000), (KAFKA, kafka_new, kafka_old)]
+        ]
+        return report.markdown(samples)
+
+    for text in (table(1000, 2000), table(2000, 1000)):
+        assert "| transactions, 50 producers | transactions/s | 4,000 | 1,000 | 4.00x |" in text
+        assert "|  | CPU-µs/transaction | 250 | 1,000 | 4.00x |" in text
+    assert "|  | transactions/s, old protocol | 5,000 | 500 |  |" in table(2000, 1000)
+    assert contenders("transactions", ("dhara", "kafka"), 1) == [DHARA, KAFKA, KAFKA_FLUSHING]
+
+
+@pytest.mark.parametrize(("protocol", "flags"), [("new", ""), ("old", "--old-protocol")])
+def test_the_generator_counts_the_transactions_that_a_consumer_reads(broker, protocol, flags):
+    def output(*command):
+        return subprocess.check_output(command, text=True, timeout=TIMEOUT_S)
+
+    topic = f"transactions-{protocol}"
+    flags += f" --bootstrap {broker.address} --topic {topic} --keep-topic --json"
+    flags += " --producers 5 --warm-up 0s --duration 1s"
+    run = json.loads(output(BINARY.with_name("dhara-loadgen"), "transactions", *flags.split()))
+    assert run["protocol"] == protocol
+
+    reader = f"kcat -C -e -q -b {broker.address} -t {topic} -X isolation.level=read_committed"
+    partitions = Counter(output(*reader.split(), "-f", "%p ").split())
+    count = run["transactions"]
+    assert partitions == {"0": 4 * count, "1": 3 * count, "2": 3 * count}
 
 
 def test_a_failover_lasts_until_the_last_partition_is_back():

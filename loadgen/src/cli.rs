@@ -9,6 +9,7 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 use crate::groups::{CommitsArgs, FirstRecordArgs, SettleArgs};
 use crate::life::{ConfigureArgs, FillArgs, SeekArgs, TopicArgs};
 use crate::topic::Target;
+use crate::transactions::TransactionsArgs;
 use crate::workload::{Extent, Name, Traffic, Workload};
 
 /// A load generator for any Kafka broker.
@@ -33,6 +34,8 @@ pub enum Command {
     Settle(SettleArgs),
     /// Commit offsets for many groups, flat out, and report the rate and latency
     Commits(CommitsArgs),
+    /// Commit transactions, flat out, and report the rate and latency
+    Transactions(TransactionsArgs),
     /// Create a topic, and write records to it that `compact` and `seek` can check
     Fill(FillArgs),
     /// Change one setting of a topic

@@ -3,14 +3,15 @@
 //! [`cli`] turns flags into a [`workload`]. [`run`] prepares the [`topic`] and opens a
 //! [`session`] for each producer and consumer. Sessions decide what to send and what replies mean,
 //! free of I/O, and share [`routes`] and a [`ledger`]; the [`driver`] moves their bytes. A
-//! [`report`] ends the run. The measurements of consumer [`groups`], and of a log's later
-//! [`life`], have commands of their own.
+//! [`report`] ends the run. The measurements of consumer [`groups`], of [`transactions`], and of
+//! a log's later [`life`] have commands of their own.
 
 mod cli;
 mod clock;
 mod cpu;
 mod describe;
 mod driver;
+mod exchange;
 mod first_ack;
 mod groups;
 mod ledger;
@@ -20,6 +21,8 @@ mod routes;
 mod run;
 mod session;
 mod topic;
+mod transactions;
+mod venue;
 mod workload;
 
 use std::fmt::Display;
@@ -64,12 +67,20 @@ fn execute(command: Command) -> Result<()> {
             print_json(&describe::describe(&mut connection, args.controller)?)?;
         }
         Command::FirstRecord(args) => {
-            publish(&groups::first_record::run(&args)?, &[], args.group.json)?;
+            publish(
+                &groups::first_record::run(&args)?,
+                &[],
+                args.group.venue.json,
+            )?;
         }
-        Command::Settle(args) => publish(&groups::settle::run(&args)?, &[], args.group.json)?,
+        Command::Settle(args) => publish(&groups::settle::run(&args)?, &[], args.group.venue.json)?,
         Command::Commits(args) => {
             let report = groups::commits::run(&args)?;
-            publish(&report, &report.warnings, args.group.json)?;
+            publish(&report, &report.warnings, args.group.venue.json)?;
+        }
+        Command::Transactions(args) => {
+            let report = transactions::run(&args)?;
+            publish(&report, &report.warnings, args.venue.json)?;
         }
         Command::Fill(args) => print_json(&life::fill::run(&args)?)?,
         Command::Configure(args) => {

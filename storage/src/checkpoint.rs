@@ -7,7 +7,6 @@
 //!
 //! A file of the first version has only [`Record::FirstLog`] entries, and a later one none.
 
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::block::{BLOCK, Blocks};
@@ -16,6 +15,7 @@ use crate::error::{During, Error};
 use crate::frame::{self, Header, Label};
 use crate::journal::Lsn;
 use crate::layout::{Layout, LogKey};
+use crate::log::LogState;
 use crate::log::contents::Contents;
 use crate::log::sealed::Sealed;
 use crate::log::upkeep::Upkeep;
@@ -49,16 +49,18 @@ pub(crate) enum Record<S> {
         key: LogKey,
         generation: u32,
     },
-    Log(Entry<S>, Upkeep),
+    /// With its state's [annex](LogState::annex).
+    Log(Entry<S>, Upkeep, Vec<u8>),
 }
 
-impl<S> Record<S> {
-    pub fn of_log(entry: Entry<S>, upkeep: &Upkeep, version: u32) -> Self {
+impl<'a, S: LogState> Record<&'a S> {
+    pub fn of_log(entry: Entry<&'a S>, upkeep: &Upkeep, version: u32) -> Self {
+        let annex = entry.state.annex();
         if version > frame::FIRST_VERSION {
-            return Self::Log(entry, upkeep.clone());
+            return Self::Log(entry, upkeep.clone(), annex);
         }
         assert!(
-            *upkeep == Upkeep::default(),
+            *upkeep == Upkeep::default() && annex.is_empty(),
             "the first format has no place for it"
         );
         Self::FirstLog(entry.map_sealed(|sealed| FirstSealed {
@@ -272,7 +274,7 @@ pub(crate) async fn read_preamble<D: Disk>(window: &mut Window<D>) -> Result<Pre
 }
 
 /// Gives every record of a checkpoint file to `visit`, and says where to replay its journal from.
-pub(crate) async fn read_records<D: Disk, S: DeserializeOwned>(
+pub(crate) async fn read_records<D: Disk, S: LogState>(
     window: &mut Window<D>,
     preamble: Preamble,
     mut visit: impl FnMut(Record<S>),
@@ -302,9 +304,14 @@ pub(crate) async fn read_records<D: Disk, S: DeserializeOwned>(
         let bytes = window.get(position, header.frame_bytes()).await?;
         if let Some(mut payload) = bytes.and_then(|bytes| header.payload(bytes)) {
             while !payload.is_empty() {
-                let record;
+                let mut record: Record<S>;
                 (record, payload) =
                     postcard::take_from_bytes(payload).map_err(|_| damaged(position))?;
+                if let Record::Log(entry, _, annex) = &mut record
+                    && !(annex.is_empty() || entry.state.restore(annex))
+                {
+                    return Err(damaged(position));
+                }
                 visit(record);
             }
             mark = header.label().mark;

@@ -19,7 +19,7 @@ use uuid::Uuid;
 struct Stateless;
 
 impl LogState for Stateless {
-    fn apply(&mut self, _batch: &Header, _now_ms: i64) {}
+    fn apply(&mut self, _batch: &Header, _body: &[u8], _now_ms: i64) {}
     fn truncate(&mut self, _offset: i64) {}
 }
 

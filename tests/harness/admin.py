@@ -2,10 +2,20 @@
 
 from contextlib import closing
 
-from confluent_kafka import ConsumerGroupTopicPartitions
-from confluent_kafka.admin import AdminClient, ConsumerGroupDescription, NewPartitions, NewTopic
+from confluent_kafka import ConsumerGroupTopicPartitions, TopicPartition
+from confluent_kafka.admin import (
+    AdminClient,
+    AlterConfigOpType,
+    ConfigEntry,
+    ConfigResource,
+    ConsumerGroupDescription,
+    NewPartitions,
+    NewTopic,
+    OffsetSpec,
+)
 
 from .ledger import Partition
+from .waiting import await_equal
 from .wire import Connection
 
 
@@ -13,8 +23,28 @@ class Admin:
     def __init__(self, bootstrap: str) -> None:
         self._client = AdminClient({"bootstrap.servers": bootstrap, "log_level": 0})
 
-    def create_topic(self, topic: str, partitions: int) -> None:
-        self._client.create_topics([NewTopic(topic, partitions)])[topic].result()
+    def create_topic(
+        self, topic: str, partitions: int, config: dict[str, object] | None = None
+    ) -> None:
+        settings = {name: str(value) for name, value in (config or {}).items()}
+        self._client.create_topics([NewTopic(topic, partitions, config=settings)])[topic].result()
+
+    def configure(self, topic: str, config: dict[str, object]) -> None:
+        entries = [
+            ConfigEntry(name, str(value), incremental_operation=AlterConfigOpType.SET)
+            for name, value in config.items()
+        ]
+        resource = ConfigResource("topic", topic, incremental_configs=entries)
+        self._client.incremental_alter_configs([resource])[resource].result()
+
+    def offsets(self, topic: str) -> tuple[int, int]:
+        """The start and the end of partition 0."""
+        partition = TopicPartition(topic, 0)
+        start, end = (
+            self._client.list_offsets({partition: spec})[partition].result().offset
+            for spec in (OffsetSpec.earliest(), OffsetSpec.latest())
+        )
+        return start, end
 
     def grow_topic(self, topic: str, partitions: int) -> None:
         self._client.create_partitions([NewPartitions(topic, partitions)])[topic].result()
@@ -29,6 +59,16 @@ class Admin:
 
     def describe(self, group: str) -> ConsumerGroupDescription:
         return self._client.describe_consumer_groups([group])[group].result()
+
+    def commit(self, group: str, offsets: list[TopicPartition]) -> None:
+        """librdkafka does not retry this while the coordinator loads."""
+        asked = [ConsumerGroupTopicPartitions(group, offsets)]
+
+        def errors() -> list[str]:
+            done = self._client.alter_consumer_group_offsets(asked)[group].result()
+            return [p.error.name() for p in done.topic_partitions if p.error is not None]
+
+        await_equal(errors, [])
 
     def committed(self, group: str) -> dict[Partition, int]:
         asked = [ConsumerGroupTopicPartitions(group)]

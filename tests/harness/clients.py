@@ -61,11 +61,11 @@ class Library(Client):
             for ack in self._call(broker, "produce", request, topic=topic, codec=codec, acks=acks)
         ]
 
-    def consume(self, broker, topic, offset, count):
+    def consume(self, broker, topic, offset, count, **options):
         return [
             Record(**fields | {"headers": tuple(Header(**header) for header in fields["headers"])})
             for fields in self._call(
-                broker, "consume", None, topic=topic, offset=offset, count=count
+                broker, "consume", None, topic=topic, offset=offset, count=count, **options
             )
         ]
 
@@ -96,19 +96,14 @@ class Kcat(Client):
             self._run(broker, *common, *flags, stdin="".join(lines))
 
     def consume(self, broker, topic, offset, count):
-        flags = [
-            "-C",
-            "-J",
-            "-t",
-            topic,
-            "-p",
-            0,
-            "-o",
-            offset,
-            "-c",
-            count,
-            "-Xauto.offset.reset=error",
-        ]
+        return self._read(broker, topic, "-o", offset, "-c", count)
+
+    def read_to_end(self, broker: Broker, topic: str) -> list[Record]:
+        """All that the partition holds. It hangs unless the reported end can be reached."""
+        return self._read(broker, topic, "-o", "beginning", "-e", "-Xfetch.wait.max.ms=10")
+
+    def _read(self, broker, topic, *bounds):
+        flags = ["-C", "-J", "-t", topic, "-p", 0, *bounds, "-Xauto.offset.reset=error"]
         records = []
         for message in map(json.loads, self._run(broker, *flags).splitlines()):
             flat = message.get("headers", [])

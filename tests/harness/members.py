@@ -1,9 +1,15 @@
 """Every library that can be a group's member, with each protocol that it has."""
 
+import re
+import subprocess
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from . import programs
+from .process import TIMEOUT_S
+from .waiting import await_that
 
 EAGER, COOPERATIVE, CONSUMER = "eager", "cooperative", "consumer"
 
@@ -23,6 +29,28 @@ class Kind:
     def command(self) -> programs.Command:
         program, _ = _LIBRARIES[self.library]
         return (*program(), f"--protocol={self.protocol}")
+
+    def read_alone(self, bootstrap: str, topic: str, last_offset: int) -> list[int]:
+        """The offsets that the only member of the group `topic` reads, until it has the last."""
+        flags = [f"--bootstrap={bootstrap}", f"--group={topic}", f"--topic={topic}"]
+        command = [*map(str, self.command()), *flags, "--name=alone", "--session-ms=45000"]
+        with TemporaryDirectory(prefix="dhara-test-") as folder:
+            events = Path(folder) / "events"
+
+            def offsets() -> list[int]:
+                return [*map(int, re.findall(r" read \S+ 0 (\d+)\n", events.read_text()))]
+
+            with events.open("wb") as output:
+                member = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=output)
+            try:
+                await_that(offsets, lambda read: last_offset in read or member.poll() is not None)
+                member.communicate(timeout=TIMEOUT_S)
+            finally:
+                member.kill()
+                member.stdin.close()
+                member.wait()
+            assert member.returncode == 0, f"{self} ended with status {member.returncode}"
+            return offsets()
 
 
 _ALL = (EAGER, COOPERATIVE, CONSUMER)

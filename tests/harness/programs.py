@@ -63,6 +63,14 @@ def java_member() -> Command:
     return (*_jvm_with_programs(), "Member")
 
 
+def java_tools() -> Command:
+    return (*_jvm_with_programs(), "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "Tools")
+
+
+def java_streams() -> Command:
+    return (*_jvm_with_programs(), "Sales")
+
+
 @_once
 def go() -> Command:
     binary = BUILT / "go-client"
@@ -72,6 +80,10 @@ def go() -> Command:
 
 def python() -> Command:
     return (sys.executable, SOURCES / "python" / "client.py")
+
+
+def python_copier() -> Command:
+    return (sys.executable, SOURCES / "python" / "copier.py")
 
 
 def python_member() -> Command:

@@ -1,4 +1,4 @@
-"""Reads the batch headers in a `.log` file, sharing no code with the broker."""
+"""Reads the batch headers in a `.log` file or a fetch, sharing no code with the broker."""
 
 import struct
 from collections.abc import Iterator
@@ -18,6 +18,7 @@ _LOG_APPEND_TIME = 0b1000
 @dataclass(frozen=True)
 class Batch:
     offsets: range
+    count: int
     codec: str
     log_append_time: bool
     max_timestamp: int
@@ -27,10 +28,16 @@ class Batch:
 
 def read_batches(segment: Path) -> Iterator[Batch]:
     """Fails unless the file is whole v2 batches, back to back, and nothing else."""
-    data = segment.read_bytes()
+    for batch in parse_batches(segment.read_bytes(), str(segment)):
+        assert batch.count == len(batch.offsets), f"{segment}: {batch} lacks records"
+        yield batch
+
+
+def parse_batches(data: bytes, source: str) -> Iterator[Batch]:
+    """Allows what compaction leaves: batches with fewer records than offsets, or with none."""
     position = 0
     while position < len(data):
-        where = f"{segment} at byte {position}"
+        where = f"{source} at byte {position}"
         assert position + _HEADER.size <= len(data), f"{where}: a cut header"
         fields = _HEADER.unpack_from(data, position)
         base, length, magic, attributes, last_delta, max_timestamp, producer_id, sequence, count = (
@@ -38,10 +45,13 @@ def read_batches(segment: Path) -> Iterator[Batch]:
         )
         end = position + _BYTES_OUTSIDE_LENGTH + length
         assert magic == 2, f"{where}: magic {magic}"
-        assert position + _HEADER.size < end <= len(data), f"{where}: length {length}"
-        assert count == last_delta + 1, f"{where}: {count} records, last offset delta {last_delta}"
+        assert position + _HEADER.size <= end <= len(data), f"{where}: length {length}"
+        assert 0 <= count <= last_delta + 1, (
+            f"{where}: {count} records, last offset delta {last_delta}"
+        )
         yield Batch(
-            offsets=range(base, base + count),
+            offsets=range(base, base + last_delta + 1),
+            count=count,
             codec=CODECS[attributes & _CODEC_MASK],
             log_append_time=bool(attributes & _LOG_APPEND_TIME),
             max_timestamp=max_timestamp,

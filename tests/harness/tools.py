@@ -1,14 +1,76 @@
 """Runs Kafka's command-line tools, by class name."""
 
+import atexit
+import json
+import re
+import select
+import shlex
+import subprocess
+import threading
+from tempfile import NamedTemporaryFile
+
 from . import programs
 from .broker import Broker
-from .process import run
+from .process import TIMEOUT_S, CommandError, run
+
+# These read standard input, or finish their work only as the process ends.
+_NEED_A_PROCESS = ("ConsoleProducer", "consumer.ConsoleConsumer")
+
+
+class _SharedJvm:
+    """Runs one tool at a time. It starts on first use, and again after a tool has hung."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._process: subprocess.Popen[bytes] | None = None
+        atexit.register(self._end)
+
+    def run(self, words: list[str]) -> str:
+        with self._lock:
+            if self._process is None:
+                self._process = subprocess.Popen(
+                    [*map(str, programs.java_tools())],
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE,
+                )
+            self._process.stdin.write(json.dumps(words).encode() + b"\n")
+            self._process.stdin.flush()
+            is_ready, _, _ = select.select([self._process.stdout], [], [], TIMEOUT_S)
+            if not (answer := is_ready and self._process.stdout.readline()):
+                self._end()
+                outcome = "ended the JVM" if is_ready else f"still ran after {TIMEOUT_S} s"
+                raise CommandError(f"{shlex.join(words)}\n{outcome}")
+        done = json.loads(answer)
+        if done["status"] != 0:
+            output = done["stdout"] + done["stderr"]
+            raise CommandError(
+                f"{shlex.join(words)}\nended with status {done['status']}:\n{output}"
+            )
+        return done["stdout"]
+
+    def _end(self) -> None:
+        if self._process is not None:
+            self._process.kill()
+            self._process.communicate()
+            self._process = None
+
+
+_JVM = _SharedJvm()
+
+
+def tool_words(broker: Broker, tool: str, *arguments: object) -> list[str]:
+    """`tool` is a class, and then any subcommand that must precede `--bootstrap-server`."""
+    words = f"org.apache.kafka.tools.{tool}".split()
+    return [*words, "--bootstrap-server", broker.address, *map(str, arguments)]
 
 
 def run_tool(broker: Broker, tool: str, *arguments: object, stdin: str = "") -> str:
-    """`tool` is a class, and then any subcommand that must precede `--bootstrap-server`."""
-    command = (*programs.jvm(), *f"org.apache.kafka.tools.{tool}".split())
-    return run(*command, "--bootstrap-server", broker.address, *arguments, stdin=stdin)
+    """Returns the standard output of a tool that ended with status 0."""
+    words = tool_words(broker, tool, *arguments)
+    if tool in _NEED_A_PROCESS:
+        return run(*programs.jvm(), *words, stdin=stdin)
+    assert not stdin, f"{tool} would not get its input"
+    return _JVM.run(words)
 
 
 def create_topic(
@@ -18,3 +80,33 @@ def create_topic(
     return run_tool(
         broker, "TopicCommand", "--create", "--topic", topic, "--partitions", partitions, *settings
     )
+
+
+def describe_configs(broker: Broker, *arguments: object) -> dict[str, str]:
+    output = run_tool(broker, "ConfigCommand", "--describe", *arguments)
+    return dict(re.findall(r"^  ([\w.]+)=(\S*) sensitive=false ", output, re.MULTILINE))
+
+
+def get_offsets(broker: Broker, *arguments: object) -> list[str]:
+    return run_tool(broker, "GetOffsetShell", *arguments).splitlines()
+
+
+def log_sizes(broker: Broker, *arguments: object) -> dict[int, dict[str, int]]:
+    """The bytes of each replica on each node, as `kafka-log-dirs` gives them."""
+    output = run_tool(broker, "LogDirsCommand", "--describe", *arguments)
+    sizes = {}
+    for node in json.loads(output.splitlines()[-1])["brokers"]:
+        [folder] = node["logDirs"]
+        assert folder["error"] is None, output
+        sizes[node["broker"]] = {p["partition"]: p["size"] for p in folder["partitions"]}
+    return sizes
+
+
+def delete_records(broker: Broker, *starts: tuple[str, int, int]) -> dict[str, str]:
+    """Takes topics, partitions and offsets. Gives what the tool says of each partition."""
+    partitions = [dict(zip(("topic", "partition", "offset"), s, strict=True)) for s in starts]
+    with NamedTemporaryFile("w", prefix="dhara-test-") as file:
+        json.dump({"version": 1, "partitions": partitions}, file)
+        file.flush()
+        output = run_tool(broker, "DeleteRecordsCommand", "--offset-json-file", file.name)
+    return dict(re.findall(r"^partition: (\S+)\t(.*)", output, re.MULTILINE))

@@ -3,12 +3,16 @@
 import io
 import socket
 import struct
+from contextlib import closing
 from functools import cache
 from random import Random
 
 from .process import TIMEOUT_S
 from .records import AN_HOUR_AGO_MS
+from .segments import Batch, parse_batches
 
+OFFSET_OUT_OF_RANGE = 1
+MESSAGE_TOO_LARGE = 10
 KAFKA_STORAGE_ERROR = 56
 
 _PRODUCE, _FETCH, _CREATE_TOPICS, _DELETE_TOPICS = 0, 1, 19, 20
@@ -58,13 +62,7 @@ class Connection:
         """Every batch, at the index of its offset."""
         batches: list[bytes] = []
         while True:
-            body = _pack("iiiibi", -1, 0, 0, 1 << 20, 0, 1) + _string(topic)
-            body += _pack("iiqqi", 1, partition, len(batches), -1, 1 << 20)
-            reply = self._call(_FETCH, 6, body)
-            code, end, aborted = _unpack(reply, f"4x 4x {len(_string(topic))}x 4x 4x h q 16x i")
-            _check(code)
-            assert aborted <= 0
-            records = reply.read(*_unpack(reply, "i"))
+            records, end = self._fetch(topic, partition, len(batches))
             assert records or len(batches) == end, f"nothing at {len(batches)}, before {end}"
             while len(records) >= _BROKERS_BYTES:
                 offset, length = struct.unpack_from(">qi", records)
@@ -76,6 +74,18 @@ class Connection:
             if len(batches) == end:
                 return batches
 
+    def served_batches(self, topic: str, offset: int = 0) -> list[Batch]:
+        """The headers of partition 0, from `offset` to its end."""
+        batches: list[Batch] = []
+        while True:
+            records, end = self._fetch(topic, 0, offset)
+            if offset == end:
+                return batches
+            assert records, f"nothing at {offset}, before {end}"
+            batches += parse_batches(records, f"a fetch of {topic} from {offset}")
+            assert batches[-1].offsets.stop > offset, f"a fetch from {offset} gave {batches[-1]}"
+            offset = batches[-1].offsets.stop
+
     def group_epoch(self, group: str) -> int:
         """Asks a coordinator about a group of the new protocol, whose name is short."""
         name = bytes([len(group) + 1]) + group.encode()
@@ -85,6 +95,16 @@ class Connection:
         for _field in ("error message", "group", "state"):
             reply.read(max(*_unpack(reply, "B"), 1) - 1)
         return _unpack(reply, "i")[0]
+
+    def _fetch(self, topic: str, partition: int, offset: int) -> tuple[bytes, int]:
+        """Gives batches, and the high watermark."""
+        body = _pack("iiiibi", -1, 0, 0, 1 << 20, 0, 1) + _string(topic)
+        body += _pack("iiqqi", 1, partition, offset, -1, 1 << 20)
+        reply = self._call(_FETCH, 6, body)
+        code, end, aborted = _unpack(reply, f"4x 4x {len(_string(topic))}x 4x 4x h q 16x i")
+        _check(code)
+        assert aborted <= 0
+        return reply.read(*_unpack(reply, "i")), end
 
     def _call(self, api: int, version: int, body: bytes) -> io.BytesIO:
         request = _pack("hhi", api, version, 0) + _string("tests") + body
@@ -100,6 +120,11 @@ class Connection:
                 raise ConnectionResetError("the broker closed the connection")
             data += piece
         return bytes(data)
+
+
+def served_batches(address: str, topic: str, offset: int = 0) -> list[Batch]:
+    with closing(Connection(address)) as connection:
+        return connection.served_batches(topic, offset)
 
 
 @cache

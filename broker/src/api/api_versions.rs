@@ -4,20 +4,24 @@
 //! connection stays open. Produce is advertised from v0 although v0-2 are refused, as Kafka does:
 //! older librdkafka otherwise stops compressing.
 
+use std::rc::Rc;
+
 use dhara_net::server::Reply;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::api_versions_response::{
     ApiVersion, FinalizedFeatureKey, SupportedFeatureKey,
 };
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
-use kafka_protocol::protocol::{StrBytes, VersionRange};
+use kafka_protocol::protocol::VersionRange;
 
+use super::cluster::Cluster;
 use super::{Fault, Request, SERVED};
 use crate::shard::Shard;
+use crate::transactions::TRANSACTIONS_LEVEL;
 
 pub const VERSIONS: VersionRange = VersionRange { min: 0, max: 4 };
 
-pub async fn answer(shard: &Shard, mut request: Request) -> Result<Reply, Fault> {
+pub async fn answer(shard: &Rc<Shard>, mut request: Request) -> Result<Reply, Fault> {
     let version = request.envelope.version;
     let mut response = ApiVersionsResponse::default();
     if (VERSIONS.min..=VERSIONS.max).contains(&version) {
@@ -27,7 +31,7 @@ pub async fn answer(shard: &Shard, mut request: Request) -> Result<Reply, Fault>
             response.api_keys = SERVED.iter().map(advertised).collect();
             response.api_keys.sort_by_key(|api| api.api_key);
             if version >= 3 {
-                add_features(&mut response);
+                add_features(&mut response, shard.image().format_level());
             }
         } else {
             response.error_code = ResponseError::InvalidRequest.code();
@@ -42,18 +46,23 @@ pub async fn answer(shard: &Shard, mut request: Request) -> Result<Reply, Fault>
     Ok(reply)
 }
 
-/// Clients use the new group protocol only if its feature is finalized. It is always on.
-fn add_features(response: &mut ApiVersionsResponse) {
-    let name = StrBytes::from("group.version");
-    let supported = SupportedFeatureKey::default().with_name(name.clone());
-    response.supported_features = vec![supported.with_min_version(1).with_max_version(1)];
-    let finalized = FinalizedFeatureKey::default().with_name(name);
-    response.finalized_features = vec![
-        finalized
-            .with_min_version_level(1)
-            .with_max_version_level(1),
-    ];
-    response.finalized_features_epoch = 0;
+/// Clients use the new protocols for groups and for transactions only if their features are finalized.
+fn add_features(response: &mut ApiVersionsResponse, format_level: u32) {
+    for (name, level, is_on) in [
+        ("group.version", 1, true),
+        ("transaction.version", 2, format_level >= TRANSACTIONS_LEVEL),
+    ] {
+        let supported = SupportedFeatureKey::default().with_name(name.into());
+        (response.supported_features)
+            .push(supported.with_min_version(level).with_max_version(level));
+        let finalized = FinalizedFeatureKey::default().with_name(name.into());
+        (response.finalized_features).extend(is_on.then(|| {
+            finalized
+                .with_min_version_level(level)
+                .with_max_version_level(level)
+        }));
+    }
+    response.finalized_features_epoch = i64::from(format_level) - 1;
 }
 
 fn advertised(&(api, versions): &(ApiKey, VersionRange)) -> ApiVersion {

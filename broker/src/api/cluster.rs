@@ -5,8 +5,10 @@ use std::time::Duration;
 
 use dhara_replication::controller::{Command, Outcome};
 use dhara_replication::metadata::Image;
+use kafka_protocol::protocol::StrBytes;
 
 use crate::config::Settings;
+use crate::transactions;
 
 /// A handler's view of the cluster. A shard implements it, and so does a fake in tests.
 pub trait Cluster {
@@ -26,6 +28,13 @@ pub trait Cluster {
 
     /// For a handler that will not wait long for the controller.
     fn sleep(&self, duration: Duration) -> impl Future<Output = ()>;
+
+    /// Asks this node's transaction coordinator.
+    fn coordinate(
+        &self,
+        id: &StrBytes,
+        request: transactions::Request,
+    ) -> impl Future<Output = transactions::Answer>;
 
     /// A producer id that was never given out. `None` if no block of ids is to be had now.
     fn next_producer_id(&self) -> impl Future<Output = Option<i64>>;

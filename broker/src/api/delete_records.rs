@@ -4,7 +4,6 @@
 //! failover brings the records back. Kafka answers with too few of those, and this times out.
 
 use std::rc::Rc;
-use std::time::Duration;
 
 use dhara_storage::LogKey;
 use kafka_protocol::ResponseError;
@@ -14,9 +13,10 @@ use kafka_protocol::messages::delete_records_response::{
 use kafka_protocol::messages::{DeleteRecordsRequest, DeleteRecordsResponse};
 use kafka_protocol::protocol::VersionRange;
 
+use super::patience;
 use super::scatter::Scatter;
+use crate::clock;
 use crate::shard::{Shard, TopicId};
-use crate::{clock, executor};
 
 pub const VERSIONS: VersionRange = VersionRange { min: 0, max: 2 };
 
@@ -24,7 +24,6 @@ const HIGH_WATERMARK: i64 = -1;
 /// Kafka waits only for followers, so clients of topics without any may ask for no time at all. And
 /// a request that waits holds memory.
 const TIMEOUT_MS: std::ops::RangeInclusive<i32> = 5_000..=60_000;
-const MAX_PAUSE_MS: u64 = 200;
 
 pub async fn handle(
     shard: &Rc<Shard>,
@@ -83,28 +82,13 @@ async fn delete(
 ) -> Vec<Result<i64, ResponseError>> {
     let began = clock::now();
     let ask = |(key, before)| owner.partitions().delete_records(key, before, began);
-    let asked: Vec<_> = queries.into_iter().map(ask).collect();
-    let mut starts = Vec::with_capacity(asked.len());
-    for asked in asked {
-        starts.push(
-            async {
-                let (target, wanted) = asked?;
-                loop {
-                    let start = owner.partitions().low_watermark(target)?;
-                    let waited_ms = clock::steady_ms() - began.steady_ms;
-                    match start.filter(|start| *start >= wanted) {
-                        Some(start) => return Ok(start),
-                        None if waited_ms >= timeout_ms => {
-                            return Err(ResponseError::RequestTimedOut);
-                        }
-                        None => {}
-                    }
-                    executor::sleep(Duration::from_millis((1 + waited_ms / 4).min(MAX_PAUSE_MS)))
-                        .await;
-                }
-            }
-            .await,
-        );
+    let mut starts = Vec::with_capacity(queries.len());
+    for asked in Vec::from_iter(queries.into_iter().map(ask)) {
+        let reached = || {
+            let (target, wanted) = asked?;
+            Ok((owner.partitions().low_watermark(target)?).filter(|start| *start >= wanted))
+        };
+        starts.push(patience::until(began.steady_ms + timeout_ms, reached).await);
     }
     starts
 }

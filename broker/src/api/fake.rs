@@ -120,6 +120,14 @@ impl Cluster for FakeCluster {
 
     async fn sleep(&self, _: std::time::Duration) {}
 
+    async fn coordinate(
+        &self,
+        _: &kafka_protocol::protocol::StrBytes,
+        _: crate::transactions::Request,
+    ) -> crate::transactions::Answer {
+        Err(kafka_protocol::ResponseError::NotCoordinator.into())
+    }
+
     async fn next_producer_id(&self) -> Option<i64> {
         self.producer_ids.borrow_mut().next()
     }

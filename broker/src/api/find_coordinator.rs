@@ -1,8 +1,8 @@
-//! FindCoordinator, v0-6. The first request for a group creates `__consumer_offsets`.
+//! FindCoordinator, v0-6. The first request for a group creates `__consumer_offsets`, and the first
+//! for a transactional id `__transaction_state`.
 //!
-//! There are no transactions and no share groups, so their keys get COORDINATOR_NOT_AVAILABLE.
+//! There are no share groups, so their keys get COORDINATOR_NOT_AVAILABLE.
 
-use std::sync::Once;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
@@ -16,7 +16,9 @@ use kafka_protocol::protocol::{StrBytes, VersionRange};
 
 use super::cluster::Cluster;
 use super::refusal::Failure;
-use crate::groups::{OFFSETS_TOPIC, partition_of};
+use crate::coordinator::partition_of;
+use crate::groups::OFFSETS_TOPIC;
+use crate::transactions::{TRANSACTIONS_LEVEL, TRANSACTIONS_TOPIC};
 
 pub const VERSIONS: VersionRange = VersionRange { min: 0, max: 6 };
 
@@ -36,21 +38,19 @@ pub async fn handle(
     version: i16,
 ) -> FindCoordinatorResponse {
     let prepared = match request.key_type {
-        GROUP => create_offsets_topic(cluster).await,
-        TRANSACTION => {
-            // Clients retry this error without a word, which looks like a hang.
-            static EXPLANATION: Once = Once::new();
-            EXPLANATION.call_once(|| {
-                tracing::warn!("a client has a transactional.id, and there are no transactions yet")
-            });
-            Err(unavailable("Dhara has no transactions yet."))
-        }
+        GROUP => create_offsets_topic(cluster).await.map(|()| OFFSETS_TOPIC),
+        TRANSACTION => create_transactions_topic(cluster)
+            .await
+            .map(|()| TRANSACTIONS_TOPIC),
         SHARE if version >= 6 => Err(unavailable("Dhara has no share groups.")),
         _ => Err(Failure::invalid_request("The key type is not known.")),
     };
     let (image, mut is_first_failure) = (cluster.image(), true);
     let mut find = |key: StrBytes| {
-        let found = match prepared.clone().and_then(|()| coordinator_of(&image, &key)) {
+        let found = match prepared
+            .clone()
+            .and_then(|topic| coordinator_of(&image, topic, &key))
+        {
             Ok(node) => Coordinator::default()
                 .with_node_id(BrokerId(node.id))
                 .with_host(node.host.clone().into())
@@ -80,36 +80,73 @@ pub async fn handle(
         .with_port(found.port)
 }
 
-fn coordinator_of<'a>(image: &'a Image, group: &str) -> Result<&'a Profile, Failure> {
-    let partitions = image
-        .topic_by_name(OFFSETS_TOPIC)
-        .map(|topic| &topic.partitions);
-    let leader = partitions.map(|all| all[partition_of(group, all.len()) as usize].leader);
+fn coordinator_of<'a>(image: &'a Image, topic: &str, id: &str) -> Result<&'a Profile, Failure> {
+    let partitions = image.topic_by_name(topic).map(|topic| &topic.partitions);
+    let leader = partitions.map(|all| all[partition_of(id, all.len()) as usize].leader);
     let broker = leader.and_then(|leader| image.broker(leader));
     (broker.map(|broker| &broker.profile))
-        .ok_or_else(|| unavailable("The group's log has no leader."))
+        .ok_or_else(|| unavailable("The coordinator's log has no leader."))
 }
 
-async fn create_offsets_topic(cluster: &impl Cluster) -> Result<(), Failure> {
-    if cluster.image().topic_by_name(OFFSETS_TOPIC).is_some() {
+pub(super) async fn create_offsets_topic(cluster: &impl Cluster) -> Result<(), Failure> {
+    let it = cluster.settings().groups;
+    create(
+        cluster,
+        OFFSETS_TOPIC,
+        (it.topic_partitions, it.topic_replication_factor),
+        it.topic_segment_bytes,
+        None,
+    )
+    .await
+}
+
+async fn create_transactions_topic(cluster: &impl Cluster) -> Result<(), Failure> {
+    if cluster.image().format_level() < TRANSACTIONS_LEVEL {
+        return Err(unavailable(
+            "There are no transactions until every node has been upgraded.",
+        ));
+    }
+    let it = cluster.settings().transactions;
+    let min_isr = Some(it.topic_min_isr.min(it.topic_replication_factor))
+        .filter(|_| it.topic_replication_factor > 1);
+    create(
+        cluster,
+        TRANSACTIONS_TOPIC,
+        (it.topic_partitions, it.topic_replication_factor),
+        it.topic_segment_bytes,
+        min_isr,
+    )
+    .await
+}
+
+async fn create(
+    cluster: &impl Cluster,
+    name: &str,
+    (partitions, replication_factor): (i32, i16),
+    segment_bytes: u32,
+    min_isr: Option<i16>,
+) -> Result<(), Failure> {
+    if cluster.image().topic_by_name(name).is_some() {
         return Ok(());
     }
-    let settings = cluster.settings().groups;
     let overrides = [
         ("cleanup.policy", "compact".to_owned()),
         ("compression.type", "producer".to_owned()),
         ("durability", "sync".to_owned()),
-        ("segment.bytes", settings.topic_segment_bytes.to_string()),
+        ("segment.bytes", segment_bytes.to_string()),
     ];
+    let overrides = overrides
+        .into_iter()
+        .chain(min_isr.map(|it| ("min.insync.replicas", it.to_string())));
     let topic = NewTopic {
-        name: OFFSETS_TOPIC.into(),
+        name: name.into(),
         layout: Layout::Counts {
-            partitions: settings.topic_partitions,
-            replication_factor: settings.topic_replication_factor,
+            partitions,
+            replication_factor,
         },
         overrides: overrides
             .map(|(name, value)| (name.to_owned(), value))
-            .into(),
+            .collect(),
     };
     let outcome = cluster.submit(Command::CreateTopics {
         topics: vec![topic],
@@ -127,7 +164,7 @@ async fn create_offsets_topic(cluster: &impl Cluster) -> Result<(), Failure> {
         Outcome::Refused(refusal) => refusal,
         other => unreachable!("CreateTopics was answered with {other:?}"),
     };
-    let message = format!("{OFFSETS_TOPIC} cannot be created, so there are no groups. {refusal}");
+    let message = format!("{name} cannot be created, so it has no coordinators. {refusal}");
     // Clients do not show it, and ask again and again.
     static REFUSALS: AtomicU64 = AtomicU64::new(0);
     if (REFUSALS.fetch_add(1, Ordering::Relaxed) + 1).is_power_of_two() {
@@ -142,7 +179,7 @@ mod tests {
     use crate::api::fake::{FakeCluster, NODE_ID, versions};
 
     #[test]
-    fn every_version_finds_a_groups_coordinator_and_no_other() {
+    fn every_version_finds_a_coordinator_or_says_why_not() {
         let (usual, too_many) = (
             FakeCluster::new(&[]),
             FakeCluster::new(&[("offsets.topic.replication.factor", "2")]),
@@ -151,7 +188,7 @@ mod tests {
             let cases = [
                 (&usual, GROUP, (0, NODE_ID, 9092)),
                 (&too_many, GROUP, (15, -1, -1)),
-                (&usual, TRANSACTION, (15, -1, -1)),
+                (&usual, TRANSACTION, (0, NODE_ID, 9092)),
                 (&usual, SHARE, (if version < 6 { 42 } else { 15 }, -1, -1)),
                 (&usual, 9, (42, -1, -1)),
             ];

@@ -1,43 +1,75 @@
-//! InitProducerId, v0-5, for idempotent producers. A transactional id finds no coordinator.
+//! InitProducerId, v0-5. With a transactional id it fences every earlier instance, and is answered
+//! once that one's transaction has ended.
 
+use dhara_storage::batch::Producer;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse};
 use kafka_protocol::protocol::VersionRange;
 
 use super::cluster::Cluster;
+use super::transactions;
+use crate::transactions::Request;
 
 pub const VERSIONS: VersionRange = VersionRange { min: 0, max: 5 };
 
 pub async fn handle(
     cluster: &impl Cluster,
     request: InitProducerIdRequest,
-    _version: i16,
+    version: i16,
 ) -> InitProducerIdResponse {
     let response = InitProducerIdResponse::default();
-    match producer_id(cluster, request).await {
-        Ok(id) => response.with_producer_id(id.into()).with_producer_epoch(0),
+    match producer(cluster, request, version).await {
+        Ok(it) => response
+            .with_producer_id(it.id.into())
+            .with_producer_epoch(it.epoch),
         Err(error) => response
             .with_error_code(error.code())
             .with_producer_epoch(-1),
     }
 }
 
-async fn producer_id(
+async fn producer(
     cluster: &impl Cluster,
     request: InitProducerIdRequest,
-) -> Result<i64, ResponseError> {
-    if (request.producer_id == -1) != (request.producer_epoch == -1) {
-        return Err(ResponseError::InvalidRequest);
+    version: i16,
+) -> Result<Producer, ResponseError> {
+    let (id, epoch, timeout_ms) = (
+        request.producer_id.0,
+        request.producer_epoch,
+        request.transaction_timeout_ms,
+    );
+    let timeouts = 1..=cluster.settings().transactions.max_timeout_ms;
+    match &request.transactional_id {
+        _ if (id == -1) != (epoch == -1) => return Err(ResponseError::InvalidRequest),
+        Some(name) if name.is_empty() => return Err(ResponseError::InvalidRequest),
+        Some(_) if !timeouts.contains(&timeout_ms) => {
+            return Err(ResponseError::InvalidTransactionTimeout);
+        }
+        _ => {}
     }
-    match request.transactional_id {
-        Some(id) if id.is_empty() => Err(ResponseError::InvalidRequest),
-        Some(_) => Err(ResponseError::NotCoordinator),
-        // As in Kafka, a producer that presents its old id gets a new one, not a new epoch.
-        None => cluster
-            .next_producer_id()
-            .await
-            .ok_or(ResponseError::CoordinatorLoadInProgress),
-    }
+    let spare_id = cluster
+        .next_producer_id()
+        .await
+        .ok_or(ResponseError::CoordinatorLoadInProgress)?;
+    // As in Kafka, an idempotent producer that presents its old id gets a new one, not a new epoch.
+    let Some(name) = &request.transactional_id else {
+        return Ok(Producer {
+            id: spare_id,
+            epoch: 0,
+        });
+    };
+    let former = (id != -1).then_some(Producer { id, epoch });
+    transactions::ask(
+        cluster,
+        name,
+        Request::Init {
+            timeout_ms,
+            former,
+            spare_id,
+        },
+        version >= 4,
+    )
+    .await
 }
 
 #[cfg(test)]
@@ -48,13 +80,13 @@ mod tests {
     use crate::api::fake::{FakeCluster, versions};
 
     #[test]
-    fn every_version_serves_idempotent_producers_only() {
+    fn every_version_serves_idempotent_producers_and_refuses_bad_requests() {
         for version in versions::<InitProducerIdRequest>(VERSIONS) {
             let cluster = FakeCluster::new(&[]);
             cluster.producer_ids.replace(7..9);
             // Each case: the first version that can say it, the request, and the reply.
             for (since, transactional_id, old, expected) in [
-                (0, Some("t"), (-1, -1), (16, -1, -1)),
+                (0, Some("no timeout"), (-1, -1), (50, -1, -1)),
                 (0, Some(""), (-1, -1), (42, -1, -1)),
                 (0, None, (-1, -1), (0, 7, 0)),
                 (3, None, (7, -1), (42, -1, -1)),

@@ -1,7 +1,6 @@
 //! ListOffsets, v1-10.
 //!
-//! There are no transactions and no tiers yet, so both isolation levels end at the high watermark,
-//! the earliest local offset is the earliest, and there is no latest tiered offset.
+//! There are no tiers, so the earliest local offset is the earliest, and there is no latest tiered offset.
 
 use std::collections::HashMap;
 use std::rc::Rc;
@@ -15,6 +14,7 @@ use kafka_protocol::messages::list_offsets_response::{
 use kafka_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse};
 use kafka_protocol::protocol::VersionRange;
 
+use super::fetch::READ_COMMITTED;
 use super::scatter::Scatter;
 use crate::executor;
 use crate::serve::MAX_SCRATCH_BYTES;
@@ -83,11 +83,12 @@ pub async fn handle(
             found.push(asked);
         }
     }
+    let is_stable = request.isolation_level == READ_COMMITTED;
     let answers = queries.send(|owner, queries| {
-        shard.query_async(owner, async |owner| {
+        shard.query_async(owner, async move |owner| {
             let mut answers = Vec::with_capacity(queries.len());
             for (target, sought) in queries {
-                answers.push(look_up(&owner, target, sought).await);
+                answers.push(look_up(&owner, target, sought, is_stable).await);
             }
             answers
         })
@@ -125,17 +126,21 @@ fn describe(index: i32, found: Found, version: i16) -> ListOffsetsPartitionRespo
 }
 
 /// Runs on the partition's owner.
-async fn look_up(shard: &Shard, target: Target, sought: Sought) -> Found {
+async fn look_up(shard: &Shard, target: Target, sought: Sought, is_stable: bool) -> Found {
     match sought {
         Sought::Start => Ok(Some((shard.partitions().start(target)?, -1))),
-        Sought::End => Ok(Some((shard.partitions().high_watermark(target)?, -1))),
+        Sought::End => Ok(Some((shard.partitions().end(target, is_stable)?, -1))),
         Sought::Nothing => shard.partitions().start(target).map(|_| None),
         Sought::Time(timestamp_ms) => match search(shard, target, timestamp_ms).await? {
-            Some(found) if shard.partitions().is_committed(target, found.0.offset)? => {
+            Some(found)
+                if shard
+                    .partitions()
+                    .is_committed(target, found.0.offset, is_stable)? =>
+            {
                 Ok(Some(found))
             }
             // A new leader cannot say that there is none until it knows what is committed.
-            _ => shard.partitions().high_watermark(target).map(|_| None),
+            _ => shard.partitions().end(target, is_stable).map(|_| None),
         },
     }
 }

@@ -30,6 +30,7 @@ mod list_partition_reassignments;
 mod listing;
 mod metadata;
 mod offset_for_leader_epoch;
+mod patience;
 pub mod produce;
 mod refusal;
 mod remove_raft_voter;
@@ -37,6 +38,7 @@ mod request;
 mod scatter;
 #[cfg(test)]
 mod scene;
+mod transactions;
 mod unregister_broker;
 mod verdicts;
 
@@ -48,6 +50,10 @@ use kafka_protocol::messages::ApiKey;
 use kafka_protocol::protocol::VersionRange;
 
 pub use self::request::{Fault, Request};
+use self::transactions::{
+    add_offsets_to_txn, add_partitions_to_txn, describe_producers, describe_transactions, end_txn,
+    list_transactions, write_txn_markers,
+};
 use crate::shard::{Backoff, Shard};
 
 /// Most replies fit in this, and need not grow to it.
@@ -100,6 +106,10 @@ apis! {
         DeleteRecords => delete_records,
         InitProducerId => init_producer_id,
         OffsetForLeaderEpoch => offset_for_leader_epoch,
+        AddPartitionsToTxn => add_partitions_to_txn,
+        AddOffsetsToTxn => add_offsets_to_txn,
+        EndTxn => end_txn,
+        WriteTxnMarkers => write_txn_markers,
         DescribeConfigs => describe_configs,
         AlterConfigs => alter_configs,
         AlterReplicaLogDirs => alter_replica_log_dirs,
@@ -111,7 +121,10 @@ apis! {
         ListPartitionReassignments => list_partition_reassignments,
         DescribeQuorum => describe_quorum,
         DescribeCluster => describe_cluster,
+        DescribeProducers => describe_producers,
         UnregisterBroker => unregister_broker,
+        DescribeTransactions => describe_transactions,
+        ListTransactions => list_transactions,
         ListConfigResources => list_config_resources,
         DescribeTopicPartitions => describe_topic_partitions,
         AddRaftVoter => add_raft_voter,
@@ -126,6 +139,7 @@ apis! {
         SyncGroup => sync_group,
         DescribeGroups => describe_groups,
         ListGroups => list_groups,
+        TxnOffsetCommit => txn_offset_commit,
         DeleteGroups => delete_groups,
         OffsetDelete => offset_delete,
         ConsumerGroupHeartbeat => consumer_group_heartbeat,

@@ -26,7 +26,7 @@ use uuid::Uuid;
 use super::cluster::Cluster;
 use super::request::{ELEMENT_BYTES, Envelope};
 use super::scatter::{Gather, Scatter};
-use super::{Fault, Request};
+use super::{Fault, Request, transactions};
 use crate::shard::{Served, Shard, TopicId};
 use crate::{clock, executor};
 
@@ -35,6 +35,8 @@ pub const VERSIONS: VersionRange = VersionRange { min: 3, max: 13 };
 const FIRST_WITH_STORAGE_ERROR: i16 = 4;
 const FIRST_WITH_ZSTD: i16 = 7;
 const FIRST_WITH_LEADER_HINTS: i16 = 10;
+const FIRST_WITH_ABORTABLE: i16 = 11;
+const FIRST_THAT_ADDS_PARTITIONS: i16 = 12;
 const FIRST_WITH_TOPIC_IDS: i16 = 13;
 /// The refusals in one response that say more than their code.
 const MAX_EXPLAINED: usize = 100;
@@ -140,6 +142,8 @@ pub async fn begin(shard: &Rc<Shard>, request: Request) -> Result<Pending, Fault
     };
     let (mut topics, mut partitions, mut explained) = (Vec::new(), Vec::with_capacity(count), 0);
     let admitted = check_request(&body);
+    let may_add = version >= FIRST_THAT_ADDS_PARTITIONS;
+    let claim = (body.transactional_id.as_ref()).map(|id| transactions::claim(shard, id, may_add));
     for topic in std::mem::take(&mut body.topic_data) {
         let served =
             admitted.and_then(|()| shard.topic(topic_id(&topic.name, topic.topic_id, version)));
@@ -165,7 +169,11 @@ pub async fn begin(shard: &Rc<Shard>, request: Request) -> Result<Pending, Fault
                 .and_then(|served| {
                     let key = served.key(data.index)?;
                     let batch = check(shard, served, data.records, version, now_ms)?;
-                    Ok(Append { key, batch })
+                    let claim = claim
+                        .clone()
+                        .filter(|_| batch.header.is_transactional())
+                        .transpose()?;
+                    Ok(Append { key, batch, claim })
                 });
             let may_have_inflated = match append {
                 Ok(append) => {
@@ -253,8 +261,7 @@ fn check(
     };
     let batch =
         batch::validate(records.unwrap_or_default(), &rules, now_ms).map_err(Rejection::Batch)?;
-    if batch.header.is_transactional() {
-        // There is no coordinator, so no transactional id has a producer.
+    if batch.header.is_transactional() && batch.header.producer_id() < 0 {
         Err(ResponseError::InvalidProducerIdMapping.into())
     } else if batch.header.total_bytes() > settings.segment_bytes as usize {
         Err(ResponseError::RecordListTooLarge.into())
@@ -287,6 +294,7 @@ impl Pending {
     /// Ready once every owner has answered.
     pub fn poll(&mut self, shard: &Shard, cx: &mut Context<'_>) -> Poll<()> {
         let knows_storage_error = self.envelope.version >= FIRST_WITH_STORAGE_ERROR;
+        let knows_abortable = self.envelope.version >= FIRST_WITH_ABORTABLE;
         self.answers.poll(cx, |place, result| {
             let response = &mut self.partitions[place];
             match result {
@@ -298,7 +306,10 @@ impl Pending {
                 Err(ResponseError::KafkaStorageError) if !knows_storage_error => {
                     response.error_code = ResponseError::NotLeaderOrFollower.code();
                 }
-                Err(error) => response.error_code = shard.hedge(error).code(),
+                Err(error) => {
+                    response.error_code =
+                        transactions::for_version(shard.hedge(error), knows_abortable).code()
+                }
             }
         })
     }

@@ -191,6 +191,14 @@ impl Cluster for Scripted {
 
     async fn sleep(&self, _: Duration) {}
 
+    async fn coordinate(
+        &self,
+        _: &kafka_protocol::protocol::StrBytes,
+        _: crate::transactions::Request,
+    ) -> crate::transactions::Answer {
+        Err(kafka_protocol::ResponseError::NotCoordinator.into())
+    }
+
     async fn next_producer_id(&self) -> Option<i64> {
         None
     }

@@ -163,7 +163,7 @@ impl Wish<'_> {
             .check_together(&NO_OVERRIDES),
             Resource::Group(_) => in_force.start.check_group(after),
             Resource::Topic(name) => {
-                // Else an AlterConfigs that forgot the policy would have the groups' offsets expire.
+                // They are compacted whatever it says, so an AlterConfigs that forgot it would mislead.
                 let compacts =
                     |it: &Overrides| it.get(POLICY).is_some_and(|it| it.contains("compact"));
                 if Topic::is_internal_name(name) && compacts(before) && !compacts(after) {

@@ -24,6 +24,8 @@ pub enum Kind {
     },
     /// A number from 0 to 1.
     Ratio,
+    /// Any that is above 0.
+    Number,
     /// -1 for the codec's own default, or 1 to 9.
     GzipLevel,
     OneOf(&'static [&'static str]),
@@ -61,6 +63,10 @@ impl Kind {
                     .filter(|ratio| (0.0..=1.0).contains(ratio))?;
                 Some(format!("{ratio:?}"))
             }
+            Self::Number => {
+                let number = text.parse::<f64>().ok();
+                (number.is_some_and(|it| it.is_finite() && it > 0.0)).then(|| text.to_owned())
+            }
             Self::OneOf(choices) => choices.contains(&text).then(|| text.to_owned()),
             Self::ListOf(choices) => list(text, |item| choices.contains(&item)),
             Self::Name => (text.len() <= MAX_NAME_BYTES && !text.contains(char::is_control))
@@ -97,7 +103,7 @@ impl Kind {
             Self::OneOf(_) | Self::Name => 2,
             Self::Int { .. } | Self::GzipLevel => 3,
             Self::Long { .. } => 5,
-            Self::Ratio => 6,
+            Self::Ratio | Self::Number => 6,
             Self::ListOf(_) | Self::Replicas => 7,
         }
     }
@@ -117,6 +123,7 @@ impl fmt::Display for Kind {
             Self::Long { min: i64::MIN } => f.write_str("a 64-bit integer"),
             Self::Long { min } => write!(f, "a 64-bit integer, {min} or more"),
             Self::Ratio => f.write_str("a number from 0 to 1"),
+            Self::Number => f.write_str("a number above 0"),
             Self::GzipLevel => f.write_str("-1, or an integer from 1 to 9"),
             Self::OneOf(choices) => write!(f, "one of {}", choices.join(", ")),
             Self::ListOf(choices) => write!(f, "a list of any of {}", choices.join(", ")),
@@ -148,6 +155,8 @@ mod tests {
             (Kind::GzipLevel, "0", None),
             (Kind::Ratio, "1", Some("1.0")),
             (Kind::Ratio, "NaN", None),
+            (Kind::Number, "1e6", Some("1e6")),
+            (Kind::Number, "inf", None),
             (Kind::OneOf(&["sync"]), "Sync", None),
             (policy, "compact, delete", Some("compact,delete")),
             (policy, "", Some("")),

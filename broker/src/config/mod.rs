@@ -16,6 +16,7 @@ mod sources;
 mod suggest;
 mod table;
 mod topic;
+mod transactions;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -32,6 +33,7 @@ pub use settings::{SettingError, Settings};
 pub use sources::Flags;
 pub use table::{DRAIN, Effect, Reach, Setting, Timing};
 pub use topic::TopicSettings;
+pub use transactions::TransactionSettings;
 
 use settings::Given;
 use sources::{Entries, Entry};

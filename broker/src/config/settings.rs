@@ -12,6 +12,7 @@ use super::in_force::NO_OVERRIDES;
 use super::kind::Kind;
 use super::suggest::{clip, nearest};
 use super::table::{SETTINGS, Setting, Timing, topic_setting};
+use super::transactions::{STATE_FACTOR, TransactionSettings};
 
 pub(super) const DEFAULT_FACTOR: &str = "default.replication.factor";
 pub(super) const MIN_ISR: &str = "min.insync.replicas";
@@ -43,6 +44,7 @@ pub struct Settings {
     pub producer_id_expiration_ms: i64,
     pub cleaner_backoff_ms: u64,
     pub groups: GroupSettings,
+    pub transactions: TransactionSettings,
     pub(super) given: Given,
 }
 
@@ -164,6 +166,7 @@ impl Settings {
             cleaner_enabled: given.typed("log.cleaner.enable"),
             cleaner_backoff_ms: given.typed("log.cleaner.backoff.ms"),
             groups: GroupSettings::of(&given),
+            transactions: TransactionSettings::of(&given),
             given,
         };
         if let Some([low, high]) = settings.groups.disorder() {
@@ -178,6 +181,10 @@ impl Settings {
         for (name, factor) in [
             (DEFAULT_FACTOR, &mut self.default_replication_factor),
             (OFFSETS_FACTOR, &mut self.groups.topic_replication_factor),
+            (
+                STATE_FACTOR,
+                &mut self.transactions.topic_replication_factor,
+            ),
         ] {
             if !self.given.0.contains_key(name) {
                 *factor = count.clamp(1, self.given.typed(name)) as i16;

@@ -182,9 +182,9 @@ const CODECS: &[&str] = &["producer", "uncompressed", "gzip", "snappy", "lz4", "
 const TIERED: &str = "Belongs to tiered storage.";
 const SHARE: &str = "Belongs to share groups.";
 const STREAMS: &str = "Belongs to Streams groups.";
-const TRANSACTIONS: &str = "Belongs to transactions.";
 const CLEANER: &str = "Sizes the buffers of Kafka's cleaner; see --memory.";
 const LIVE: Timing = Timing::Either(Reach::Any);
+const OWN_ALARM: &str = "Each transactional id has an alarm of its own.";
 const THREADS: &str = "Sizes one of Kafka's thread pools; see --shards.";
 
 /// Topic settings in order of name, then those of groups, then the broker's own.
@@ -264,7 +264,7 @@ pub static SETTINGS: &[Setting] = &[
     topic("segment.jitter.ms", long(0), "0").on_broker("log.roll.jitter.ms").or_in(&[("log.roll.jitter.hours", HOUR_MS)])
         .ignored("Kafka's random shortening of segment.ms."),
     topic("segment.ms", long(1), "604800000").on_broker("log.roll.ms").or_in(&[("log.roll.hours", HOUR_MS)])
-        .works("The age at which a segment is sealed by the next write."),
+        .works("The age at which a segment is sealed."),
     topic("unclean.leader.election.enable", Bool, "false").on_broker("unclean.leader.election.enable").set(Timing::Either(Reach::Cluster))
         .works("Lets a replica that may lack committed records lead, when no other can."),
 
@@ -349,6 +349,8 @@ pub static SETTINGS: &[Setting] = &[
         .ignored(CLEANER),
     broker("log.cleaner.io.buffer.size", int(0), "524288").set(LIVE)
         .ignored(CLEANER),
+    broker("log.cleaner.io.max.bytes.per.second", Kind::Number, "1.7976931348623157E308").set(LIVE)
+        .ignored("Compaction gives way to clients by itself."),
     broker("log.cleaner.threads", int(0), "1").set(LIVE)
         .ignored(THREADS),
     broker("log.retention.check.interval.ms", long(1), "300000")
@@ -370,7 +372,7 @@ pub static SETTINGS: &[Setting] = &[
     broker("offset.metadata.max.bytes", Int { min: 0, max: 32_767 }, "4096")
         .works("The longest text that may be committed with an offset."),
     broker("offsets.commit.timeout.ms", int(1), "5000")
-        .works("How long a group's request waits for its records to commit."),
+        .works("How long a request to a coordinator waits for its records to commit."),
     broker("offsets.retention.check.interval.ms", int(1), "600000")
         .works("The time between searches for expired offsets."),
     broker("offsets.retention.minutes", int(1), "10080")
@@ -398,10 +400,22 @@ pub static SETTINGS: &[Setting] = &[
         .works("The largest request. A larger one closes its connection."),
     broker("socket.send.buffer.bytes", int(-1), "-1")
         .ignored("The kernel sizes socket buffers."),
+    broker("transaction.abort.timed.out.transaction.cleanup.interval.ms", int(1), "10000")
+        .ignored(OWN_ALARM),
+    broker("transaction.max.timeout.ms", int(1), "900000")
+        .works("The longest transaction.timeout.ms that a producer may ask for."),
+    broker("transaction.remove.expired.transaction.cleanup.interval.ms", int(1), "3600000")
+        .ignored(OWN_ALARM),
     broker("transaction.state.log.min.isr", int(1), "2")
-        .ignored(TRANSACTIONS),
+        .works("The min.insync.replicas with which __transaction_state is created, if it has as many replicas."),
+    broker("transaction.state.log.num.partitions", Int { min: 1, max: MAX_PARTITIONS_PER_COMMAND as i32 }, "50")
+        .works("The partitions with which __transaction_state is created."),
     broker("transaction.state.log.replication.factor", Int { min: 1, max: MAX_REPLICATION_FACTOR as i32 }, "3")
-        .ignored(TRANSACTIONS),
+        .works("The replicas with which __transaction_state is created. With fewer than three voters, the default is their number."),
+    broker("transaction.state.log.segment.bytes", int(1 << 20), "16777216")
+        .works("The segment.bytes with which __transaction_state is created."),
+    broker("transactional.id.expiration.ms", int(1), "604800000")
+        .works("How long a transactional id is kept after its last transaction."),
 ];
 
 #[cfg(test)]

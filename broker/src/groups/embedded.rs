@@ -8,7 +8,7 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::catalog::Catalog;
 use super::record::{Assignment, by_topic};
-use super::wire::{Put, Take};
+use crate::coordinator::wire::{Put, Take};
 
 /// The protocol type whose bytes these are.
 pub(super) const CONSUMER: &str = "consumer";

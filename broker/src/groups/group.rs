@@ -28,7 +28,7 @@ enum Members {
 
 /// The default is a group that does not exist.
 pub(super) struct Group {
-    offsets: Offsets,
+    pub offsets: Offsets,
     members: Members,
 }
 
@@ -146,7 +146,9 @@ impl Group {
             }
             (Request::ConsumerHeartbeat(beat), _) => self.consumer_heartbeat(&beat, turn),
             (Request::Commit(commit), _) => self.commit(commit, turn),
-            (Request::Fetch(claim, wanted), _) => self.fetch(&claim, wanted, turn),
+            (Request::Fetch(claim, wanted, is_stable), _) => {
+                self.fetch(&claim, wanted, is_stable, turn)
+            }
             _ if !exists => Err(not_found("There is no such group.")),
             (Request::DeleteOffsets(doomed), _) => self.delete_offsets(&doomed, turn),
             (Request::Delete, _) => self.delete(turn),
@@ -232,37 +234,71 @@ impl Group {
     }
 
     fn commit(&mut self, commit: Commit, turn: &mut Turn) -> Answer {
-        let exists = self.exists();
-        match &mut self.members {
-            _ if !exists && commit.claim.epoch >= 0 => Err(match commit.knows_epochs {
-                true => ResponseError::GroupIdNotFound,
-                false => ResponseError::IllegalGeneration,
-            }),
-            Members::Classic(group) => group.check_commit(&commit.claim, turn),
+        let (exists, claim) = (self.exists(), &commit.claim);
+        let producer = commit.transaction.as_ref().map(|(_, producer)| *producer);
+        let is_anonymous = claim.epoch < 0 && claim.member.is_empty() && claim.instance.is_none();
+        let checked = match &mut self.members {
+            // Before KIP-447 a producer did not say whose offsets these are.
+            _ if producer.is_some() && is_anonymous => Ok(()),
+            _ if !exists && claim.epoch >= 0 => {
+                Err(match commit.knows_epochs && producer.is_none() {
+                    true => ResponseError::GroupIdNotFound,
+                    false => ResponseError::IllegalGeneration,
+                })
+            }
+            Members::Classic(group) => group.check_commit(claim, turn),
             Members::Consumer(group) => group.check_commit(&commit),
+        };
+        match (checked, producer) {
+            (Err(ResponseError::RebalanceInProgress), Some(_)) => Ok(()),
+            (Err(ResponseError::StaleMemberEpoch), Some(_)) => {
+                Err(ResponseError::IllegalGeneration)
+            }
+            (checked, _) => checked,
         }?;
-        let growth = (commit.offsets.iter())
-            .map(|(topic, at, new)| self.offsets.growth_bytes(topic, *at, new));
-        turn.check_room(
-            growth.sum(),
-            Need::of(exists),
-            ResponseError::InvalidCommitOffsetSize,
-        )?;
+        let growth = (commit.offsets.iter()).map(|(topic, at, new)| {
+            self.offsets
+                .growth_bytes(topic, *at, new, producer.is_some())
+        });
+        // A transaction's offsets always need room, and the usual error would end its producer.
+        let refusal = match producer {
+            Some(_) => ResponseError::CoordinatorNotAvailable,
+            None => ResponseError::InvalidCommitOffsetSize,
+        };
+        turn.check_room(growth.sum(), Need::of(exists), refusal)?;
         let records = commit.offsets.into_iter();
         let records =
             Vec::from_iter(records.map(|(topic, at, new)| Record::Offset(topic, at, Some(new))));
         if !turn.log_whole(&records) {
             return Err(turn.deny_as_too_large(ResponseError::InvalidCommitOffsetSize));
         }
-        records.into_iter().for_each(|record| self.apply(record));
+        turn.writer.transaction = producer;
+        for record in records {
+            match (record, producer) {
+                (Record::Offset(topic, at, Some(new)), Some(producer)) => {
+                    self.offsets.stage(producer.id, &topic, at, new)
+                }
+                (record, _) => self.apply(record),
+            }
+        }
         Ok(Reply::Done)
     }
 
-    fn fetch(&self, claim: &Claim, wanted: Option<PartitionsByTopic>, turn: &Turn) -> Answer {
+    fn fetch(
+        &self,
+        claim: &Claim,
+        wanted: Option<PartitionsByTopic>,
+        is_stable: bool,
+        turn: &Turn,
+    ) -> Answer {
         if let Members::Consumer(group) = &self.members {
             group.check_fetch(claim)?;
         }
-        Ok(Reply::Offsets(self.offsets.fetch(wanted, turn.catalog())))
+        Ok(Reply::Offsets(self.offsets.fetch(
+            wanted,
+            is_stable,
+            turn.catalog(),
+        )))
     }
 
     /// Says of a topic whether the group reads it. `None` if its protocol does not tell.
@@ -280,7 +316,7 @@ impl Group {
         let reads = self.readings(turn).ok_or(ResponseError::NonEmptyGroup)?;
         let subscribed = BTreeSet::from_iter(doomed.keys().filter(|topic| reads(topic)).cloned());
         drop(reads);
-        let records = self.offsets.tombstones(|topic, partition, _| {
+        let records = self.offsets.tombstones(|topic, partition, _, _| {
             !subscribed.contains(topic)
                 && doomed
                     .get(topic)
@@ -294,7 +330,7 @@ impl Group {
         if self.has_members() {
             return Err(ResponseError::NonEmptyGroup.into());
         }
-        self.write(self.offsets.tombstones(|_, _, _| true), turn);
+        self.write(self.offsets.tombstones(|_, _, _, _| true), turn);
         self.write(self.member_tombstones(), turn);
         Ok(Reply::Done)
     }
@@ -312,7 +348,7 @@ impl Group {
     pub fn prune(&mut self, turn: &mut Turn) {
         let records = self
             .offsets
-            .tombstones(|_, _, it| turn.catalog().by_id(it.topic_id).is_none());
+            .tombstones(|_, _, it, _| turn.catalog().by_id(it.topic_id).is_none());
         self.write(records, turn);
     }
 
@@ -326,13 +362,14 @@ impl Group {
             _ => None,
         };
         let (now_ms, retention_ms) = (turn.now.wall_ms, turn.settings().offsets_retention_ms);
-        let records = self.offsets.tombstones(|topic, _, it| {
+        let records = self.offsets.tombstones(|topic, _, it, is_pending| {
             let last_used_ms = it.commit_ms.max(emptied_ms.unwrap_or(0));
             now_ms
                 >= it
                     .expire_ms
                     .unwrap_or(last_used_ms.saturating_add(retention_ms))
                 && !reads(topic)
+                && !is_pending
         });
         drop(reads);
         self.write(records, turn);

@@ -1,40 +1,47 @@
 //! The group coordinator: members, assignments and committed offsets.
 //!
 //! A group belongs to one partition of `__consumer_offsets`, and lives on the shard that leads it.
-//! A request changes the group at once and leaves records, and its answer waits until all of
-//! that group's are committed. A new leader replays those records. Nothing here does I/O or
-//! reads a clock.
+//! An answer waits in that one's [seat](crate::coordinator) until all of its group's records are committed.
 //!
 //! | Module | Owns |
 //! |---|---|
-//! | `coordinator`, `seat`, `writer` | Which partitions are led here, loading them, and when an answer may leave |
 //! | `table`, `group` | One partition's groups, their timers, and the change of protocol |
 //! | `classic` | JoinGroup, SyncGroup, Heartbeat and LeaveGroup |
 //! | `consumer`, `assign` | KIP-848, and its assignors |
-//! | `offsets` | What a group has committed |
+//! | `offsets` | What a group has committed, and what waits for a transaction |
 //! | `record`, `embedded` | Kafka's formats |
 
 mod assign;
 mod catalog;
 mod classic;
 mod consumer;
-mod coordinator;
 mod embedded;
 mod group;
 mod offsets;
 mod record;
 mod request;
-mod seat;
 mod table;
 #[cfg(test)]
 mod tests;
 mod turn;
-mod wire;
-mod writer;
 
 pub use self::assign::Assignor;
-pub use self::coordinator::{Coordinator, Setup, partition_of};
+pub use self::consumer::compile_pattern;
 pub use self::record::{Client, Committed, Protocol};
 pub use self::request::*;
+use crate::config::GroupSettings;
+pub use crate::coordinator::{Denial, keep};
+use crate::coordinator::{Runtime, Setup};
 
 pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
+
+pub type Coordinator<T> = Runtime<table::Groups, T>;
+
+pub fn coordinator<T>(setup: Setup, settings: GroupSettings, seed: u64) -> Coordinator<T> {
+    let own = turn::Own {
+        catalog: Default::default(),
+        settings,
+        random: fastrand::Rng::with_seed(seed),
+    };
+    Runtime::new(setup, own)
+}

@@ -3,8 +3,11 @@
 //! Text in a request points into its frame. Whatever outlives the request is [kept](keep).
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use bytes::Bytes;
+use dhara_replication::partitions;
+use dhara_storage::batch::Producer;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{
     ConsumerGroupHeartbeatResponse, JoinGroupResponse, SyncGroupResponse,
@@ -13,7 +16,7 @@ use kafka_protocol::messages::{
 use kafka_protocol::protocol::StrBytes;
 use uuid::Uuid;
 
-use super::{Assignor, Client, Committed, Protocol};
+use super::{Assignor, Client, Committed, Denial, Protocol};
 
 /// The longest id of a group, member, instance or rack, and the longest name of a protocol.
 pub const MAX_ID_BYTES: usize = 2048;
@@ -30,8 +33,9 @@ pub enum Request {
     Leave(Vec<Claim>),
     ConsumerHeartbeat(Box<ConsumerHeartbeat>),
     Commit(Commit),
-    /// Without topics, it is for all that have offsets.
-    Fetch(Claim, Option<PartitionsByTopic>),
+    /// Without topics, it is for all that have offsets. If it says so, one that a transaction may yet
+    /// change is not given (KIP-447).
+    Fetch(Claim, Option<PartitionsByTopic>, bool),
     DeleteOffsets(PartitionsByTopic),
     Delete,
     DescribeClassic,
@@ -53,13 +57,10 @@ pub enum Reply {
 
 pub type Answer = Result<Reply, Denial>;
 pub type PartitionsByTopic = BTreeMap<StrBytes, BTreeSet<i32>>;
-pub type TopicOffsets = (StrBytes, Vec<(i32, Option<Committed>)>);
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Denial {
-    pub error: ResponseError,
-    pub message: Option<StrBytes>,
-}
+pub type TopicOffsets = (
+    StrBytes,
+    Vec<(i32, Result<Option<Committed>, ResponseError>)>,
+);
 
 /// Who a request says that it is from.
 #[derive(Clone, Debug, Default)]
@@ -112,6 +113,8 @@ pub struct Commit {
     /// The request's version knows of member epochs.
     pub knows_epochs: bool,
     pub offsets: Vec<(StrBytes, i32, Committed)>,
+    /// The offsets count only if this commits.
+    pub transaction: Option<(Arc<partitions::Claim>, Producer)>,
 }
 
 /// A line of ListGroups.
@@ -131,27 +134,4 @@ impl Request {
             Heartbeat(_) | Fetch(..) | DescribeClassic | DescribeConsumer
         )
     }
-}
-
-impl Denial {
-    pub fn new(error: ResponseError, message: impl Into<StrBytes>) -> Self {
-        Self {
-            error,
-            message: Some(message.into()),
-        }
-    }
-}
-
-impl From<ResponseError> for Denial {
-    fn from(error: ResponseError) -> Self {
-        Self {
-            error,
-            message: None,
-        }
-    }
-}
-
-/// A copy that holds nothing of the frame.
-pub fn keep(text: &StrBytes) -> StrBytes {
-    text.to_string().into()
 }

@@ -1,15 +1,20 @@
 //! The groups of one partition of `__consumer_offsets`, each with one alarm.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
-use dhara_replication::partitions::Now;
+use dhara_replication::metadata::Image;
+use dhara_replication::partitions::{Lead, Now};
+use dhara_storage::LogKey;
+use dhara_storage::batch::{self, Header, Marker};
 use kafka_protocol::protocol::StrBytes;
+use uuid::Uuid;
 
 use super::group::Group;
 use super::record::Record;
-use super::turn::{Surroundings, Ticket, Turn};
-use super::writer::Writer;
-use super::{Answer, Listed, Request, keep};
+use super::turn::{Own, Surroundings, Ticket, Turn};
+use super::{Answer, Listed, OFFSETS_TOPIC, Reply, Request, keep};
+use crate::coordinator::{Books, Table};
 
 #[derive(Default)]
 struct Entry {
@@ -25,45 +30,171 @@ struct Entry {
 }
 
 #[derive(Default)]
-pub(super) struct Table {
+pub struct Groups {
     groups: BTreeMap<StrBytes, Entry>,
     alarms: BTreeSet<(u64, StrBytes)>,
-    pub memory_bytes: usize,
-    pub writer: Writer,
+    /// The groups that have offsets in each producer's open transaction.
+    in_transactions: BTreeMap<i64, BTreeSet<StrBytes>>,
     /// The log's end after the last record of any group that is gone.
     deleted_end: i64,
     /// Those of the present step.
     given: Vec<(Ticket, Answer)>,
-    /// Each may leave once the log is committed up to its offset.
-    pub answers: Vec<(i64, Ticket, Answer)>,
+    books: Books<Reply>,
 }
 
-impl Table {
-    pub fn replay(&mut self, id: StrBytes, record: Record) {
+impl Groups {
+    /// Changes a group by what the log has already.
+    fn follow_log(&mut self, id: StrBytes, change: impl FnOnce(&mut Group)) {
         let entry = self.groups.entry(id.clone()).or_default();
-        entry.group.apply(record);
+        change(&mut entry.group);
         let before = std::mem::replace(&mut entry.bytes, entry.group.memory_bytes(&id));
-        self.memory_bytes = self.memory_bytes - before + entry.bytes;
+        self.books.memory_bytes = self.books.memory_bytes - before + entry.bytes;
+        entry.written_end = self.books.writer.end;
         if !entry.group.exists() {
+            (entry.alarm_ms).map(|due_ms| self.alarms.remove(&(due_ms, id.clone())));
+            self.deleted_end = entry.written_end;
             self.groups.remove(&id);
         }
     }
 
-    /// Starts every member's session afresh, after a time in which none could be heard.
-    pub fn renew(&mut self, now_ms: u64) {
-        (self.groups.values_mut()).for_each(|entry| entry.group.renew(now_ms));
-        self.prune(now_ms);
-    }
-
     /// Wakes every group, to drop the offsets of topics that are gone.
-    pub fn prune(&mut self, now_ms: u64) {
+    fn prune(&mut self, now_ms: u64) {
         for entry in self.groups.values_mut() {
             (entry.alarm_ms, entry.is_unpruned) = (Some(now_ms), true);
         }
         self.alarms = self.groups.keys().map(|id| (now_ms, id.clone())).collect();
     }
 
-    pub fn handle(
+    fn step(
+        &mut self,
+        id: &StrBytes,
+        around: &mut Surroundings,
+        now: Now,
+        act: impl FnOnce(&mut Entry, &mut Turn),
+    ) {
+        let entry = match self.groups.get_mut(id) {
+            Some(entry) => entry,
+            None => self.groups.entry(keep(id)).or_insert(Entry {
+                written_end: self.deleted_end,
+                ..Entry::default()
+            }),
+        };
+        let check_ms = now.steady_ms + around.own.settings.offsets_check_ms;
+        let mut turn = Turn {
+            group: id,
+            now,
+            around,
+            writer: &mut self.books.writer,
+            answers: &mut self.given,
+            wake_ms: u64::MAX,
+        };
+        act(entry, &mut turn);
+        let wake_ms = turn.wake_ms.min(*entry.expiry_ms.get_or_insert(check_ms));
+        let transaction = self.books.writer.transaction;
+        if self.books.writer.seal(now.wall_ms) {
+            entry.written_end = self.books.writer.end;
+            if let Some(producer) = transaction {
+                self.in_transactions
+                    .entry(producer.id)
+                    .or_default()
+                    .insert(keep(id));
+            }
+        }
+        let end = entry.written_end;
+        (self.books.answers).extend(
+            self.given
+                .drain(..)
+                .map(|(ticket, answer)| (end, ticket, answer)),
+        );
+
+        let before = std::mem::replace(&mut entry.bytes, entry.group.memory_bytes(id));
+        self.books.memory_bytes = self.books.memory_bytes - before + entry.bytes;
+        around.free_bytes += before as isize - entry.bytes as isize;
+        let earliest_ms = entry.alarm_ms.map_or(wake_ms, |set_ms| set_ms.min(wake_ms));
+        let alarm_ms = entry.group.exists().then_some(earliest_ms);
+        let old_ms = std::mem::replace(&mut entry.alarm_ms, alarm_ms);
+        if old_ms != alarm_ms {
+            let (id, _) = self.groups.get_key_value(id).expect("just used");
+            old_ms.map(|due_ms| self.alarms.remove(&(due_ms, id.clone())));
+            self.alarms
+                .extend(alarm_ms.map(|due_ms| (due_ms, id.clone())));
+        }
+        if alarm_ms.is_none() {
+            self.deleted_end = self.deleted_end.max(end);
+            self.groups.remove(id);
+        }
+    }
+}
+
+impl Table for Groups {
+    const TOPIC: &'static str = OFFSETS_TOPIC;
+    type Request = Request;
+    type Reply = Reply;
+    type Listed = Listed;
+    type Own = Own;
+
+    fn is_read(request: &Request) -> bool {
+        request.is_read()
+    }
+
+    fn follow_image<'a>(
+        own: &mut Own,
+        image: Arc<Image>,
+        changed: &[Uuid],
+        tables: impl Iterator<Item = &'a mut Self>,
+        now: Now,
+    ) {
+        if own.catalog.follow(image, changed) {
+            tables.for_each(|table| table.prune(now.steady_ms));
+        }
+    }
+
+    fn books(&self) -> &Books<Reply> {
+        &self.books
+    }
+
+    fn books_mut(&mut self) -> &mut Books<Reply> {
+        &mut self.books
+    }
+
+    fn replay(&mut self, batch: &Header, stored: &batch::Record<'_>) -> Option<()> {
+        match (Record::decode(stored)?, batch.is_transactional()) {
+            ((id, record), false) => self.follow_log(id, |group| group.apply(record)),
+            ((id, Record::Offset(topic, partition, Some(new))), true) => {
+                let producer_id = batch.producer_id();
+                self.in_transactions
+                    .entry(producer_id)
+                    .or_default()
+                    .insert(id.clone());
+                self.follow_log(id, |group| {
+                    group.offsets.stage(producer_id, &topic, partition, new)
+                });
+            }
+            _ => return None,
+        }
+        Some(())
+    }
+
+    fn end_transaction(&mut self, marker: &Marker) {
+        for id in self
+            .in_transactions
+            .remove(&marker.producer.id)
+            .unwrap_or_default()
+        {
+            self.follow_log(id, |group| {
+                group
+                    .offsets
+                    .end_transaction(marker.producer.id, marker.commits)
+            });
+        }
+    }
+
+    fn renew(&mut self, now: Now) {
+        (self.groups.values_mut()).for_each(|entry| entry.group.renew(now.steady_ms));
+        self.prune(now.steady_ms);
+    }
+
+    fn handle(
         &mut self,
         id: &StrBytes,
         request: Request,
@@ -71,18 +202,21 @@ impl Table {
         around: &mut Surroundings,
         now: Now,
     ) {
+        let is_heartbeat = matches!(request, Request::Heartbeat(_));
         self.step(id, around, now, |entry, turn| {
             entry.group.handle(request, ticket, turn)
         });
+        // Its answer promises nothing, and a member must not expire while another's write is slow.
+        if is_heartbeat && let Some((end, ..)) = self.books.answers.last_mut() {
+            *end = 0;
+        }
     }
 
-    pub fn next_deadline_ms(&self) -> Option<u64> {
-        self.alarms.first().map(|(due_ms, _)| *due_ms)
-    }
-
-    /// Wakes the groups that are due, for as long as there is effort left.
-    pub fn tick(&mut self, around: &mut Surroundings, now: Now) {
-        while around.effort > 0
+    /// Wakes the groups that are due, for as long as there is effort left. Nobody expires while
+    /// nothing can commit.
+    fn tick(&mut self, (_, lead): (LogKey, Lead), around: &mut Surroundings, now: Now) {
+        while lead.can_commit
+            && around.effort > 0
             && self
                 .next_deadline_ms()
                 .is_some_and(|due_ms| due_ms <= now.steady_ms)
@@ -107,60 +241,11 @@ impl Table {
         }
     }
 
-    fn step(
-        &mut self,
-        id: &StrBytes,
-        around: &mut Surroundings,
-        now: Now,
-        act: impl FnOnce(&mut Entry, &mut Turn),
-    ) {
-        let entry = match self.groups.get_mut(id) {
-            Some(entry) => entry,
-            None => self.groups.entry(keep(id)).or_insert(Entry {
-                written_end: self.deleted_end,
-                ..Entry::default()
-            }),
-        };
-        let check_ms = now.steady_ms + around.settings.offsets_check_ms;
-        let mut turn = Turn {
-            group: id,
-            now,
-            around,
-            writer: &mut self.writer,
-            answers: &mut self.given,
-            wake_ms: u64::MAX,
-        };
-        act(entry, &mut turn);
-        let wake_ms = turn.wake_ms.min(*entry.expiry_ms.get_or_insert(check_ms));
-        if self.writer.seal(now.wall_ms) {
-            entry.written_end = self.writer.end;
-        }
-        let end = entry.written_end;
-        (self.answers).extend(
-            self.given
-                .drain(..)
-                .map(|(ticket, answer)| (end, ticket, answer)),
-        );
-
-        let before = std::mem::replace(&mut entry.bytes, entry.group.memory_bytes(id));
-        self.memory_bytes = self.memory_bytes - before + entry.bytes;
-        around.free_bytes += before as isize - entry.bytes as isize;
-        let earliest_ms = entry.alarm_ms.map_or(wake_ms, |set_ms| set_ms.min(wake_ms));
-        let alarm_ms = entry.group.exists().then_some(earliest_ms);
-        let old_ms = std::mem::replace(&mut entry.alarm_ms, alarm_ms);
-        if old_ms != alarm_ms {
-            let (id, _) = self.groups.get_key_value(id).expect("just used");
-            old_ms.map(|due_ms| self.alarms.remove(&(due_ms, id.clone())));
-            self.alarms
-                .extend(alarm_ms.map(|due_ms| (due_ms, id.clone())));
-        }
-        if alarm_ms.is_none() {
-            self.deleted_end = self.deleted_end.max(end);
-            self.groups.remove(id);
-        }
+    fn next_deadline_ms(&self) -> Option<u64> {
+        self.alarms.first().map(|(due_ms, _)| *due_ms)
     }
 
-    pub fn list(&self) -> impl Iterator<Item = Listed> {
+    fn list(&self) -> impl Iterator<Item = Listed> {
         self.groups.iter().map(|(id, entry)| entry.group.listed(id))
     }
 }

@@ -8,17 +8,13 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::catalog::Catalog;
 use super::record::Record;
-use super::writer::Writer;
 use super::{Answer, Denial};
 use crate::config::GroupSettings;
+pub(super) use crate::coordinator::Ticket;
+use crate::coordinator::{self, writer::Writer};
 
 /// A member id starts with this much of a client's or an instance's id.
 const MAX_PREFIX_BYTES: usize = 512;
-
-slotmap::new_key_type! {
-    /// A request that has yet to be answered.
-    pub(super) struct Ticket;
-}
 
 /// Who wants memory. A client takes a refusal as fatal, so those at work must get none while any is left.
 #[derive(Clone, Copy)]
@@ -38,19 +34,13 @@ impl Need {
 }
 
 /// What all of a shard's groups share.
-pub(super) struct Surroundings {
-    pub catalog: Catalog,
-    pub settings: GroupSettings,
-    pub random: Rng,
-    /// What the groups may grow by. Loading can take it below zero.
-    pub free_bytes: isize,
-    /// The last of that, which no newcomer gets.
-    pub reserve_bytes: usize,
-    /// The work that may be done before the shard's other tasks run, in steps of a regex.
-    pub effort: usize,
-    /// For the log.
-    pub warning: Option<String>,
+pub struct Own {
+    pub(super) catalog: Catalog,
+    pub(super) settings: GroupSettings,
+    pub(super) random: Rng,
 }
+
+pub(super) type Surroundings = coordinator::Surroundings<Own>;
 
 pub(super) struct Turn<'a> {
     pub group: &'a StrBytes,
@@ -64,12 +54,12 @@ pub(super) struct Turn<'a> {
 
 impl Turn<'_> {
     pub fn catalog(&self) -> &Catalog {
-        &self.around.catalog
+        &self.around.own.catalog
     }
 
     /// The node's, under the group's own.
     pub fn settings(&self) -> GroupSettings {
-        (self.around.settings).of_group(self.catalog().settings_of(self.group))
+        (self.around.own.settings).of_group(self.catalog().settings_of(self.group))
     }
 
     /// Adds a record to the log. The caller applies it.
@@ -108,7 +98,7 @@ impl Turn<'_> {
 
     pub fn new_member_id(&mut self, prefix: &str) -> StrBytes {
         let prefix = &prefix[..prefix.floor_char_boundary(MAX_PREFIX_BYTES)];
-        let id = uuid::Builder::from_random_bytes(self.around.random.u128(..).to_be_bytes());
+        let id = uuid::Builder::from_random_bytes(self.around.own.random.u128(..).to_be_bytes());
         format!("{prefix}-{}", id.into_uuid()).into()
     }
 
@@ -127,7 +117,7 @@ impl Turn<'_> {
             true => Ok(()),
             false => Err(self.deny_aloud(
                 error,
-                "This node's memory for groups is spent. Delete unused groups, or raise --memory.",
+                "A shard's memory for groups is spent. Delete unused groups, or raise --memory.",
             )),
         }
     }

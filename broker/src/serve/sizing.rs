@@ -1,6 +1,6 @@
 //! Divides `--memory` and the descriptor limit among the shards and their uses.
 //!
-//! Each share is a ceiling that is taken on demand. The lasting ones add up to 88%, or 92% in a
+//! Each share is a ceiling that is taken on demand. The lasting ones add up to 90%, or 94% in a
 //! cluster. The rest, with what the cautious costs for each item leave unused, is scratch, a compaction's keys and the allocator's slack.
 
 use anyhow::{Result, ensure};
@@ -44,6 +44,7 @@ pub struct Sizing {
     pub producer_bytes: usize,
     pub session_bytes: usize,
     pub group_bytes: usize,
+    pub transaction_bytes: usize,
     /// For what leaders have pushed, until it is appended.
     pub link_bytes: usize,
     /// For work that never waits: one inflated batch, or one large reply while it is built.
@@ -135,6 +136,7 @@ impl Sizing {
             fetched_bytes: percent(7),
             producer_bytes: percent(15),
             group_bytes: percent(5),
+            transaction_bytes: percent(2),
             session_bytes: percent(2),
             link_bytes: percent(4),
             scratch_bytes: percent(12).min(MAX_SCRATCH_BYTES),

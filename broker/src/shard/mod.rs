@@ -6,7 +6,7 @@
 mod accept;
 pub mod calls;
 mod connection;
-mod groups;
+mod coordinators;
 mod link;
 mod message;
 mod run;
@@ -29,9 +29,10 @@ use dhara_replication::partitions::{self, Partitions};
 use dhara_storage::disk::{Ring, UringDisk};
 use dhara_storage::{Error, LogKey, Step};
 use kafka_protocol::ResponseError;
+use kafka_protocol::protocol::StrBytes;
 
 use self::calls::Call;
-pub use self::groups::Backoff;
+pub use self::coordinators::Backoff;
 pub use self::message::{Message, Places, ToConsensus, ToMain};
 pub use self::run::{Node, Start, run};
 use self::signal::Signal;
@@ -40,8 +41,9 @@ use crate::api::cluster::Cluster;
 use crate::api::fetch::Sessions;
 use crate::clock;
 use crate::config::Settings;
+use crate::coordinator::Coordinators;
 use crate::executor::Background;
-use crate::groups::Coordinator;
+use crate::transactions;
 
 /// Lines about clients that a shard logs in a second.
 const MAX_COMPLAINTS: u32 = 10;
@@ -84,9 +86,9 @@ pub struct Shard {
     bus_signal: Signal,
     calls: RefCell<calls::Calls>,
     partitions: RefCell<Partitions<UringDisk, Call>>,
-    /// Raised for the coordinator too.
+    /// Raised for the coordinators too.
     partitions_signal: Signal,
-    groups: RefCell<Coordinator<Call>>,
+    coordinators: RefCell<Coordinators<Call>>,
     topics: RefCell<topics::Topics>,
     producer_ids: RefCell<Range<i64>>,
     is_stopping: Cell<bool>,
@@ -227,6 +229,14 @@ impl Cluster for Rc<Shard> {
 
     fn sleep(&self, duration: std::time::Duration) -> impl Future<Output = ()> {
         dhara_net::timer::sleep(duration)
+    }
+
+    fn coordinate(
+        &self,
+        id: &StrBytes,
+        request: transactions::Request,
+    ) -> impl Future<Output = transactions::Answer> {
+        self.ask_of_transaction(id, request, Backoff::start())
     }
 
     async fn next_producer_id(&self) -> Option<i64> {

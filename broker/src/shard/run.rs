@@ -15,6 +15,7 @@ use anyhow::{Context, Result};
 use dhara_net::budget::Budget;
 use dhara_net::bus::Endpoint;
 use dhara_net::server::{Listener, Pipes};
+use dhara_replication::link::Envelope;
 use dhara_replication::partitions::{
     Intervals, LogSettings, Outbox, Pacers, Partitions, ProducerLimits, Setup,
 };
@@ -29,9 +30,12 @@ use super::{Budgets, Message, Places, Shard, ToConsensus, ToMain, accept};
 use crate::api::fetch::Sessions;
 use crate::clock;
 use crate::config::Settings;
+use crate::coordinator::{self, Coordinators};
 use crate::executor::{self, Background, PollState, PollableFd, Sleep};
-use crate::groups::{self, Coordinator};
 use crate::serve::Sizing;
+
+/// A partition keeps about so many aborted transactions in memory, at 40 bytes each.
+const ABORTS_PER_PAGE: usize = 64;
 
 /// What all shards know. Nothing in it is locked.
 pub struct Node {
@@ -100,7 +104,12 @@ pub fn run(start: Start) -> Result<()> {
             calls: RefCell::default(),
             partitions: RefCell::new(Partitions::new(store, setup(&node, number))),
             partitions_signal: Default::default(),
-            groups: RefCell::new(Coordinator::new(groups_setup(&node, number))),
+            coordinators: RefCell::new(Coordinators::new(
+                [sizing.group_bytes, sizing.transaction_bytes]
+                    .map(|bytes| coordinator_setup(&node, number, bytes)),
+                &node.settings,
+                fastrand::u64(..),
+            )),
             topics: RefCell::default(),
             producer_ids: RefCell::new(0..0),
             is_stopping: Cell::new(false),
@@ -129,22 +138,26 @@ fn setup(node: &Arc<Node>, shard: usize) -> Setup {
                 .settings
                 .live(image, shared.id)
                 .topic(&topic.overrides);
+            // A coordinator needs the last record of each key, whatever its topic was created with.
+            let is_internal = topic.is_internal();
+            let deletes = settings.deletes && !is_internal;
             LogSettings {
-                relaxed: settings.relaxed && !topic.is_internal(),
+                relaxed: settings.relaxed && !is_internal,
                 rolling: Rolling {
                     segment_bytes: settings.segment_bytes,
                     segment_ms: settings.segment_ms,
                 },
                 log_append_time: settings.log_append_time,
-                retention: settings.deletes.then_some(Retention {
+                retention: deletes.then_some(Retention {
                     ms: settings.retention_ms,
                     bytes: settings.retention_bytes,
                 }),
-                compaction: settings.compacted.then_some(Compaction {
+                compaction: (settings.compacted || is_internal).then_some(Compaction {
                     min_dirty_ratio: settings.min_dirty_ratio,
                     min_lag_ms: settings.min_compaction_lag_ms,
                     max_lag_ms: settings.max_compaction_lag_ms,
                     delete_retention_ms: settings.delete_retention_ms,
+                    retention_ms: Some(settings.retention_ms).filter(|ms| deletes && *ms >= 0),
                     segment_bytes: settings.segment_bytes,
                 }),
             }
@@ -161,6 +174,7 @@ fn setup(node: &Arc<Node>, shard: usize) -> Setup {
                 .cleaner_enabled
                 .then_some(settings.cleaner_backoff_ms),
         },
+        aborts_per_page: ABORTS_PER_PAGE,
         max_lag_ms: settings.replica_lag_time_max_ms,
         link_bytes: sizing.link_bytes,
         // A chunk of a log may start with a block's worth of small batches.
@@ -171,14 +185,14 @@ fn setup(node: &Arc<Node>, shard: usize) -> Setup {
     }
 }
 
-fn groups_setup(node: &Arc<Node>, shard: usize) -> groups::Setup {
+fn coordinator_setup(node: &Arc<Node>, shard: usize, memory_bytes: usize) -> coordinator::Setup {
     let shared = Arc::clone(node);
-    groups::Setup {
+    coordinator::Setup {
         node: node.id,
         shard,
         shards: node.places.shards,
-        settings: node.settings.groups,
-        memory_bytes: node.sizing.group_bytes,
+        commit_timeout_ms: node.settings.groups.commit_timeout_ms,
+        memory_bytes,
         max_batch_bytes: Box::new(move |image, topic| {
             let settings = shared
                 .settings
@@ -186,7 +200,6 @@ fn groups_setup(node: &Arc<Node>, shard: usize) -> groups::Setup {
                 .topic(&topic.overrides);
             settings.max_message_bytes.min(shared.sizing.frame_bytes)
         }),
-        seed: fastrand::u64(..),
     }
 }
 
@@ -236,7 +249,7 @@ async fn drive_partitions(shard: Rc<Shard>) {
             return Poll::Ready(error);
         }
         deliver(&shard, &mut partitions.outbox);
-        let groups_due_ms = shard.poll_groups(&mut partitions, cx, now);
+        let coordinators_due_ms = shard.poll_coordinators(&mut partitions, cx, now);
         if shard.is_stopping.get() && !has_stopped && partitions.is_settled() {
             has_stopped = true;
             shard.tell_main(ToMain::Stopped);
@@ -247,7 +260,7 @@ async fn drive_partitions(shard: Rc<Shard>) {
         if let Some(due_ms) = partitions
             .next_deadline_ms()
             .into_iter()
-            .chain(groups_due_ms)
+            .chain(coordinators_due_ms)
             .min()
             && alarm.as_ref().is_none_or(|(set_ms, _)| due_ms < *set_ms)
         {
@@ -258,7 +271,9 @@ async fn drive_partitions(shard: Rc<Shard>) {
             cx.waker().wake_by_ref();
         }
         let dials = std::mem::take(&mut partitions.outbox.dials);
+        let letters = std::mem::take(&mut partitions.outbox.letters);
         drop(partitions);
+        pass_on(&shard, letters);
         dials.into_iter().for_each(|dial| shard.dial(dial));
         Poll::Pending
     })
@@ -282,6 +297,19 @@ async fn drive_compaction(shard: Rc<Shard>) {
         })
         .await;
         executor::give_way().await;
+    }
+}
+
+/// Sends each of this node's shards its letters, in one message.
+fn pass_on(shard: &Rc<Shard>, mut letters: Vec<(usize, Envelope)>) {
+    letters.sort_by_key(|(to, _)| *to);
+    while let Some(&(to, _)) = letters.last() {
+        let own = letters.split_off(letters.partition_point(|(other, _)| *other < to));
+        shard.tell(to, |owner| {
+            let (mut partitions, now) = (owner.partitions(), clock::now());
+            own.into_iter()
+                .for_each(|(_, envelope)| partitions.receive(envelope, now));
+        });
     }
 }
 

@@ -95,7 +95,7 @@ impl Shard {
     /// The first step: makes, changes and deletes this shard's partitions of the changed topics.
     pub fn follow_image(&self, image: Arc<Image>, changed: Arc<[Uuid]>) {
         (self.partitions()).follow_image(Arc::clone(&image), &changed, clock::now());
-        (self.groups()).follow_image(Arc::clone(&image), &changed, clock::now());
+        (self.coordinators()).follow_image(&image, &changed, clock::now());
         let mut topics = self.topics.borrow_mut();
         let unserved = self.partitions().unserved();
         if unserved > 0 && topics.image.brokers().next().is_none() {

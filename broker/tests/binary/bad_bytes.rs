@@ -124,6 +124,7 @@ fn the_broker_survives_mutations_of_every_request() {
     let topic = Topic::create(&mut client, 1, &[]);
     let witness = Topic::create_as(&mut client, "witness", 2, &[]);
     crate::group_requests::find_coordinator(&mut client, "group");
+    crate::transaction_requests::Transactor::start(&mut client, "known", 1_000);
     let (mut random, mut counts, mut offset) = (fastrand::Rng::with_seed(1), [0; 2], 0);
     for (api, min, max) in ADVERTISED {
         for version in answered(api, min, max) {

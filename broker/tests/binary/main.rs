@@ -23,5 +23,7 @@ mod segments;
 mod settings;
 mod topic_deletion;
 mod traffic;
+mod transaction_requests;
+mod transactions;
 mod tuned_path;
 mod versions;

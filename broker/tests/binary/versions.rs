@@ -6,7 +6,7 @@ use bytes::{Bytes, BytesMut};
 use dhara_net::client::{topic_name, wire};
 use kafka_protocol::ResponseError::{
     BrokerIdNotRegistered, DuplicateVoter, ElectionNotNeeded, GroupIdNotFound, InvalidRequest,
-    LogDirNotFound, UnknownMemberId, UnsupportedVersion, VoterNotFound,
+    LogDirNotFound, UnknownMemberId, UnknownTopicOrPartition, UnsupportedVersion, VoterNotFound,
 };
 use kafka_protocol::messages::alter_partition_reassignments_request::{
     ReassignablePartition, ReassignableTopic,
@@ -28,9 +28,10 @@ use kafka_protocol::protocol::Request;
 
 use crate::group_requests::{Group, find_coordinator, offsets};
 use crate::requests::*;
+use crate::transaction_requests::{Transactor, added, describe_producers};
 
 /// What Kafka 4.1 advertises of the APIs that are served.
-pub const ADVERTISED: [(ApiKey, i16, i16); 39] = [
+pub const ADVERTISED: [(ApiKey, i16, i16); 47] = [
     (ApiKey::Produce, 0, 13),
     (ApiKey::Fetch, 4, 18),
     (ApiKey::ListOffsets, 1, 10),
@@ -50,6 +51,11 @@ pub const ADVERTISED: [(ApiKey, i16, i16); 39] = [
     (ApiKey::DeleteRecords, 0, 2),
     (ApiKey::InitProducerId, 0, 5),
     (ApiKey::OffsetForLeaderEpoch, 2, 4),
+    (ApiKey::AddPartitionsToTxn, 0, 5),
+    (ApiKey::AddOffsetsToTxn, 0, 4),
+    (ApiKey::EndTxn, 0, 5),
+    (ApiKey::WriteTxnMarkers, 1, 1),
+    (ApiKey::TxnOffsetCommit, 0, 5),
     (ApiKey::DescribeConfigs, 1, 4),
     (ApiKey::AlterConfigs, 0, 2),
     (ApiKey::AlterReplicaLogDirs, 1, 2),
@@ -63,7 +69,10 @@ pub const ADVERTISED: [(ApiKey, i16, i16); 39] = [
     (ApiKey::OffsetDelete, 0, 0),
     (ApiKey::DescribeQuorum, 0, 2),
     (ApiKey::DescribeCluster, 0, 2),
+    (ApiKey::DescribeProducers, 0, 0),
     (ApiKey::UnregisterBroker, 0, 0),
+    (ApiKey::DescribeTransactions, 0, 0),
+    (ApiKey::ListTransactions, 0, 2),
     (ApiKey::ConsumerGroupHeartbeat, 0, 1),
     (ApiKey::ConsumerGroupDescribe, 0, 1),
     (ApiKey::ListConfigResources, 0, 1),
@@ -228,7 +237,39 @@ impl Sample {
                 let request = DescribeTopicPartitionsRequest::default().with_topics(topics);
                 Self::new(request, v, |reply| reply.topics[0].partitions.len() == 1)
             }
-            other => Self::of_cluster(other, v, name),
+            other => Self::of_transactions(other, v, topic, &group),
+        }
+    }
+
+    /// What a stranger is told. A producer's own requests are in `transactions`.
+    fn of_transactions(api: ApiKey, v: i16, topic: &Topic, group: &Group) -> Self {
+        let nobody = Transactor::unknown();
+        match api {
+            ApiKey::AddPartitionsToTxn => Self::new(nobody.add(topic, &[7], v), v, |reply| {
+                added(reply) == [UnknownTopicOrPartition.code()]
+            }),
+            ApiKey::AddOffsetsToTxn => {
+                Self::new(nobody.add_offsets(group), v, |reply| reply.error_code != 0)
+            }
+            ApiKey::EndTxn => Self::new(nobody.end(true), v, |reply| reply.error_code != 0),
+            ApiKey::WriteTxnMarkers => Self::new(nobody.abort_by_force(topic, 0), v, |reply| {
+                reply.markers[0].topics[0].partitions[0].error_code == 0
+            }),
+            ApiKey::TxnOffsetCommit => {
+                Self::new(nobody.commit_offset(group, topic, 1), v, |reply| {
+                    reply.topics[0].partitions[0].error_code != 0
+                })
+            }
+            ApiKey::DescribeProducers => Self::new(describe_producers(topic), v, |reply| {
+                reply.topics[0].partitions[0].active_producers.len() == 1
+            }),
+            ApiKey::DescribeTransactions => Self::new(nobody.describe(), v, |reply| {
+                reply.transaction_states[0].error_code != 0
+            }),
+            ApiKey::ListTransactions => Self::new(ListTransactionsRequest::default(), v, |reply| {
+                reply.error_code == 0
+            }),
+            other => Self::of_cluster(other, v, topic.name.clone()),
         }
     }
 
@@ -376,6 +417,8 @@ fn every_api_answers_at_every_version_that_kafka_advertises() {
     let advertised = ranges(&client.call(&named_software("test")).unwrap());
     assert_eq!(advertised, ADVERTISED);
     find_coordinator(&mut client, "group");
+    Transactor::start(&mut client, "known", 1_000);
+    Transactor::start(&mut client, "other", 60_000);
     let mut stream = send_raw(&broker, &[]);
     for (api, min, max) in advertised {
         for version in answered(api, min, max) {

@@ -11,7 +11,7 @@ use super::link::{Fault, Link};
 use super::poller::{Poller, Ready};
 use super::{SWEEP, Stops};
 use crate::clock::{Clock, Time};
-use crate::groups::{Answer, Ask, Awaited, Versions};
+use crate::exchange::{Answer, Ask, Awaited, Versions};
 use crate::session::Outbox;
 
 /// Those who use the connections, numbered in the order in which the connections were added.
@@ -69,6 +69,13 @@ impl<'a> Switchboard<'a> {
         self.poller.add(&line.link.stream, self.lines.len(), 0)?;
         self.lines.push(line);
         Ok(())
+    }
+
+    /// Has the connections added so far use no later version of an API than `max`.
+    pub fn limit_version(&mut self, key: i16, max: i16) {
+        for line in &mut self.lines {
+            line.versions.limit(key, max);
+        }
     }
 
     pub fn drive_until(&mut self, end: Time, callers: &mut impl Callers) -> Result<()> {

@@ -12,9 +12,9 @@ use serde::Serialize;
 use super::committers::Committers;
 use super::flags::CommitsArgs;
 use super::member::Protocol;
-use super::venue::Venue;
 use crate::cpu::{CpuSample, CpuUsage};
 use crate::report::Percentiles;
+use crate::venue::Venue;
 
 #[derive(Debug, Serialize)]
 pub struct Report {
@@ -30,15 +30,17 @@ pub struct Report {
 }
 
 pub fn run(args: &CommitsArgs) -> Result<Report> {
-    Venue::host(&args.group, args.partitions, |venue| measure(venue, args))
+    Venue::host(&args.group.venue, args.partitions, &[], |venue| {
+        measure(venue, args)
+    })
 }
 
 fn measure(venue: &Venue, args: &CommitsArgs) -> Result<Report> {
     let clock = &venue.clock;
-    let groups = Vec::from_iter((0..args.groups).map(|_| venue.new_group()));
+    let groups = Vec::from_iter((0..args.groups).map(|_| args.group.new_group(&venue.topic)));
     let mut bootstrap = venue.target.connect_to_any()?;
     let coordinators = (groups.iter())
-        .map(|terms| venue.coordinator(&mut bootstrap, terms))
+        .map(|terms| venue.coordinator(&mut bootstrap, &terms.group))
         .collect::<Result<Vec<_>>>()?;
     let mut board = venue.dial(&coordinators)?;
     let mut all = Committers::new(groups, clock.now());

@@ -7,10 +7,10 @@ use kafka_protocol::messages::offset_commit_request::{
 };
 use kafka_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse};
 
-use super::exchange::{Answer, Ask};
 use super::member::{Member, Terms};
 use crate::clock::Time;
 use crate::driver::Callers;
+use crate::exchange::{Answer, Ask};
 use crate::ledger::Latencies;
 
 /// Each group counts from its own multiple of this, so that none can pass with another's offset.

@@ -11,12 +11,12 @@ use anyhow::{Result, ensure};
 use dhara_net::client::{Connection, LogEdge};
 use serde::Serialize;
 
-use super::flags::FirstRecordArgs;
+use super::flags::{FirstRecordArgs, GroupArgs};
 use super::member::{Member, Protocol};
 use super::timings::{Timings, milliseconds};
-use super::venue::Venue;
 use crate::first_ack::first_ack;
 use crate::topic::retry;
+use crate::venue::Venue;
 
 /// The longest sleep between two looks at whether the user has interrupted.
 const NAP: Duration = Duration::from_millis(100);
@@ -37,17 +37,19 @@ struct Trial {
 }
 
 pub fn run(args: &FirstRecordArgs) -> Result<Report> {
-    Venue::host(&args.group, 1, |venue| {
+    Venue::host(&args.group.venue, 1, &[], |venue| {
         let leader = &venue.topic.leaders[0].address;
         first_ack(leader, &venue.topic.name, venue.target.timeout)?;
-        let first = subscribe(venue)?;
+        let first = subscribe(venue, &args.group)?;
         // A broker may keep each group waiting for seconds, so they do not wait for each other.
         let later: Vec<Trial> = thread::scope(|scope| {
             let mut consumers = Vec::new();
             for _ in 0..args.groups {
                 thread::sleep(args.spacing);
                 ensure!(!venue.stops.is_interrupted(), "interrupted");
-                consumers.push(thread::Builder::new().spawn_scoped(scope, || subscribe(venue))?);
+                consumers.push(
+                    thread::Builder::new().spawn_scoped(scope, || subscribe(venue, &args.group))?,
+                );
             }
             let trials = consumers
                 .into_iter()
@@ -64,9 +66,9 @@ pub fn run(args: &FirstRecordArgs) -> Result<Report> {
 }
 
 /// Reads one record as the only member of a new group, and leaves.
-fn subscribe(venue: &Venue) -> Result<Trial> {
+fn subscribe(venue: &Venue, args: &GroupArgs) -> Result<Trial> {
     let Venue { target, clock, .. } = venue;
-    let mut member = Member::new(venue.new_group());
+    let mut member = Member::new(args.new_group(&venue.topic));
     let group = member.terms.group.clone();
     let started = clock.now();
 

@@ -3,39 +3,35 @@
 use std::time::Duration;
 
 use clap::{Args, value_parser};
+use dhara_net::client::{TopicMetadata, topic_name};
+use kafka_protocol::messages::GroupId;
 
-use super::member::Protocol;
-use crate::cli::{ClusterArgs, count, fresh_name, positive_time, time};
-use crate::topic::Target;
+use super::member::{Protocol, Terms};
+use crate::cli::{count, fresh_name, positive_time, time};
+use crate::venue::VenueArgs;
+
+/// The Java client's `heartbeat.interval.ms`.
+const USUAL_HEARTBEAT: Duration = Duration::from_secs(3);
 
 #[derive(Debug, Args)]
 pub struct GroupArgs {
     #[command(flatten)]
-    cluster: ClusterArgs,
+    pub venue: VenueArgs,
     /// How members talk to their coordinator
     #[arg(long, value_name = "NAME", default_value = "classic")]
     pub protocol: Protocol,
-    /// The topic to subscribe to, created if absent [default: a new one]
-    #[arg(long, value_name = "NAME")]
-    topic: Option<String>,
-    /// Do not delete the topic that this run creates
-    #[arg(long)]
-    keep_topic: bool,
-    /// Give up on a request, or on a group that does not settle, after this long
-    #[arg(long, value_name = "TIME", default_value = "60s", value_parser = positive_time)]
-    timeout: Duration,
-    /// Print JSON in place of the text
-    #[arg(long)]
-    pub json: bool,
 }
 
 impl GroupArgs {
-    pub fn target(&self) -> Target {
-        Target {
-            bootstrap: self.cluster.bootstrap.clone(),
-            topic: self.topic.clone().unwrap_or_else(fresh_name),
-            keep_topic: self.keep_topic,
-            timeout: self.timeout,
+    /// The terms of a group that has never existed.
+    pub fn new_group(&self, topic: &TopicMetadata) -> Terms {
+        Terms {
+            protocol: self.protocol,
+            group: GroupId(fresh_name().into()),
+            topic: topic_name(&topic.name),
+            topic_id: topic.id,
+            partitions: topic.partition_count(),
+            heartbeat: USUAL_HEARTBEAT,
         }
     }
 }

@@ -5,7 +5,6 @@
 
 pub mod commits;
 mod committers;
-mod exchange;
 pub mod first_record;
 mod flags;
 mod member;
@@ -13,7 +12,5 @@ mod range;
 mod roster;
 pub mod settle;
 mod timings;
-mod venue;
 
-pub use exchange::{Answer, Ask, Awaited, Versions};
 pub use flags::{CommitsArgs, FirstRecordArgs, SettleArgs};

@@ -6,10 +6,10 @@
 
 use anyhow::{Context, Result, bail};
 
-use super::exchange::{Answer, Ask};
 use super::member::{Member, Terms};
 use crate::clock::Time;
 use crate::driver::Callers;
+use crate::exchange::{Answer, Ask};
 
 pub struct Roster {
     members: Vec<Member>,

@@ -10,9 +10,9 @@ use super::flags::SettleArgs;
 use super::member::{Protocol, Terms};
 use super::roster::Roster;
 use super::timings::Timings;
-use super::venue::Venue;
 use crate::clock::Time;
 use crate::driver::Switchboard;
+use crate::venue::Venue;
 
 /// How long a group must stay settled before the next change.
 const REST: Duration = Duration::from_millis(300);
@@ -38,16 +38,18 @@ pub fn run(args: &SettleArgs) -> Result<Report> {
         args.heartbeat <= LONGEST_HEARTBEAT,
         "the members' sessions would expire: lower --heartbeat to {LONGEST_HEARTBEAT:?} or less"
     );
-    Venue::host(&args.group, args.partitions, |venue| measure(venue, args))
+    Venue::host(&args.group.venue, args.partitions, &[], |venue| {
+        measure(venue, args)
+    })
 }
 
 fn measure(venue: &Venue, args: &SettleArgs) -> Result<Report> {
     let terms = Terms {
         heartbeat: args.heartbeat,
-        ..venue.new_group()
+        ..args.group.new_group(&venue.topic)
     };
     let residents = args.members as usize;
-    let coordinator = venue.coordinator(&mut venue.target.connect_to_any()?, &terms)?;
+    let coordinator = venue.coordinator(&mut venue.target.connect_to_any()?, &terms.group)?;
     let mut board = venue.dial(&vec![coordinator; residents + 1])?;
     let mut roster = Roster::new(&terms, residents, args.seed, venue.clock.now());
     settle(&mut board, &mut roster).context("while the group was forming")?;

@@ -19,6 +19,10 @@ const CHECKSUMMED_FROM: usize = 21;
 const TIMESTAMPS_AT: usize = 27;
 const PRODUCER_AT: usize = 43;
 
+/// The low byte of the attributes, and its bit that marks a batch as part of a transaction.
+const ATTRIBUTES_LOW_AT: usize = 22;
+const TRANSACTIONAL: u8 = 1 << 4;
+
 /// Stands in for the due time while the template is built. No run of varints looks like it.
 const PLACEHOLDER: [u8; 8] = *b"\xff\xfedue\xfd\xfc\xfb";
 
@@ -58,6 +62,11 @@ impl BatchTemplate {
         }
     }
 
+    pub fn transactional(mut self) -> Self {
+        self.head[ATTRIBUTES_LOW_AT] |= TRANSACTIONAL;
+        self
+    }
+
     pub fn batch_bytes(&self) -> usize {
         self.head.len() + self.tail.len()
     }
@@ -90,6 +99,13 @@ impl BatchTemplate {
         put(head, CRC_AT, crc.to_be_bytes());
 
         out.push_shared(&self.tail);
+    }
+
+    /// The same copy, in one piece.
+    pub fn stamped(&self, producer: ProducerIdentity, sequence: i32, due: Time) -> Bytes {
+        let mut out = Outbox::default();
+        self.stamp(producer, sequence, due, &mut out);
+        Vec::from_iter(out.pieces()).concat().into()
     }
 }
 
@@ -155,9 +171,7 @@ mod tests {
                     epoch: random.i16(0..),
                 };
                 let (sequence, due) = (random.i32(0..1 << 30), Time(random.u64(..)));
-                let mut out = Outbox::default();
-                template.stamp(producer, sequence, due, &mut out);
-                let mut batch = Bytes::from(out.pieces().collect::<Vec<_>>().concat());
+                let mut batch = template.stamped(producer, sequence, due);
                 assert_eq!(batch.len(), template.batch_bytes());
 
                 // The decoder checks the checksum.

@@ -77,13 +77,16 @@ fn a_paced_run_delivers_every_record_to_its_consumers() {
 }
 
 #[test]
-fn a_group_measurement_that_cannot_be_made_says_why_and_leaves_no_topic() {
+fn a_measurement_of_coordinators_that_cannot_be_made_says_why_and_leaves_no_topic() {
     for (arguments, expected) in [
         ("settle --members 8 --partitions 8", "raise --partitions"),
         ("settle --heartbeat 16s", "lower --heartbeat"),
         ("settle --members 2 --partitions 4", "FindCoordinator"),
         ("commits --protocol eager", "classic, consumer"),
         ("commits --partitions 2", "FindCoordinator"),
+        ("transactions --records 2", "raise --records"),
+        ("transactions", "needs one broker"),
+        ("transactions --partitions 1", "FindCoordinator"),
     ] {
         let cluster = Cluster::start(Conduct::Serve);
         let output = loadgen(&cluster.address(), arguments);

@@ -1,4 +1,4 @@
-//! A group's coordinator, and the offsets that it holds.
+//! Where coordinators are, and the offsets that a group's holds.
 
 use std::collections::BTreeMap;
 
@@ -11,12 +11,23 @@ impl Connection {
     /// The `HOST:PORT` of `group`'s coordinator. While the offsets topic is being created, the
     /// answer may be a retriable refusal.
     pub fn find_coordinator(&mut self, group: &str) -> Result<String, Error> {
-        let request = FindCoordinatorRequest::default().with_key(group.to_owned().into());
+        self.locate(0, "group", group)
+    }
+
+    /// The same for a transactional id.
+    pub fn find_transaction_coordinator(&mut self, id: &str) -> Result<String, Error> {
+        self.locate(1, "transactional id", id)
+    }
+
+    fn locate(&mut self, key_type: i8, kind: &str, key: &str) -> Result<String, Error> {
+        let request = FindCoordinatorRequest::default()
+            .with_key_type(key_type)
+            .with_key(key.to_owned().into());
         // v4 only moves the key into a list.
         let version = self.version_up_to::<FindCoordinatorRequest>(3)?;
         let reply = self.call_at(&request, version)?;
         Error::check(reply.error_code, reply.error_message.as_ref(), || {
-            format!("find the coordinator of group {group}")
+            format!("find the coordinator of {kind} {key}")
         })?;
         Ok(host_and_port(&reply.host, reply.port))
     }

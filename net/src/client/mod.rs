@@ -6,6 +6,7 @@
 mod cluster;
 mod connection;
 mod error;
+mod features;
 mod groups;
 mod log_dirs;
 mod metadata;

@@ -7,6 +7,9 @@ use kafka_protocol::messages::{BrokerId, ListOffsetsRequest};
 
 use super::{Connection, Error, topic_name};
 
+const READ_UNCOMMITTED: i8 = 0;
+const READ_COMMITTED: i8 = 1;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LogEdge {
     /// The first offset that is still kept.
@@ -37,6 +40,25 @@ impl Connection {
         partitions: &[i32],
         timestamp: i64,
     ) -> Result<Vec<i64>, Error> {
+        self.search(topic, partitions, timestamp, READ_UNCOMMITTED)
+    }
+
+    /// The same for the end that a `read_committed` consumer sees.
+    pub fn last_stable_offsets(
+        &mut self,
+        topic: &str,
+        partitions: &[i32],
+    ) -> Result<Vec<i64>, Error> {
+        self.search(topic, partitions, -1, READ_COMMITTED)
+    }
+
+    fn search(
+        &mut self,
+        topic: &str,
+        partitions: &[i32],
+        timestamp: i64,
+        isolation_level: i8,
+    ) -> Result<Vec<i64>, Error> {
         let wanted = partitions.iter().map(|&partition| {
             ListOffsetsPartition::default()
                 .with_partition_index(partition)
@@ -47,6 +69,7 @@ impl Connection {
             .with_partitions(wanted.collect());
         let request = ListOffsetsRequest::default()
             .with_replica_id(BrokerId(-1))
+            .with_isolation_level(isolation_level)
             .with_topics(vec![wanted]);
         let reply = self.call(&request)?;
 

@@ -51,6 +51,7 @@ fn layout_of(api: ApiKey) -> Option<&'static Layout> {
         ApiKey::ConsumerGroupHeartbeat => &CONSUMER_GROUP_HEARTBEAT,
         ApiKey::OffsetCommit => &OFFSET_COMMIT,
         ApiKey::OffsetFetch => &OFFSET_FETCH,
+        ApiKey::AddPartitionsToTxn => &ADD_PARTITIONS_TO_TXN,
         _ => return None,
     })
 }
@@ -374,6 +375,19 @@ const OFFSET_FETCH: Layout = Layout {
     ],
 };
 
+/// name, and each partition_index and partition_error_code
+const ADDED_TOPICS: Field = structs(&[STRING, structs(&[INT32, INT16])]);
+
+const ADD_PARTITIONS_TO_TXN: Layout = Layout {
+    flexible_since: 3,
+    fields: &[
+        INT32,                                     // throttle_time_ms
+        INT16.since(4),                            // error_code
+        structs(&[STRING, ADDED_TOPICS]).since(4), // results_by_transaction
+        ADDED_TOPICS.until(3),
+    ],
+};
+
 #[cfg(test)]
 mod tests {
     use bytes::{BufMut, Bytes};
@@ -465,5 +479,6 @@ mod tests {
         hold_against_the_library::<ConsumerGroupHeartbeatRequest>();
         hold_against_the_library::<OffsetCommitRequest>();
         hold_against_the_library::<OffsetFetchRequest>();
+        hold_against_the_library::<AddPartitionsToTxnRequest>();
     }
 }

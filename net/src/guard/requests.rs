@@ -83,6 +83,61 @@ layouts! {
         INT32, // timeout_ms
     ];
 
+    AddPartitionsToTxnRequest, flexible since 3: [
+        structs(&[
+            STRING, // transactional_id
+            INT64,  // producer_id
+            INT16,  // producer_epoch
+            BOOL,   // verify_only
+            structs(&[STRING, array(&INT32)]),
+        ]).since(4),
+        STRING.until(3), // transactional_id
+        INT64.until(3),  // producer_id
+        INT16.until(3),  // producer_epoch
+        structs(&[STRING, array(&INT32)]).until(3),
+    ];
+
+    // transactional_id, producer_id, producer_epoch, group_id
+    AddOffsetsToTxnRequest, flexible since 3: [STRING, INT64, INT16, STRING];
+
+    // transactional_id, producer_id, producer_epoch, committed
+    EndTxnRequest, flexible since 3: [STRING, INT64, INT16, BOOL];
+
+    WriteTxnMarkersRequest, flexible since 1: [
+        structs(&[
+            INT64, // producer_id
+            INT16, // producer_epoch
+            BOOL,  // transaction_result
+            structs(&[STRING, array(&INT32)]),
+            INT32, // coordinator_epoch
+        ]),
+    ];
+
+    TxnOffsetCommitRequest, flexible since 3: [
+        STRING,          // transactional_id
+        STRING,          // group_id
+        INT64,           // producer_id
+        INT16,           // producer_epoch
+        INT32.since(3),  // generation_id
+        STRING.since(3), // member_id
+        STRING.since(3), // group_instance_id
+        structs(&[
+            STRING,                                           // name
+            structs(&[INT32, INT64, INT32.since(2), STRING]), // index, offset, leader_epoch, metadata
+        ]),
+    ];
+
+    DescribeProducersRequest, flexible since 0: [structs(&[STRING, array(&INT32)])];
+
+    DescribeTransactionsRequest, flexible since 0: [array(&STRING)];
+
+    ListTransactionsRequest, flexible since 0: [
+        array(&STRING),  // state_filters
+        array(&INT64),   // producer_id_filters
+        INT64.since(1),  // duration_filter
+        STRING.since(2), // transactional_id_pattern
+    ];
+
     OffsetForLeaderEpochRequest, flexible since 4: [
         INT32.since(3), // replica_id
         structs(&[

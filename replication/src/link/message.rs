@@ -51,6 +51,8 @@ pub(crate) enum ToFollower {
         epoch: i32,
         purged: i64,
     },
+    /// Since version 2. It belongs to no session, and an [`Envelope`](super::Envelope) follows.
+    Letter { bytes: u32 },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

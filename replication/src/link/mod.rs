@@ -1,11 +1,13 @@
 //! Links: the sockets between a leader's shard and a follower's, as bytes and free of I/O.
 
+pub(crate) mod letter;
 pub(crate) mod message;
 mod output;
 mod pacer;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::letter::{Envelope, Letter};
 pub use self::message::LinkError;
 pub use self::output::Output;
 pub(crate) use self::pacer::Pacer;

@@ -5,6 +5,7 @@
 //! has earned that answer.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use dhara_storage::batch::{Batch, Header};
 use dhara_storage::disk::Disk;
@@ -12,8 +13,8 @@ use dhara_storage::{LogId, LogKey};
 use kafka_protocol::ResponseError;
 use slotmap::SlotMap;
 
-use super::{Leading, Now, Outbox, Partitions, Ticket};
-use crate::replica::Verdict;
+use super::{Claim, Leading, Now, Outbox, Partitions, Ticket};
+use crate::replica::{ReplicaState, Verdict};
 
 /// Kafka times a write out only while it waits for followers, so clients of topics without any ask
 /// for as little as nothing.
@@ -33,6 +34,8 @@ pub enum Acks {
 pub struct Append {
     pub key: LogKey,
     pub batch: Batch,
+    /// There for a transactional batch.
+    pub claim: Option<Arc<Claim>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,9 +69,9 @@ pub(super) struct Waiter {
     appended: Appended,
 }
 
-struct Held {
+pub(super) struct Held {
     slot: Slot,
-    append: Append,
+    pub append: Append,
     acks: Acks,
     has_space: bool,
 }
@@ -97,6 +100,11 @@ impl<T> Produces<T> {
 
     pub fn next_deadline_ms(&self) -> Option<u64> {
         (!self.is_empty()).then_some(self.next_check_ms)
+    }
+
+    /// Takes back appends that have waited elsewhere. They came before any that wait here.
+    pub fn put_back(&mut self, all: Vec<Held>) {
+        (all.into_iter().rev()).for_each(|held| self.held.push_front(held));
     }
 
     fn settle(&mut self, Slot(key, index): Slot, result: AppendResult, outbox: &mut Outbox<T>) {
@@ -175,7 +183,24 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
         self.produces.held.len() < before
     }
 
+    /// Refuses an append that was never judged by its sequence.
+    pub(super) fn refuse_held(&mut self, id: LogId, held: Held, error: ResponseError, now: Now) {
+        let verdict = self
+            .store
+            .state(id)
+            .producers
+            .judge(&held.append.batch.header);
+        if let (Verdict::AppendFromStranger, Some(leading)) = (verdict, self.served[id].leading()) {
+            leading.strict_until_ms = now.steady_ms + STRICT_MS;
+        }
+        self.produces
+            .settle(held.slot, Err(error), &mut self.outbox);
+    }
+
     fn append(&mut self, held: Held, now: Now) {
+        let Some(held) = self.await_enrolment(held, now) else {
+            return;
+        };
         let (slot, acks) = (held.slot, held.acks);
         let (id, end, appended) = match self.try_append(held, now) {
             Ok(placed) => placed,
@@ -208,7 +233,7 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
         held: Held,
         now: Now,
     ) -> Result<(LogId, i64, Appended), ResponseError> {
-        let Append { key, batch } = held.append;
+        let Append { key, batch, .. } = held.append;
         let (id, _) = self.find_leader(key.into())?;
         let (partition, mut header) = (&mut self.served[id], batch.header);
         let (leader_epoch, stamps) = (partition.leader_epoch, partition.settings.log_append_time);
@@ -221,7 +246,11 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
             append_time_ms: if stamps { timestamp } else { -1 },
             log_start_offset: offsets.start,
         };
-        let producers = &self.store.state(id).producers;
+        let ReplicaState {
+            producers,
+            transactions,
+            ..
+        } = self.store.state(id);
         let verdict = producers.judge(&header);
         let is_stranger = verdict == Verdict::AppendFromStranger;
         let mut has_room = || {
@@ -254,6 +283,11 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
                 }
             }
             (_, Verdict::StaleEpoch) => Some(ResponseError::InvalidProducerEpoch),
+            _ if !header.is_transactional()
+                && transactions.party(header.producer_id()).open.is_some() =>
+            {
+                Some(ResponseError::InvalidTxnState)
+            }
             (_, Verdict::Append | Verdict::AppendFromStranger) => None,
         };
         if let Some(error) = refusal {
@@ -275,10 +309,13 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
 
     /// Appends a batch that the store has just admitted, as a leader or as a follower.
     pub(super) fn append_to_log(&mut self, id: LogId, header: Header, body: &[u8], now: Now) {
-        let before_bytes = self.store.state(id).producers.memory_bytes();
+        let before_bytes = self.store.state(id).memory_bytes();
         let rolling = self.served[id].settings.rolling;
         self.store.append(id, header, body, rolling, now.wall_ms);
-        (self.producers).account(before_bytes, self.store.state(id).producers.memory_bytes());
+        if header.is_transactional() {
+            self.enrolments.forget_verdict(id, header.producer_id());
+        }
+        (self.producers).account(before_bytes, self.store.state(id).memory_bytes());
     }
 
     /// Answers the appends that have got as far as they asked.

@@ -100,6 +100,7 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
         let is_in_doubt = leading.replicas.is_in_doubt();
         self.raise_high_watermark(id, committed.unwrap_or(0));
         self.release_waiters(id);
+        self.send_receipts(id, now);
         if committed.is_none() {
             self.fail_uncommitted(id, ResponseError::NotEnoughReplicasAfterAppend);
         } else if is_in_doubt {
@@ -110,7 +111,7 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
     pub(super) fn raise_high_watermark(&mut self, id: LogId, offset: i64) {
         let state = self.store.state_mut(id);
         if offset > state.high_watermark {
-            state.high_watermark = offset;
+            state.commit(offset);
             self.store.keep_state(id);
             self.wake_watches(id);
         }

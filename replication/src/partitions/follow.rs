@@ -134,8 +134,13 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
         }
         self.end_following(id);
         let following = self.served[id].following().expect("just seen");
-        (following.link, following.session) = (Some(link), session);
+        let is_first = std::mem::replace(&mut following.session, session) == 0;
+        following.link = Some(link);
         self.inbound.all[link].sessions.insert(session, id);
+        // This leader may have aborted records, where the last had dropped them and their markers.
+        if is_first && self.store.offsets(id).end < self.store.purged(id) {
+            return self.empty_log(id, link, session, now);
+        }
         self.give_position(id, now);
     }
 
@@ -179,7 +184,10 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
                 "the new leader of {name} lacks {lost} committed records from offset {offset}, so they are lost"
             ));
         }
-        if offset < self.store.truncation_floor(id) {
+        // What a committed marker has done is not remembered, so it cannot be taken back.
+        if offset < self.store.truncation_floor(id)
+            || (offset < state.high_watermark && !state.transactions.is_empty())
+        {
             return self.empty_log(id, link, session, now);
         }
         self.wake_watches(id);

@@ -11,6 +11,7 @@ use rustc_hash::FxHashMap;
 use slotmap::SlotMap;
 
 use super::{LinkId, Now, Partitions, Ticket};
+use crate::link::letter::MAX_LETTER_BYTES;
 use crate::link::message::{self, Session, ToFollower, ToLeader};
 use crate::link::{Lane, LinkError, Output};
 
@@ -185,6 +186,17 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
                     epoch,
                     purged,
                 } => self.handle_restart(id, session, (offset, epoch, purged), now),
+                ToFollower::Letter { bytes } => {
+                    let (bytes, garbage) =
+                        (bytes as usize, LinkError::Garbage("a malformed letter"));
+                    if bytes > MAX_LETTER_BYTES {
+                        return Poll::Ready(Err(garbage));
+                    }
+                    let Some(envelope) = rest.split_off(..bytes) else {
+                        return Poll::Ready(Ok(input.len() - rest.len() + bytes));
+                    };
+                    self.receive(postcard::from_bytes(envelope).or(Err(garbage))?, now);
+                }
                 ToFollower::Push {
                     session,
                     high_watermark,

@@ -12,18 +12,23 @@
 //! | `commit` | Moves the high watermark, and asks for changes of the ISR |
 //! | `outbound`, `sessions`, `catch_up` | A leader's side of its links |
 //! | `inbound`, `follow` | A follower's side |
+//! | `enrolment`, `markers`, `post` | Begins and ends transactions, on their coordinators' word |
 //! | `upkeep` | Decides when logs expire and are compacted |
 //! | `start` | Replicates a log's start, and has a follower begin again |
 
 mod append;
 mod catch_up;
 mod commit;
+mod enrolment;
 mod follow;
 mod inbound;
+mod markers;
 mod outbound;
 mod own;
+mod post;
 mod producer_room;
 mod read;
+mod reading;
 mod roles;
 mod sessions;
 mod start;
@@ -49,14 +54,15 @@ use slotmap::SecondaryMap;
 use uuid::Uuid;
 
 pub use self::append::{Acks, Append, AppendResult, Appended};
+pub use self::enrolment::Claim;
 pub use self::outbound::Dial;
 pub use self::own::{Lead, OwnLogs};
 pub use self::producer_room::ProducerLimits;
-pub use self::read::{Bounds, Found, Position};
+pub use self::read::{Bounds, Found, Position, Reach};
 pub use self::throttle::Pacers;
 pub use self::upkeep::Intervals;
 use crate::controller::Command;
-use crate::link::{LinkError, Output};
+use crate::link::{Envelope, LinkError, Output};
 use crate::metadata::{Image, Topic};
 use crate::replica::{Gaps, Leader, ReplicaState};
 
@@ -119,6 +125,8 @@ pub struct Setup {
     pub allowance: Allowance,
     pub producers: ProducerLimits,
     pub intervals: Intervals,
+    /// The fewest aborted transactions that are moved from memory into a log together.
+    pub aborts_per_page: usize,
     /// A follower that has lacked a record for this long leaves the ISR.
     pub max_lag_ms: u64,
     /// For what all links buffer.
@@ -157,6 +165,8 @@ struct Partition {
     settings: LogSettings,
     watches: Vec<watch::WatchKey>,
     is_truncating: bool,
+    /// Only a coordinator writes to it.
+    is_own: bool,
 }
 
 enum Role {
@@ -174,6 +184,8 @@ struct Leading {
     /// Until then a producer that is new here must start at sequence zero.
     strict_until_ms: u64,
     gaps: Gaps,
+    /// For markers, each with the offset that the high watermark must reach.
+    receipts: Vec<(i64, Envelope)>,
     place: commit::Place,
 }
 
@@ -195,6 +207,10 @@ pub struct Outbox<T> {
     /// For the controller. Each is sent again until the metadata shows that it is not needed.
     pub commands: Vec<Command>,
     pub dials: Vec<Dial>,
+    /// Each for one of this node's shards to [receive](Partitions::receive), perhaps this one.
+    pub letters: Vec<(usize, Envelope)>,
+    /// For this shard's transaction coordinator.
+    pub for_coordinator: Vec<Envelope>,
     /// The latest trouble that an operator should know of.
     pub warning: Option<String>,
     pub shortage: Option<Error>,
@@ -220,6 +236,8 @@ pub struct Partitions<D: Disk, T> {
     inbound: inbound::Links,
     rates: throttle::Rates,
     upkeep: upkeep::Upkeep,
+    enrolments: enrolment::Enrolments,
+    markers: markers::Markers,
     events: Vec<Event>,
     pub outbox: Outbox<T>,
 }
@@ -245,6 +263,8 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
             inbound: Default::default(),
             rates: Default::default(),
             upkeep: Default::default(),
+            enrolments: Default::default(),
+            markers: Default::default(),
             events: Vec::new(),
             outbox: Outbox {
                 produced: Vec::new(),
@@ -252,6 +272,8 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
                 removed: Vec::new(),
                 commands: Vec::new(),
                 dials: Vec::new(),
+                letters: Vec::new(),
+                for_coordinator: Vec::new(),
                 warning: None,
                 shortage: None,
             },
@@ -291,14 +313,15 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
         (self.store).set_spare_bytes(self.setup.allowance.spare_bytes());
         self.expire_produces(now);
         self.review_replicas(now);
-        if self.keep_up(now) {
+        self.review_enrolments(now);
+        if self.keep_up(cx, now) {
             cx.waker().wake_by_ref();
         }
         let mut events = std::mem::take(&mut self.events);
         loop {
             self.store.poll(cx, now.steady_ms, &mut events)?;
             (events.drain(..)).for_each(|event| self.handle_event(event, now));
-            if self.keeps_room_for_own(cx) || !self.share_room(now) {
+            if self.keeps_room_for_own(cx) || !(self.release_markers(now) || self.share_room(now)) {
                 break;
             }
         }
@@ -353,6 +376,7 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
             self.reads.next_deadline_ms(),
             self.inbound.next_deadline_ms(),
             self.upkeep.next_deadline_ms(),
+            self.enrolments.next_deadline_ms(),
         ];
         deadlines.into_iter().flatten().min()
     }

@@ -1,15 +1,16 @@
 //! The logs that a coordinator on this shard keeps its state in. It alone writes to them, so it
 //! knows its offsets and needs no answers: it watches the high watermark.
 
+use std::collections::BTreeMap;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
-use dhara_storage::batch::{HEADER_BYTES, Header};
+use dhara_storage::batch::{HEADER_BYTES, Header, Marker};
 use dhara_storage::disk::Disk;
-use dhara_storage::{Error, LogKey, Span, Step};
-use futures_util::FutureExt;
-use futures_util::future::LocalBoxFuture;
+use dhara_storage::{Error, LogId, LogKey};
+use uuid::Uuid;
 
+use super::reading::Reading;
 use super::{Acks, Now, Partitions, Ticket};
 
 const READ_BYTES: usize = 256 << 10;
@@ -19,6 +20,8 @@ const READ_BYTES: usize = 256 << 10;
 pub struct Lead {
     pub epoch: i32,
     pub start: i64,
+    /// Tombstones and markers before this may be gone.
+    pub purged: i64,
     pub end: i64,
     pub high_watermark: i64,
     /// Whether a client's acks=all write would be taken now.
@@ -33,8 +36,11 @@ pub trait OwnLogs {
     /// disk's allowance.
     fn append(&mut self, key: LogKey, batch: &[u8], now: Now) -> bool;
 
+    /// Appends the next marker that waits for a log that is led here, if there is one and room for it.
+    fn append_marker(&mut self, key: LogKey, now: Now) -> Option<Marker>;
+
     /// Committed batches from about the one that holds `offset`, of a log that is led here and starts
-    /// no later. Asking for others abandons the read.
+    /// no later. Asking for others of its topic abandons the read.
     fn poll_read(
         &mut self,
         key: LogKey,
@@ -43,29 +49,28 @@ pub trait OwnLogs {
     ) -> Poll<Result<Bytes, Error>>;
 }
 
-enum Stage {
-    Located(Span),
-    Copied(Bytes),
-}
-
 #[derive(Default)]
 pub(super) struct Own {
     /// The size of a batch that waits for room.
     wanted_bytes: Option<usize>,
-    /// With its log, leader epoch and offset.
-    read: Option<((LogKey, i32, i64), Read)>,
-}
-
-type Read = LocalBoxFuture<'static, Result<Stage, Error>>;
-
-fn start<V: 'static>(step: Step<V>, stage: fn(V) -> Stage) -> Read {
-    match step {
-        Step::Ready(value) => Box::pin(std::future::ready(Ok(stage(value)))),
-        Step::Later(io) => Box::pin(io.map(move |result| result.map(stage))),
-    }
+    /// One for each topic, and so for each coordinator, with its log, leader epoch and offset.
+    reads: BTreeMap<Uuid, ((LogKey, i32, i64), Reading)>,
 }
 
 impl<D: Disk, T: Ticket> Partitions<D, T> {
+    /// Appends a batch of this node's own making, which the store has just admitted.
+    pub(super) fn append_own(&mut self, id: LogId, batch: &[u8], now: Now) {
+        self.setup.allowance.take(batch.len());
+        let (mut header, body) = (
+            *Header::peek(batch).expect("a batch"),
+            &batch[HEADER_BYTES..],
+        );
+        header.set_base_offset(self.store.offsets(id).end);
+        header.set_leader_epoch(self.served[id].leader_epoch);
+        self.append_to_log(id, header, body, now);
+        self.push_appended(id, &header, body, now);
+    }
+
     /// Whether the store's room must be left until the coordinator has had its next turn.
     pub(super) fn keeps_room_for_own(&mut self, cx: &mut Context<'_>) -> bool {
         let Some(bytes) = self.own.wanted_bytes else {
@@ -86,6 +91,7 @@ impl<D: Disk, T: Ticket> OwnLogs for Partitions<D, T> {
         Some(Lead {
             epoch: self.served[id].leader_epoch,
             start: offsets.start,
+            purged: self.store.purged(id),
             end: offsets.end,
             high_watermark: self.store.state(id).high_watermark,
             can_commit: leading.obstacle(Acks::All).is_none()
@@ -102,16 +108,13 @@ impl<D: Disk, T: Ticket> OwnLogs for Partitions<D, T> {
             self.own.wanted_bytes = Some(batch.len());
             return false;
         }
-        self.setup.allowance.take(batch.len());
-        let (mut header, body) = (
-            *Header::peek(batch).expect("a batch"),
-            &batch[HEADER_BYTES..],
-        );
-        header.set_base_offset(self.store.offsets(id).end);
-        header.set_leader_epoch(self.served[id].leader_epoch);
-        self.append_to_log(id, header, body, now);
-        self.push_appended(id, &header, body, now);
+        self.append_own(id, batch, now);
         true
+    }
+
+    fn append_marker(&mut self, key: LogKey, now: Now) -> Option<Marker> {
+        let (id, _) = self.find_leader(key.into()).expect("led here");
+        self.append_next_marker(id, now)
     }
 
     fn poll_read(
@@ -122,29 +125,19 @@ impl<D: Disk, T: Ticket> OwnLogs for Partitions<D, T> {
     ) -> Poll<Result<Bytes, Error>> {
         let (id, _) = self.find_leader(key.into()).expect("led here");
         let wanted = (key, self.served[id].leader_epoch, offset);
-        if (self.own.read.as_ref()).is_none_or(|(running, _)| *running != wanted) {
-            let until = self.store.state(id).high_watermark;
-            let step = self.store.locate(id, offset, until, READ_BYTES);
-            self.own.read = Some((wanted, start(step, Stage::Located)));
+        let reads = &mut self.own.reads;
+        if (reads.get(&key.topic)).is_none_or(|(running, _)| *running != wanted) {
+            let reading = Reading::new(&self.store, id, offset, READ_BYTES);
+            reads.insert(key.topic, (wanted, reading));
         }
-        loop {
-            let (_, read) = self.own.read.as_mut().expect("just started");
-            let outcome = match ready!(read.poll_unpin(cx)) {
-                Ok(Stage::Located(span)) => {
-                    *read = start(self.store.read(id, &span), Stage::Copied);
-                    continue;
-                }
-                Ok(Stage::Copied(bytes)) => Ok(bytes),
-                // The caller asks again, perhaps from a later start.
-                Err(Error::Moved) => {
-                    self.own.read = None;
-                    cx.waker().wake_by_ref();
-                    return Poll::Pending;
-                }
-                Err(error) => Err(error),
-            };
-            self.own.read = None;
-            return Poll::Ready(outcome);
+        let (_, reading) = reads.get_mut(&key.topic).expect("just started");
+        let outcome = ready!(reading.poll(&mut self.store, cx));
+        reads.remove(&key.topic);
+        // The caller asks again, perhaps from a later start.
+        if let Err(Error::Moved) = outcome {
+            cx.waker().wake_by_ref();
+            return Poll::Pending;
         }
+        Poll::Ready(outcome)
     }
 }

@@ -52,9 +52,7 @@ pub(super) struct ProducerRoom {
 
 impl ProducerRoom {
     pub fn new<D: Disk>(store: &Store<D, ReplicaState>, limits: ProducerLimits) -> Self {
-        let used = store
-            .logs()
-            .map(|(id, _)| store.state(id).producers.memory_bytes());
+        let used = store.logs().map(|(id, _)| store.state(id).memory_bytes());
         Self {
             limits,
             expiration_ms: limits.expiration_ms,
@@ -138,13 +136,12 @@ impl ProducerRoom {
                 continue;
             }
             let state = store.state_mut(id);
-            let producers = &mut state.producers;
-            let before_bytes = producers.memory_bytes();
-            producers.expire(self.expire_ms);
+            let before_bytes = state.memory_bytes();
+            state.expire_producers(self.expire_ms);
             if let Some(cutoff_ms) = self.condense_ms {
-                producers.condense(cutoff_ms, state.high_watermark);
+                state.producers.condense(cutoff_ms, state.high_watermark);
             }
-            self.account(before_bytes, producers.memory_bytes());
+            self.account(before_bytes, state.memory_bytes());
             seen_bytes += PRODUCER_BYTES + before_bytes;
         }
         !self.unswept.is_empty()

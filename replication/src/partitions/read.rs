@@ -1,12 +1,15 @@
 //! What fetches and offset queries ask of a partition. No reader sees past the high watermark, so
 //! none sees a record that a crash or a failover could take back.
 
+use std::ops::Range;
+
 use bytes::Bytes;
 use dhara_storage::disk::Disk;
-use dhara_storage::{FileRange, LogKey, Span, Step};
+use dhara_storage::{FileRange, LogId, LogKey, Span, Step};
 use kafka_protocol::ResponseError;
 
 use super::{Partitions, Role, Target, Ticket};
+use crate::replica::{Lookup, Party, Sequence};
 
 /// A place in a log, with the leader epoch that it belongs to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,6 +23,27 @@ pub struct Position {
 pub struct Bounds {
     pub start: i64,
     pub high_watermark: i64,
+    /// Every transaction with a record before this has ended.
+    pub last_stable: i64,
+}
+
+/// What a reader may be given.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Reach {
+    /// A follower may answer.
+    pub may_follow: bool,
+    /// Nothing from the last stable offset on.
+    pub is_stable: bool,
+}
+
+impl Bounds {
+    pub fn end(self, is_stable: bool) -> i64 {
+        if is_stable {
+            self.last_stable
+        } else {
+            self.high_watermark
+        }
+    }
 }
 
 /// What a fetch finds at its offset.
@@ -40,7 +64,10 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
         target: Target,
         reader: Position,
         max_bytes: Option<usize>,
-        may_follow: bool,
+        Reach {
+            may_follow,
+            is_stable,
+        }: Reach,
     ) -> Result<(Bounds, Found<Step<Span>>), ResponseError> {
         let (id, partition) = self.find_replica(target)?;
         let out_of_range = match &partition.role {
@@ -52,10 +79,7 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
         };
         let (offsets, state, offset) =
             (self.store.offsets(id), self.store.state(id), reader.offset);
-        let bounds = Bounds {
-            start: offsets.start,
-            high_watermark: state.high_watermark,
-        };
+        let bounds = self.bounds(id);
         if reader.leader_epoch >= 0 {
             let end =
                 (state.epochs).end_of(reader.leader_epoch, partition.leader_epoch, offsets.end);
@@ -74,13 +98,48 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
         if !(offsets.start..=offsets.end).contains(&offset) {
             return Err(out_of_range);
         }
-        let found = match max_bytes.filter(|_| offset < bounds.high_watermark) {
+        let found = match max_bytes.filter(|_| offset < bounds.end(is_stable)) {
             Some(max_bytes) => {
-                Found::Records((self.store).locate(id, offset, bounds.high_watermark, max_bytes))
+                Found::Records((self.store).locate(id, offset, bounds.end(is_stable), max_bytes))
             }
             None => Found::Nothing,
         };
         Ok((bounds, found))
+    }
+
+    fn bounds(&self, id: LogId) -> Bounds {
+        let (start, state) = (self.store.offsets(id).start, self.store.state(id));
+        Bounds {
+            start,
+            high_watermark: state.high_watermark,
+            last_stable: state.last_stable().max(start),
+        }
+    }
+
+    /// Begins to find the aborted transactions among some stable offsets. Ask after finding their span
+    /// and before reading it: if compaction makes the answer wrong for that span, the read fails.
+    pub fn aborted(&self, key: LogKey, offsets: Range<i64>) -> Result<Lookup, ResponseError> {
+        Ok(self.look_up_aborted(self.find_replica(key.into())?.0, offsets))
+    }
+
+    /// One whose marker is gone must not be listed, or it would never end for the reader.
+    pub(super) fn look_up_aborted(&self, id: LogId, offsets: Range<i64>) -> Lookup {
+        let (state, first) = (
+            self.store.state(id),
+            offsets.start.max(self.store.purged(id)),
+        );
+        state
+            .transactions
+            .look_up(first..offsets.end, state.high_watermark)
+    }
+
+    /// The producers that a replica knows, with their parts in transactions.
+    pub fn producers(
+        &self,
+        key: LogKey,
+    ) -> Result<impl Iterator<Item = (Sequence, Party)>, ResponseError> {
+        let state = self.store.state(self.find_replica(key.into())?.0);
+        Ok((state.producers.sequences()).map(|it| (it, state.transactions.party(it.producer.id))))
     }
 
     /// A copy of a span's batches.
@@ -113,22 +172,27 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
 
     /// The end for consumers. A new leader gives none while the last may have given a higher one
     /// (KIP-207).
-    pub fn high_watermark(&self, target: Target) -> Result<Position, ResponseError> {
+    pub fn end(&self, target: Target, is_stable: bool) -> Result<Position, ResponseError> {
         let (id, leading) = self.find_leader(target)?;
-        let offset = self.store.state(id).high_watermark;
-        if offset < leading.replicas.epoch_start {
+        let bounds = self.bounds(id);
+        if bounds.high_watermark < leading.replicas.epoch_start {
             return Err(ResponseError::OffsetNotAvailable);
         }
         Ok(Position {
-            offset,
+            offset: bounds.end(is_stable),
             leader_epoch: self.served[id].leader_epoch,
         })
     }
 
     /// Whether consumers may know of the record at an offset.
-    pub fn is_committed(&self, target: Target, offset: i64) -> Result<bool, ResponseError> {
+    pub fn is_committed(
+        &self,
+        target: Target,
+        offset: i64,
+        is_stable: bool,
+    ) -> Result<bool, ResponseError> {
         let (id, _) = self.find_leader(target)?;
-        Ok(offset < self.store.state(id).high_watermark)
+        Ok(offset < self.bounds(id).end(is_stable))
     }
 
     /// The greatest timestamp that the log stores, which may be that of a record before its start.

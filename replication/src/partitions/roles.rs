@@ -145,6 +145,7 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
             settings,
             watches: Vec::new(),
             is_truncating: false,
+            is_own: topic.is_internal(),
         });
         partition.settings = settings;
         if partition.leader_epoch != described.leader_epoch {
@@ -192,6 +193,7 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
                 uncommitted: VecDeque::new(),
                 strict_until_ms: now.steady_ms + strict_ms,
                 gaps: Default::default(),
+                receipts: Vec::new(),
                 place: Default::default(),
             }));
         }
@@ -202,6 +204,8 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
     pub(super) fn resign(&mut self, id: LogId, leader: i32, now: Now) {
         self.end_following(id);
         self.end_sessions(id, now);
+        self.end_enrolments(id, now);
+        self.markers.drop_all(id);
         self.fail_waiters(id, ResponseError::NotLeaderOrFollower);
         self.wake_watches(id);
         self.served[id].role = Role::Follower(Following::of(leader));
@@ -218,7 +222,7 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
     pub(super) fn delete_log(&mut self, key: LogKey, now: Now) {
         if let Some(id) = self.ids.remove(&key) {
             self.stop_serving(id, now);
-            (self.producers).account(self.store.state(id).producers.memory_bytes(), 0);
+            (self.producers).account(self.store.state(id).memory_bytes(), 0);
             self.store.delete(id);
             self.roles.removing.insert(key);
         }

@@ -125,9 +125,11 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
         if !self.served.contains_key(id) {
             return;
         }
+        let purged = self.store.purged(id);
+        self.store.state_mut(id).transactions.forget_aborts(purged);
         for place in 0..self.follower_count(id) {
             let next = (self.follower(id, place).stream.attempt.as_ref()).and_then(|it| it.next);
-            if next.is_some_and(|next| next < self.store.purged(id)) {
+            if next.is_some_and(|next| next < purged) {
                 self.suspend_session(id, place, now);
             }
         }

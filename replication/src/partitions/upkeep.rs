@@ -4,14 +4,17 @@
 //! Only a leader applies retention, and its followers take its start. Each replica compacts by itself,
 //! but drops a tombstone only once the leader has seen every replica store it.
 
-use std::task::Context;
+use std::fmt::Display;
+use std::task::{Context, Poll};
 
 use dhara_storage::batch::Header;
 use dhara_storage::disk::Disk;
 use dhara_storage::{Aging, Compaction, Error, LogId, Spread};
 use slotmap::SparseSecondaryMap;
 
+use super::reading::Reading;
 use super::{Now, Partitions, Role, Ticket};
+use crate::replica::Lookup;
 
 /// The format level at which every node can follow a log that has been trimmed or compacted.
 const FIRST_LEVEL: u32 = 2;
@@ -55,8 +58,18 @@ impl Round {
     }
 }
 
+/// A compaction that is about to start.
+struct Next {
+    id: LogId,
+    leader_epoch: i32,
+    spread: Spread,
+    aborted: Lookup,
+    reading: Option<Reading>,
+}
+
 #[derive(Default)]
 pub(super) struct Upkeep {
+    next: Option<Next>,
     retention: Round,
     survey: Round,
     live_backoff_ms: Option<u64>,
@@ -93,7 +106,7 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
     }
 
     /// Does a step of each round that is due, and says whether it should be called again at once.
-    pub(super) fn keep_up(&mut self, now: Now) -> bool {
+    pub(super) fn keep_up(&mut self, cx: &mut Context<'_>, now: Now) -> bool {
         let intervals = Some(self.setup.intervals).filter(|_| self.may_keep_up());
         let Upkeep {
             retention,
@@ -116,7 +129,7 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
         let has_stepped = !expiring.is_empty() || !surveyed.is_empty();
         expiring.into_iter().for_each(|id| self.expire(id, now));
         surveyed.into_iter().for_each(|id| self.survey(id, now));
-        let has_started = self.upkeep.survey.unvisited.is_empty() && self.start_compaction(now);
+        let has_started = self.upkeep.survey.unvisited.is_empty() && self.start_compaction(cx, now);
         let has_begun = |round: &Round| round.due_ms.is_some_and(|it| it <= now.steady_ms);
         has_stepped
             || has_started
@@ -155,7 +168,7 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
 
     fn compaction_of(&self, id: LogId) -> Option<(Compaction, Spread)> {
         let partition = self.served.get(id).filter(|_| self.is_keepable(id))?;
-        let committed = self.store.state(id).high_watermark;
+        let committed = self.store.state(id).last_stable();
         let everywhere = match &partition.role {
             Role::Leader(leading) => leading.replicas.everywhere(committed),
             Role::Follower(following) => following.everywhere,
@@ -187,22 +200,83 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
         }
     }
 
-    /// Takes the next log that is due, if there is one and none is being compacted.
-    fn start_compaction(&mut self, now: Now) -> bool {
+    /// Goes on with the next log that is due, if none is being compacted, and says whether it got
+    /// anywhere. It first reads which of the log's transactions were aborted.
+    fn start_compaction(&mut self, cx: &mut Context<'_>, now: Now) -> bool {
         let is_idle = self.store.compacting().is_none();
-        let Some((_, id)) = self.upkeep.dirty.pop_if(|_| is_idle) else {
-            return false;
+        let mut next = match self.upkeep.next.take() {
+            Some(next) => next,
+            None => {
+                let Some((_, id)) = self.upkeep.dirty.pop_if(|_| is_idle) else {
+                    return false;
+                };
+                let Some((_, spread)) = self.compaction_of(id) else {
+                    return true;
+                };
+                let aborted = self.look_up_aborted(id, self.store.cleaned(id)..spread.committed);
+                Next {
+                    id,
+                    leader_epoch: self.served[id].leader_epoch,
+                    spread,
+                    aborted,
+                    reading: None,
+                }
+            }
         };
-        if let Some((policy, spread)) = self.compaction_of(id) {
-            // A new replica learns of epochs and producers only from the batches that it is sent.
-            let state = self.store.state(id);
-            let (epochs, producers) = (state.epochs.clone(), state.producers.last_batches());
-            let is_needed =
-                move |it: &Header| epochs.begins_at(it.base_offset()) || producers.has(it);
-            self.store
-                .compact(id, policy, spread, is_needed, now.wall_ms);
+        let Next { id, spread, .. } = next;
+        let is_current = |_: &_| self.served[id].leader_epoch == next.leader_epoch;
+        let Some((policy, _)) = self.compaction_of(id).filter(is_current) else {
+            return true;
+        };
+        if let Some(offset) = next.aborted.wanted() {
+            if offset < self.store.stored_from(id) {
+                return true;
+            }
+            let reading =
+                (next.reading).get_or_insert_with(|| Reading::new(&self.store, id, offset, 1));
+            match reading.poll(&mut self.store, cx) {
+                Poll::Pending => {
+                    self.upkeep.next = Some(next);
+                    return false;
+                }
+                Poll::Ready(Ok(bytes)) if next.aborted.take(&bytes) => {
+                    self.upkeep.next = Some(Next {
+                        reading: None,
+                        ..next
+                    });
+                }
+                Poll::Ready(Ok(_)) => {
+                    self.put_off(id, format!("the marker at offset {offset} is damaged"), now)
+                }
+                Poll::Ready(Err(error)) => self.handle_compacted(id, Err(error), now),
+            }
+            return true;
         }
+        // A new replica learns of epochs and producers only from the batches that it is sent.
+        let state = self.store.state(id);
+        let (epochs, producers) = (state.epochs.clone(), state.producers.last_batches());
+        let markers = state.transactions.last_markers();
+        let is_needed = move |it: &Header| {
+            epochs.begins_at(it.base_offset())
+                || producers.has(it)
+                || markers.contains(&it.base_offset())
+        };
+        self.store.compact(
+            id,
+            policy,
+            spread,
+            is_needed,
+            next.aborted.finish(),
+            now.wall_ms,
+        );
         true
+    }
+
+    fn put_off(&mut self, id: LogId, cause: impl Display, now: Now) {
+        self.upkeep
+            .failed
+            .insert(id, now.steady_ms + FAILED_RETRY_MS);
+        self.outbox.warning = Some(format!("cannot compact {} for now: {cause}", self.name(id)));
     }
 
     pub(super) fn handle_compacted(&mut self, id: LogId, outcome: Result<(), Error>, now: Now) {
@@ -211,20 +285,17 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
             .failed
             .retain(|_, retry_ms| *retry_ms > now.steady_ms);
         if let Err(error) = outcome
-            && !matches!(error, Error::Stale)
+            && !matches!(error, Error::Stale | Error::Moved)
             && self.served.contains_key(id)
         {
-            let name = self.name(id);
-            self.upkeep
-                .failed
-                .insert(id, now.steady_ms + FAILED_RETRY_MS);
-            self.outbox.warning = Some(format!("cannot compact {name} for now: {error}"));
+            self.put_off(id, error, now);
         }
     }
 
     /// Does a short slice of compaction, if there is any, and has `cx` woken when there is more. Call
     /// it at a low priority, and [`Partitions::poll`] whenever it says so.
     pub fn poll_compaction(&mut self, cx: &mut Context<'_>, now: Now) -> bool {
-        self.store.poll_compaction(cx, now.wall_ms)
+        self.store
+            .poll_compaction(cx, self.setup.allowance.spare_bytes(), now.wall_ms)
     }
 }

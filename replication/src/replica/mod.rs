@@ -1,18 +1,22 @@
 //! What one replica knows: the state that it derives from its log, and as a leader, its followers.
 
+mod aborts;
 mod epochs;
 mod gaps;
 mod leader;
 mod producers;
+mod transactions;
 
 use dhara_storage::LogState;
 use dhara_storage::batch::Header;
 use serde::{Deserialize, Serialize};
 
+pub use self::aborts::Lookup;
 pub use self::epochs::Epochs;
 pub(crate) use self::gaps::Gaps;
 pub(crate) use self::leader::{Follower, Leader};
-pub use self::producers::{Original, PRODUCER_BYTES, Producers, Verdict};
+pub use self::producers::{Original, PRODUCER_BYTES, Producers, Sequence, Verdict};
+pub use self::transactions::{Mark, Open, Party, Transactions};
 
 /// Stored in checkpoints. A leader's appends, a follower's and recovery keep it current through the
 /// same function.
@@ -22,9 +26,33 @@ pub struct ReplicaState {
     pub epochs: Epochs,
     /// Records before this are committed. After a crash it may be lower than it was.
     pub high_watermark: i64,
+    /// Stored as the annex.
+    #[serde(skip)]
+    pub transactions: Transactions,
 }
 
 impl ReplicaState {
+    /// What it keeps for each producer.
+    pub fn memory_bytes(&self) -> usize {
+        self.producers.memory_bytes() + self.transactions.memory_bytes()
+    }
+
+    pub fn last_stable(&self) -> i64 {
+        self.transactions.last_stable(self.high_watermark)
+    }
+
+    /// Forgets the producers that last wrote at or before a time, unless their transactions are open.
+    pub(crate) fn expire_producers(&mut self, cutoff_ms: i64) {
+        let is_open = |id| self.transactions.party(id).open.is_some();
+        self.producers.expire(cutoff_ms, is_open);
+        self.transactions.expire(cutoff_ms);
+    }
+
+    pub(crate) fn commit(&mut self, high_watermark: i64) {
+        self.high_watermark = high_watermark;
+        self.transactions.handle_committed(high_watermark);
+    }
+
     /// For an empty log that is to begin at `offset`, after a batch of `epoch`.
     pub(crate) fn begin_at(&mut self, offset: i64, epoch: i32) {
         if offset > 0 {
@@ -35,7 +63,10 @@ impl ReplicaState {
 }
 
 impl LogState for ReplicaState {
-    fn apply(&mut self, batch: &Header, now_ms: i64) {
+    fn apply(&mut self, batch: &Header, body: &[u8], now_ms: i64) {
+        if batch.is_transactional() {
+            self.transactions.apply(batch, body, now_ms);
+        }
         self.producers.apply(batch, now_ms);
         self.epochs.apply(batch.leader_epoch(), batch.base_offset());
     }
@@ -43,11 +74,26 @@ impl LogState for ReplicaState {
     fn truncate(&mut self, offset: i64) {
         self.producers.truncate(offset);
         self.epochs.truncate(offset);
+        self.transactions.truncate(offset);
         self.high_watermark = self.high_watermark.min(offset);
     }
 
     /// Producers stay, so that their next batches are still judged (KIP-360).
     fn expire(&mut self, offset: i64) {
         self.epochs.expire(offset);
+        self.transactions.forget_aborts(offset);
+    }
+
+    fn annex(&self) -> Vec<u8> {
+        match self.transactions.is_empty() {
+            true => Vec::new(),
+            false => postcard::to_stdvec(&self.transactions).expect("plain data"),
+        }
+    }
+
+    fn restore(&mut self, annex: &[u8]) -> bool {
+        postcard::from_bytes(annex)
+            .map(|it| self.transactions = it)
+            .is_ok()
     }
 }

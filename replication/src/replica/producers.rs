@@ -7,7 +7,7 @@
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
-use dhara_storage::batch::Header;
+use dhara_storage::batch::{self, Header};
 use serde::{Deserialize, Serialize};
 
 /// As many as a client may have in flight.
@@ -22,6 +22,15 @@ pub struct Original {
     pub base_offset: i64,
     pub next_offset: i64,
     pub max_timestamp: i64,
+}
+
+/// How far a producer has got.
+#[derive(Clone, Copy, Debug)]
+pub struct Sequence {
+    pub producer: batch::Producer,
+    /// -1 if it has no batch in this epoch.
+    pub last: i32,
+    pub last_write_ms: i64,
 }
 
 /// What to do with a batch.
@@ -142,25 +151,78 @@ fn expand(condensed: &[Condensed], id: i64) -> Option<Producer> {
 }
 
 /// Knows the batches from which a copy of a log would learn all that is known of its producers.
-pub struct LastBatches(BTreeMap<i64, (i64, i32)>);
+pub struct LastBatches(BTreeMap<i64, Last>);
+
+enum Last {
+    From {
+        offset: i64,
+    },
+    /// Its offset is not known.
+    Before {
+        epoch: i16,
+        next_sequence: i32,
+    },
+}
 
 impl LastBatches {
     pub fn has(&self, batch: &Header) -> bool {
-        (self.0.get(&batch.producer_id())).is_some_and(|&(first_offset, next_sequence)| {
-            batch.base_offset() >= first_offset
-                || wrap(batch.last_sequence().wrapping_add(1)) == next_sequence
-        })
+        match self
+            .0
+            .get(&batch.producer_id())
+            .filter(|_| !batch.is_control())
+        {
+            Some(&Last::From { offset }) => batch.base_offset() >= offset,
+            Some(&Last::Before {
+                epoch,
+                next_sequence,
+            }) => {
+                batch.producer_epoch() == epoch
+                    && wrap(batch.last_sequence().wrapping_add(1)) == next_sequence
+            }
+            None => false,
+        }
     }
 }
 
 impl Producers {
+    pub fn epoch_of(&self, id: i64) -> Option<i16> {
+        let whole = self.whole.get(&id).map(|producer| producer.epoch);
+        whole.or_else(|| Some(expand(&self.condensed, id)?.epoch))
+    }
+
+    pub fn sequences(&self) -> impl Iterator<Item = Sequence> {
+        let sequence = |id, it: &Producer| Sequence {
+            producer: batch::Producer {
+                id,
+                epoch: it.epoch,
+            },
+            last: if it.counts[0] > 0 || it.next_sequence != 0 {
+                wrap(it.next_sequence.wrapping_sub(1))
+            } else {
+                -1
+            },
+            last_write_ms: it.last_write_ms,
+        };
+        let condensed = self
+            .condensed
+            .iter()
+            .filter(|it| !self.whole.contains_key(&it.id));
+        (self.whole.iter().map(move |(id, it)| sequence(*id, it)))
+            .chain(condensed.map(move |it| sequence(it.id, &it.into())))
+    }
+
     pub fn last_batches(&self) -> LastBatches {
-        let condensed = (self.condensed.iter()).map(|it| (it.id, (i64::MAX, it.next_sequence)));
-        let whole = self.whole.iter().map(|(id, producer)| {
-            let oldest = producer.counts.iter().rposition(|count| *count > 0);
-            let first_offset = oldest.map_or(i64::MAX, |at| producer.base_offsets[at]);
-            (*id, (first_offset, producer.next_sequence))
-        });
+        let last = |it: &Producer| match it.counts.iter().rposition(|count| *count > 0) {
+            Some(oldest) => Last::From {
+                offset: it.base_offsets[oldest],
+            },
+            None => Last::Before {
+                epoch: it.epoch,
+                next_sequence: it.next_sequence,
+            },
+        };
+        let condensed = (self.condensed.iter()).map(|it| (it.id, last(&it.into())));
+        let whole = self.whole.iter().map(|(id, it)| (*id, last(it)));
         LastBatches(condensed.chain(whole).collect())
     }
 
@@ -191,6 +253,17 @@ impl Producers {
         }
         let expanded = || Box::new(expand(&self.condensed, id).unwrap_or_default());
         let producer = self.whole.entry(id).or_insert_with(expanded);
+        if batch.is_control() {
+            // A marker of a later epoch fences the producer, and starts its sequences afresh.
+            if batch.producer_epoch() > producer.epoch {
+                **producer = Producer {
+                    epoch: batch.producer_epoch(),
+                    ..Producer::default()
+                };
+            }
+            producer.last_write_ms = now_ms;
+            return;
+        }
         // Recovery, or a follower, can meet a producer again that the leader had forgotten.
         if (producer.epoch, producer.next_sequence)
             != (batch.producer_epoch(), batch.base_sequence())
@@ -220,17 +293,17 @@ impl Producers {
         }
     }
 
-    /// Forgets the producers that last wrote at or before a time.
-    pub fn expire(&mut self, cutoff_ms: i64) {
+    /// Forgets the producers that last wrote at or before a time, but for those that are needed.
+    pub(super) fn expire(&mut self, cutoff_ms: i64, is_needed: impl Fn(i64) -> bool) {
         (self.whole).retain(|id, producer| {
-            let is_kept = producer.last_write_ms > cutoff_ms;
+            let is_kept = producer.last_write_ms > cutoff_ms || is_needed(*id);
             // The clock may have gone back since its older entry was made.
             if !is_kept && let Ok(at) = self.condensed.binary_search_by_key(id, |other| other.id) {
                 self.condensed[at].last_write_ms = i64::MIN;
             }
             is_kept
         });
-        (self.condensed).retain(|producer| producer.last_write_ms > cutoff_ms);
+        (self.condensed).retain(|it| it.last_write_ms > cutoff_ms || is_needed(it.id));
         self.condensed.shrink_to_fit();
     }
 
@@ -344,13 +417,25 @@ mod tests {
     }
 
     #[test]
+    fn batches_that_share_a_sequence_are_not_all_the_last() {
+        let all = [batch(0, 0, 1, 0), batch(1, 0, 1, 1), batch(1, 0, 1, 2)];
+        let mut producers = Producers::default();
+        all.iter().for_each(|it| producers.apply(it, 0));
+        let kept = |producers: &Producers| all.map(|it| producers.last_batches().has(&it));
+        assert_eq!(kept(&producers), [false, false, true]);
+        producers.condense(0, 3);
+        assert_eq!(kept(&producers), [false, true, true]);
+    }
+
+    #[test]
     fn a_producer_expires_by_its_last_write() {
         let mut producers = Producers::default();
         producers.apply(&batch(0, 0, 2, 0), 10);
         producers.apply(&batch(0, 2, 2, 2), 20);
-        producers.expire(19);
+        producers.expire(19, |_| false);
+        producers.expire(20, |id| id == 7);
         assert_eq!(producers.memory_bytes(), PRODUCER_BYTES);
-        producers.expire(20);
+        producers.expire(20, |_| false);
         assert_eq!(producers.memory_bytes(), 0);
     }
 
@@ -387,7 +472,7 @@ mod tests {
             (producers.memory_bytes(), verdicts(&producers)[3]),
             (24, Verdict::Append)
         );
-        producers.expire(20);
+        producers.expire(20, |_| false);
         assert_eq!(verdicts(&producers), [Verdict::AppendFromStranger; 5]);
     }
 

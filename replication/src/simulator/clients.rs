@@ -10,7 +10,7 @@ use kafka_protocol::ResponseError;
 use super::World;
 use super::faults::SCRATCH_TOPIC;
 use super::upkeep::Cleanup;
-use crate::partitions::{Acks, Append, AppendResult, Found, Position};
+use crate::partitions::{Acks, Append, AppendResult, Found, Position, Reach};
 
 const MAX_IN_FLIGHT: usize = 5;
 const REQUEST_TIMEOUT_MS: u64 = 1_000;
@@ -215,6 +215,7 @@ impl World {
                 header: *header(&request.batch),
                 body: request.batch.slice(HEADER_BYTES..),
             },
+            claim: None,
         };
         partitions.produce(vec![append], request.acks, 0, ticket, now);
         true
@@ -286,7 +287,15 @@ impl World {
             leader_epoch: -1,
         };
         let (_, Found::Records(step)) = partitions
-            .locate(key.into(), reader, Some(50_000), true)
+            .locate(
+                key.into(),
+                reader,
+                Some(50_000),
+                Reach {
+                    may_follow: true,
+                    is_stable: false,
+                },
+            )
             .ok()?
         else {
             return None;
@@ -319,8 +328,7 @@ impl World {
     fn list_offset(&mut self, key: LogKey) {
         let leader = self.believed_leader(key);
         let process = leader.and_then(|node| self.hosts[node].running(self.now_ms));
-        if let Some(Ok(end)) = process.map(|it| it.owner(key).quietly().high_watermark(key.into()))
-        {
+        if let Some(Ok(end)) = process.map(|it| it.owner(key).quietly().end(key.into(), false)) {
             self.ledger.note_end(key, end);
         }
     }
@@ -330,7 +338,7 @@ fn header(batch: &[u8]) -> &Header {
     Header::peek(batch).expect("a batch")
 }
 
-fn finish<T>(disk: &dhara_storage::disk::SimDisk, step: Step<T>) -> T {
+pub(super) fn finish<T>(disk: &dhara_storage::disk::SimDisk, step: Step<T>) -> T {
     match step {
         Step::Ready(value) => value,
         Step::Later(io) => disk.run(io).expect("a read succeeds"),

@@ -1,14 +1,21 @@
 //! The storm: faults, and the admin commands that run into them. Each seed has only some kinds, so
 //! that those meet often.
 
+use std::sync::Arc;
+
 use fastrand::Rng;
 
 use super::network::Traffic;
 use super::{TOPIC, World};
 use crate::controller::{Command, Layout, NewTopic, PartitionRef, Resource, TopicRef};
-use crate::metadata::Image;
+use crate::metadata::{Image, Topic};
 
 pub(super) const SCRATCH_TOPIC: &str = "scratch";
+
+/// The topics that are never deleted.
+pub(super) fn lasting_topics(image: &Image) -> impl Iterator<Item = &Arc<Topic>> {
+    image.topics().filter(|topic| &*topic.name != SCRATCH_TOPIC)
+}
 
 #[derive(Clone, Copy, Debug)]
 enum Fault {
@@ -232,9 +239,12 @@ impl World {
                 let mut nodes: Vec<i32> = (0..self.hosts.len() as i32).collect();
                 random.shuffle(&mut nodes);
                 nodes.truncate(random.usize(if is_careful { 3..=4 } else { 1..=4 }));
+                let topic = random
+                    .choice(Vec::from_iter(lasting_topics(&self.ledger.image)))
+                    .expect("created");
                 let partition = PartitionRef {
-                    topic: TOPIC.into(),
-                    partition: random.i32(0..self.scenario.partitions),
+                    topic: topic.name.to_string(),
+                    partition: random.i32(0..topic.partitions.len() as i32),
                 };
                 Command::Reassign {
                     moves: vec![(partition, (random.u8(..5) > 0).then_some(nodes))],
@@ -295,16 +305,18 @@ impl World {
     /// Whether a node may lose its records: each partition has another replica that is known to be
     /// whole.
     fn can_spare(&self, node: usize) -> bool {
-        let topic = self.ledger.topic().expect("created");
         self.are_losses_known()
-            && topic.partitions.iter().all(|partition| {
-                let mut whole = partition.isr.iter().chain(&partition.eligible);
-                whole.any(|other| *other != node as i32)
-            })
+            && lasting_topics(&self.ledger.image)
+                .flat_map(|topic| &topic.partitions)
+                .all(|partition| {
+                    let mut whole = partition.isr.iter().chain(&partition.eligible);
+                    whole.any(|other| *other != node as i32)
+                })
     }
 
     pub(super) fn heal(&mut self) {
         tracing::debug!("{}: the storm ends", self.now_ms);
+        self.is_calm = true;
         self.network.heal();
         self.faults.has_slow_threads = false;
         for host in &mut self.hosts {

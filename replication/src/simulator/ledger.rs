@@ -104,10 +104,7 @@ impl Ledger {
 
 /// Rises with every change that the checks depend on.
 fn age(image: &Image) -> i64 {
-    let partitions = image
-        .topic_by_name(TOPIC)
-        .into_iter()
-        .flat_map(|topic| &topic.partitions);
+    let partitions = super::faults::lasting_topics(image).flat_map(|topic| &topic.partitions);
     let changes: i64 = partitions
         .map(|partition| i64::from(partition.epoch) + 1)
         .sum();

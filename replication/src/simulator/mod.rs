@@ -14,11 +14,13 @@
 
 mod clients;
 mod faults;
+mod guest;
 mod host;
 mod ledger;
 mod links;
 mod network;
 mod process;
+mod seeds;
 mod upkeep;
 mod verdict;
 
@@ -32,10 +34,12 @@ use fastrand::Rng;
 
 use self::clients::Clients;
 use self::faults::Faults;
+pub use self::guest::{FIRST_TICKET, Guest, Logs, Place, Stage};
 use self::host::Host;
 use self::ledger::Ledger;
 use self::links::Links;
 use self::network::Network;
+pub use self::seeds::{for_each_seed, is_one_seed};
 use self::upkeep::{Cleanup, Deletions};
 use crate::controller::{Command, Layout, NewTopic};
 
@@ -87,6 +91,8 @@ struct World {
     faults: Faults,
     ledger: Ledger,
     deletions: BTreeMap<LogKey, Deletions>,
+    guest: Option<Box<dyn Guest>>,
+    is_calm: bool,
     report: Report,
 }
 
@@ -126,7 +132,19 @@ impl Bell {
 
 /// Runs one seed.
 pub fn run(seed: u64) -> Report {
+    run_with(seed, None)
+}
+
+/// The same, perhaps with a guest's clients in the place of its own.
+pub fn run_with(seed: u64, guest: Option<Box<dyn Guest>>) -> Report {
     let mut world = World::new(seed);
+    if guest.is_some() {
+        (
+            world.scenario.partitions,
+            world.clients.is_quiet,
+            world.guest,
+        ) = (1, true, guest);
+    }
     world.create_topic();
     let calm_ms = world.now_ms + STORM_MS;
     while world.now_ms < calm_ms {
@@ -166,6 +184,8 @@ impl World {
             faults: Faults::new(&mut random),
             ledger: Ledger::default(),
             deletions: BTreeMap::new(),
+            guest: None,
+            is_calm: false,
             report: Report::default(),
             now_ms: 0,
             scenario,
@@ -180,6 +200,7 @@ impl World {
         }
         self.step_links();
         self.step_clients();
+        self.with_guest(|guest, stage| guest.step(stage));
     }
 
     fn run_until(&mut self, goal: &str, mut check: impl FnMut(&mut Self) -> Result<(), String>) {
@@ -211,8 +232,13 @@ impl World {
             },
             overrides,
         };
+        let mut topics = self
+            .guest
+            .as_ref()
+            .map_or(Vec::new(), |guest| guest.topics());
+        topics.push(topic);
         self.run_until("a first topic", |world| {
-            if world.ledger.topic().is_some() {
+            if (topics.iter()).all(|it| world.ledger.image.topic_by_name(&it.name).is_some()) {
                 return Ok(());
             }
             // Crashes while the cluster is being founded.
@@ -221,7 +247,7 @@ impl World {
                 world.cut_power(node, 500);
             }
             world.administer(Command::CreateTopics {
-                topics: vec![topic.clone()],
+                topics: topics.clone(),
                 validate_only: false,
             });
             Err(format!("{} brokers", world.ledger.image.brokers().count()))

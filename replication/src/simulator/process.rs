@@ -9,8 +9,10 @@ use dhara_storage::{Allowance, BLOCK, Limits, LogKey, Plan, Store, Thresholds, r
 use uuid::Uuid;
 
 use super::network::address;
-use super::{Bell, Scenario, World};
+use super::upkeep::Cleanup;
+use super::{Bell, FIRST_TICKET, Place, Scenario, TOPIC, World};
 use crate::controller::{self, Bootstrap, Command, Controller, Job, Output, Policy};
+use crate::link::Envelope;
 use crate::metadata::{Defaults, Image, Profile};
 use crate::partitions::{Intervals, Now, Pacers, Partitions, ProducerLimits, Setup, owner};
 use crate::release::Release;
@@ -38,6 +40,8 @@ pub(super) struct Shard {
     bell: Bell,
     cleaner_bell: Bell,
     deadline_ms: Option<u64>,
+    /// Letters on their way to it, each with its time, and whether it is a copy that is posted anew.
+    letters: Vec<(u64, Envelope, bool)>,
     /// Images that it has yet to see, each with its time.
     images: VecDeque<(u64, Arc<Image>, Vec<Uuid>)>,
 }
@@ -78,6 +82,15 @@ impl Process {
         Now {
             steady_ms: now_ms - self.started_ms,
             wall_ms: now_ms as i64,
+        }
+    }
+
+    pub fn place(&self, node: usize, shard: usize) -> Place {
+        Place {
+            node,
+            incarnation: self.incarnation,
+            shard,
+            shards: self.shards.len(),
         }
     }
 
@@ -161,6 +174,7 @@ impl World {
                 bell: Bell::default(),
                 cleaner_bell: Bell::default(),
                 deadline_ms: None,
+                letters: Vec::new(),
                 images: VecDeque::new(),
             }
         };
@@ -263,11 +277,23 @@ impl World {
             .map_or(0, |p| p.shards.len());
         for number in 0..count {
             let process = self.hosts[node].process.as_mut().expect("running");
-            let now = process.now(now_ms);
+            let (now, place) = (process.now(now_ms), process.place(node, number));
             let shard = &mut process.shards[number];
+            for (_, envelope, is_copy) in shard.letters.extract_if(.., |it| it.0 <= now_ms) {
+                match is_copy {
+                    true => shard.partitions.post(envelope, now),
+                    false => shard.partitions.receive(envelope, now),
+                }
+                shard.bell.ring();
+            }
             while let Some((_, image, changed)) = shard.images.pop_front_if(|next| next.0 <= now_ms)
             {
-                shard.partitions().follow_image(image, &changed, now);
+                shard
+                    .partitions()
+                    .follow_image(Arc::clone(&image), &changed, now);
+                if let Some(guest) = &mut self.guest {
+                    guest.follow_image(place, &image, &changed, now);
+                }
             }
             let cx = &mut Context::from_waker(&shard.cleaner_bell.waker);
             if shard.cleaner_bell.take() && shard.partitions.poll_compaction(cx, now) {
@@ -280,8 +306,16 @@ impl World {
             {
                 continue;
             }
-            (shard.partitions).poll(&mut Context::from_waker(&shard.bell.waker), now)?;
-            shard.deadline_ms = shard.partitions.next_deadline_ms();
+            let cx = &mut Context::from_waker(&shard.bell.waker);
+            shard.partitions.poll(cx, now)?;
+            let guest_due_ms =
+                (self.guest.as_mut()).and_then(|it| it.poll(place, &mut shard.partitions, cx, now));
+            shard.deadline_ms = shard
+                .partitions
+                .next_deadline_ms()
+                .into_iter()
+                .chain(guest_due_ms)
+                .min();
             let outbox = &mut shard.partitions.outbox;
             if let Some(warning) = outbox.warning.take() {
                 tracing::debug!("{now_ms}: node {node}: {warning}");
@@ -294,6 +328,18 @@ impl World {
                 std::mem::take(&mut outbox.produced),
                 std::mem::take(&mut outbox.dials),
             );
+            for (to, envelope) in std::mem::take(&mut outbox.letters) {
+                let letters = &mut process.shards[to].letters;
+                if !self.is_calm && self.random.u8(..4) == 0 {
+                    let most_ms = if self.random.bool() { 300 } else { 5_000 };
+                    letters.push((now_ms + self.random.u64(..most_ms), envelope.clone(), true));
+                }
+                letters.push((
+                    now_ms + self.faults.thread_delay_ms(&mut self.random),
+                    envelope,
+                    false,
+                ));
+            }
             let incarnation = process.incarnation;
             for command in commands {
                 self.pass_on(node, command);
@@ -302,7 +348,10 @@ impl World {
                 self.dial(node, incarnation, number, dial);
             }
             for (ticket, results) in produced {
-                self.handle_produced(ticket, results[0]);
+                match self.guest.as_mut().filter(|_| ticket >= FIRST_TICKET) {
+                    Some(guest) => guest.handle_produced(ticket, results[0]),
+                    None => self.handle_produced(ticket, results[0]),
+                }
             }
         }
         self.forget_topics(node);
@@ -383,12 +432,22 @@ fn setup(
         shard,
         shards,
         settings_of: Box::new(move |_, topic| {
-            scenario.log_settings(topic.overrides.contains_key("durability"))
+            let cleanup = match topic.overrides.contains_key("cleanup.policy") {
+                true => Cleanup::Compaction,
+                false if &*topic.name == TOPIC => scenario.cleanup,
+                false => Cleanup::Never,
+            };
+            Scenario {
+                cleanup,
+                ..scenario
+            }
+            .log_settings(topic.overrides.contains_key("durability"))
         }),
         intervals: Intervals {
             retention_ms: random.u64(100..600),
             compaction_ms: Some(random.u64(100..600)),
         },
+        aborts_per_page: 2,
         allowance: Allowance::of(i64::MAX),
         producers: ProducerLimits {
             memory_bytes: 1 << 20,

@@ -53,6 +53,7 @@ impl Scenario {
                 max_lag_ms: i64::MAX,
                 // Most faults keep a replica away for longer.
                 delete_retention_ms: 200,
+                retention_ms: None,
                 segment_bytes: 100_000,
             }),
         }

@@ -28,6 +28,11 @@ impl World {
 
     pub(super) fn judge(&mut self) {
         self.run_until("full ISRs under load", Self::check_metadata);
+        self.run_until("the guest's promises", |world| {
+            world
+                .with_guest(|guest, stage| guest.check_settled(stage))
+                .unwrap_or(Ok(()))
+        });
         self.clients.is_quiet = true;
         self.run_until("acknowledgements", Self::check_producers);
         self.keys()

@@ -2,7 +2,7 @@
 
 use zerocopy::{FromBytes, IntoBytes};
 
-use super::header::MAGIC;
+use super::header::{CONTROL, MAGIC, TRANSACTIONAL};
 use super::{Codec, Header, NO_TIMESTAMP, RecordHeader, record};
 
 /// Collects records into one batch, with base offset 0 and create-time timestamps.
@@ -52,6 +52,17 @@ impl Builder {
     pub fn producer(&mut self, id: i64, epoch: i16, base_sequence: i32) -> &mut Self {
         set_producer(&mut self.header, id, epoch, base_sequence);
         self
+    }
+
+    /// Makes the batch part of its producer's transaction.
+    pub fn transactional(&mut self) -> &mut Self {
+        self.header.attributes |= TRANSACTIONAL;
+        self
+    }
+
+    pub(super) fn control(&mut self) -> &mut Self {
+        self.header.attributes |= CONTROL;
+        self.transactional()
     }
 
     /// Adds a record without headers.

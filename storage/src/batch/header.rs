@@ -8,7 +8,7 @@ use std::mem::offset_of;
 use zerocopy::big_endian::{I16, I32, I64, U16, U32};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
-use super::Codec;
+use super::{Codec, Producer};
 
 /// The size of a [`Header`].
 pub const HEADER_BYTES: usize = 61;
@@ -25,8 +25,8 @@ const CHECKSUMMED_FROM: usize = offset_of!(Header, attributes);
 
 const CODEC_MASK: u16 = 0b111;
 const LOG_APPEND_TIME: u16 = 1 << 3;
-const TRANSACTIONAL: u16 = 1 << 4;
-const CONTROL: u16 = 1 << 5;
+pub(super) const TRANSACTIONAL: u16 = 1 << 4;
+pub(super) const CONTROL: u16 = 1 << 5;
 
 const _: () = assert!(size_of::<Header>() == HEADER_BYTES);
 
@@ -123,6 +123,15 @@ impl Header {
     #[inline]
     pub fn producer_epoch(&self) -> i16 {
         self.producer_epoch.get()
+    }
+
+    /// The producer id with its epoch.
+    #[inline]
+    pub fn producer(&self) -> Producer {
+        Producer {
+            id: self.producer_id(),
+            epoch: self.producer_epoch(),
+        }
     }
 
     /// The sequence number of the first record, or -1.

@@ -2,10 +2,12 @@
 
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
+use std::io;
+use std::path::Path;
 use std::rc::Rc;
 use std::task::Poll;
 
-use crate::error::Error;
+use crate::error::{During, Error};
 use crate::files::Permit;
 use crate::layout::Name;
 use crate::log::sealed::Sealed;
@@ -35,6 +37,8 @@ pub(crate) struct Desk {
     pub draft: Cell<Option<Name>>,
     pub read_bytes: Cell<u64>,
     pub written_bytes: Cell<u64>,
+    /// The disk space that appends may still take.
+    pub spare_bytes: Cell<u64>,
     spent: Cell<usize>,
 }
 
@@ -46,6 +50,7 @@ impl Desk {
             draft: Cell::new(None),
             read_bytes: Cell::new(0),
             written_bytes: Cell::new(0),
+            spare_bytes: Cell::new(u64::MAX),
             spent: Cell::new(0),
         })
     }
@@ -60,6 +65,14 @@ impl Desk {
         self.spent.set(0);
         futures_lite::future::yield_now().await;
         self.permit.check()
+    }
+
+    /// A file may grow only while as much again is spare, so that it never stops appends.
+    pub(super) fn check_space(&self, path: &Path, bytes: u64) -> Result<(), Error> {
+        match bytes <= self.spare_bytes.get() {
+            true => Ok(()),
+            false => Err(io::Error::from_raw_os_error(libc::ENOSPC)).during("extend", path),
+        }
     }
 
     pub(super) fn ask(&self, request: Request) -> Result<(), Error> {

@@ -6,8 +6,9 @@
 //! | 2 | `plan` | Chooses the runs of segments that become one each. The others are left alone |
 //! | 3 | `rewrite` | Writes each run's surviving records to a new segment, oldest first |
 //!
-//! A tombstone is dropped only by a later pass than the one that dropped what it deleted. The work
-//! borrows nothing from the store, and asks for what it needs at a [`Desk`].
+//! A tombstone is dropped only by a later pass than the one that dropped what it deleted, and
+//! a transaction's marker than the one that dropped the last of its records.
+//! The work borrows nothing from the store, and asks for what it needs at a [`Desk`].
 
 mod desk;
 mod input;
@@ -23,7 +24,7 @@ use std::rc::Rc;
 
 pub(crate) use self::desk::{Desk, Request};
 use self::tape::Scratch;
-use crate::batch::{Header, Record};
+use crate::batch::{Aborted, Header, Record};
 use crate::disk::Disk;
 use crate::error::Error;
 use crate::files::{Files, Home, SegmentFiles};
@@ -45,7 +46,11 @@ pub(crate) struct Job<D: Disk> {
     pub purge_before: i64,
     /// Whether a batch's header must stay when its records have gone.
     pub is_needed: Box<dyn Fn(&Header) -> bool>,
+    /// Sorted.
+    pub aborted: Vec<Aborted>,
     pub segment_bytes: u32,
+    /// The length of a [tally's era](plan::Tally::era).
+    pub era_ms: i64,
     pub memory_bytes: usize,
     pub secret: u64,
 }
@@ -65,15 +70,24 @@ impl<D: Disk> Job<D> {
             .map_or(self.end, |it| it.base_offset)
     }
 
+    fn is_aborted(&self, batch: &Header) -> bool {
+        let (producer_id, offset) = (batch.producer_id(), batch.base_offset());
+        let begun = (self.aborted)
+            .partition_point(|it| (it.producer_id, it.first_offset) <= (producer_id, offset));
+        batch.is_transactional()
+            && (self.aborted[..begun].last())
+                .is_some_and(|it| it.producer_id == producer_id && offset < it.marker_offset)
+    }
+
     fn is_purged(&self, record: &Record<'_>) -> bool {
         record.value.is_none() && record.offset < self.purge_before
     }
 }
 
-/// Says whether the part that had not been compacted before has tombstones.
+/// Says whether the part that had not been compacted before has tombstones or markers.
 pub(crate) async fn run<D: Disk>(job: Job<D>) -> Result<bool, Error> {
     let (disk, path) = (job.files.disk().clone(), job.scratch.clone());
-    let scratch = Scratch::new(disk, path, sieve::chunk_bytes(job.memory_bytes));
+    let scratch = Scratch::new(disk, path, &job.desk, sieve::chunk_bytes(job.memory_bytes));
     let outcome = compact(&job, &scratch).await;
     scratch.remove().await;
     outcome
@@ -81,18 +95,22 @@ pub(crate) async fn run<D: Disk>(job: Job<D>) -> Result<bool, Error> {
 
 async fn compact<D: Disk>(job: &Job<D>, scratch: &Scratch<D>) -> Result<bool, Error> {
     let survey = survey::run(job, scratch).await?;
-    let (mut verdicts, mut next) = (survey.verdicts.read(scratch), 0);
+    let (mut verdicts, mut markers, mut next) = (
+        survey.verdicts.read(scratch),
+        survey.markers.read(scratch),
+        0,
+    );
     for run in plan::runs(&survey.tallies, job.segment_bytes) {
-        for _ in 0..survey.tallies[next..run.start]
-            .iter()
-            .map(|it| it.keyed)
-            .sum()
-        {
-            job.desk.spend(desk::STEP).await?;
-            verdicts.byte().await?;
+        for tally in &survey.tallies[next..run.start] {
+            for (tape, count) in [(&mut verdicts, tally.keyed), (&mut markers, tally.markers)] {
+                for _ in 0..count {
+                    job.desk.spend(desk::STEP).await?;
+                    tape.byte().await?;
+                }
+            }
         }
         next = run.end;
-        rewrite::run(job, run, &mut verdicts).await?;
+        rewrite::run(job, run, &mut verdicts, &mut markers).await?;
     }
     Ok(survey.has_tombstones)
 }

@@ -14,8 +14,12 @@ const MERGE_RATIO: u64 = 2;
 pub(super) struct Tally {
     pub offsets: i64,
     pub bytes: u32,
+    /// The span of time that it ages from. A segment expires by its newest record, so an old one that
+    /// kept being merged with new ones never would.
+    pub era: i64,
     pub records: u64,
     pub keyed: u64,
+    pub markers: u64,
     /// One with two reasons to go may be counted twice.
     pub dropped: u64,
     pub has_spare_headers: bool,
@@ -43,7 +47,8 @@ pub(super) fn runs(tallies: &[Tally], segment_bytes: u32) -> Vec<Range<usize>> {
             offsets += tally.offsets;
             most_bytes += u64::from(tally.bytes);
             kept_bytes += tally.kept_bytes();
-            offsets <= i32::MAX.into()
+            tally.era == tallies[start].era
+                && offsets <= i32::MAX.into()
                 && most_bytes <= i32::MAX as u64
                 && kept_bytes <= segment_bytes.into()
         };
@@ -118,6 +123,16 @@ mod tests {
             let found = Vec::from_iter(found.iter().map(|run| (run.start, run.end)));
             assert_eq!(found, expected, "{name}");
         }
+    }
+
+    #[test]
+    fn segments_of_different_eras_stay_apart() {
+        let tiny = |era| Tally {
+            bytes: 100,
+            era,
+            ..Tally::default()
+        };
+        assert_eq!(runs(&[0, 0, 1, 2, 2].map(tiny), MIB), [0..2, 3..5]);
     }
 
     #[test]

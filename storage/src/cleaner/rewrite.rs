@@ -31,6 +31,7 @@ pub(super) async fn run<D: Disk>(
     job: &Job<D>,
     numbers: Range<usize>,
     verdicts: &mut Reader<'_, D>,
+    markers: &mut Reader<'_, D>,
 ) -> Result<(), Error> {
     let (inputs, end) = (&job.inputs[numbers.clone()], job.boundary(numbers.end));
     let name = job.desk.draft(inputs[0].base_offset).await?;
@@ -40,7 +41,15 @@ pub(super) async fn run<D: Disk>(
         let (mut input, mut last) = (Input::open(job, number).await?, None);
         while let Some(mut batch) = input.next(last.take()).await? {
             let (header, plain_bytes) = (batch.header, batch.unread_bytes());
-            while let Some(record) = batch.next().map_err(|_| input.damage())? {
+            let is_needed = header.next_offset() == end || (job.is_needed)(&header);
+            let is_dropped = match header.is_control() {
+                true => markers.byte().await? != 0 && !is_needed,
+                false => job.is_aborted(&header),
+            };
+            if is_dropped && header.is_control() {
+                purged = header.next_offset();
+            }
+            while !is_dropped && let Some(record) = batch.next().map_err(|_| input.damage())? {
                 job.desk.spend(desk::RECORD).await?;
                 if header.is_control() {
                     batch.keep();
@@ -52,7 +61,7 @@ pub(super) async fn run<D: Disk>(
                 }
             }
             let kept = batch.kept_count();
-            if kept > 0 || header.next_offset() == end || (job.is_needed)(&header) {
+            if kept > 0 || is_needed {
                 if kept == header.record_count() {
                     output
                         .add(&header, &input.stored().await?[HEADER_BYTES..])
@@ -140,6 +149,7 @@ impl<'a, D: Disk> Output<'a, D> {
     async fn write(&mut self) -> Result<(), Error> {
         let needed = self.written + self.buffer.len() as u64;
         let wanted = needed + AHEAD_BYTES.min(self.written);
+        self.job.desk.check_space(&self.file.path, wanted)?;
         self.allocated = (self.file.allocate_ahead(self.allocated, needed, wanted)).await?;
         let buffer = std::mem::take(&mut self.buffer);
         self.buffer = self.file.write(self.written, buffer, Flush::Later).await?;

@@ -187,8 +187,13 @@ mod tests {
             let last: HashMap<_, _> = stream.iter().zip(0..).collect();
             let expected = (stream.iter().zip(0..)).map(|(key, at)| u8::from(last[key] == at));
 
-            let scratch = Scratch::new(disk.clone(), "/keys".into(), chunk_bytes(memory_bytes));
             let desk = Desk::new(Permits::default().grant(None));
+            let scratch = Scratch::new(
+                disk.clone(),
+                "/keys".into(),
+                &desk,
+                chunk_bytes(memory_bytes),
+            );
             let verdicts = disk.run(async {
                 let mut sieve = Sieve::new(&scratch, &desk, memory_bytes, 1);
                 for key in &stream {

@@ -1,5 +1,7 @@
 //! The first reading of the segments: which records stay, and how much that leaves of each.
 
+use std::collections::BTreeSet;
+
 use super::input::Input;
 use super::plan::Tally;
 use super::sieve::{LAST, Sieve};
@@ -10,32 +12,49 @@ use crate::error::Error;
 
 pub(super) struct Survey {
     pub tallies: Vec<Tally>,
-    /// One for each record that has a key, outside control batches.
+    /// One for each record that has a key, and is neither a marker nor aborted.
     pub verdicts: Tape,
+    /// A byte for each marker, which is not zero if it may go.
+    pub markers: Tape,
     pub has_tombstones: bool,
 }
 
 pub(super) async fn run<D: Disk>(job: &Job<D>, scratch: &Scratch<D>) -> Result<Survey, Error> {
     let mut sieve = Sieve::new(scratch, &job.desk, job.memory_bytes, job.secret);
     let (mut tallies, mut has_tombstones) = (Vec::with_capacity(job.inputs.len()), false);
+    // The producers that have had a record since their last marker.
+    let (mut markers, mut unmarked) = (Tape::default(), BTreeSet::new());
     for (number, sealed) in job.inputs.iter().enumerate() {
         let mut tally = Tally {
             offsets: job.boundary(number + 1) - sealed.base_offset,
             bytes: sealed.bytes,
+            era: sealed.newest_ms() / job.era_ms,
             ..Tally::default()
         };
         let (mut input, mut last) = (Input::open(job, number).await?, None);
         while let Some(mut batch) = input.next(last.take()).await? {
             let header = batch.header;
-            tally.has_spare_headers |= header.record_count() == 0
+            let mut is_spare = header.record_count() == 0;
+            if header.is_control() {
+                is_spare = !unmarked.remove(&header.producer_id())
+                    && header.base_offset() < job.purge_before;
+                has_tombstones |= header.base_offset() >= job.cleaned;
+                tally.markers += 1;
+                markers.write(scratch, &[is_spare.into()]).await?;
+            } else if header.is_transactional() && !is_spare {
+                unmarked.insert(header.producer_id());
+            }
+            tally.has_spare_headers |= is_spare
                 && header.next_offset() < job.boundary(number + 1)
                 && !(job.is_needed)(&header);
+            let is_aborted = job.is_aborted(&header);
             while !header.is_control()
                 && let Some(record) = batch.next().map_err(|_| input.damage())?
             {
                 tally.records += 1;
-                tally.dropped += u64::from(record.key.is_none() || job.is_purged(&record));
-                if let Some(key) = record.key {
+                let key = record.key.filter(|_| !is_aborted);
+                tally.dropped += u64::from(key.is_none() || job.is_purged(&record));
+                if let Some(key) = key {
                     tally.keyed += 1;
                     has_tombstones |= record.value.is_none() && record.offset >= job.cleaned;
                     sieve.add(key).await?;
@@ -57,6 +76,7 @@ pub(super) async fn run<D: Disk>(job: &Job<D>, scratch: &Scratch<D>) -> Result<S
     Ok(Survey {
         tallies,
         verdicts,
+        markers,
         has_tombstones,
     })
 }

@@ -3,10 +3,12 @@
 
 use std::cell::{Cell, OnceCell};
 use std::path::PathBuf;
+use std::rc::Rc;
 
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
+use super::Desk;
 use crate::block::Blocks;
 use crate::disk::{Disk, File, Flush, Mode};
 use crate::error::{During, Error};
@@ -31,6 +33,7 @@ fn checksum(position: u64, chunk: &[u8]) -> u32 {
 pub(super) struct Scratch<D: Disk> {
     disk: D,
     path: PathBuf,
+    desk: Rc<Desk>,
     file: OnceCell<File<D>>,
     chunk_bytes: usize,
     used: Cell<u64>,
@@ -40,10 +43,11 @@ pub(super) struct Scratch<D: Disk> {
 
 impl<D: Disk> Scratch<D> {
     /// `chunk_bytes` is whole blocks.
-    pub fn new(disk: D, path: PathBuf, chunk_bytes: usize) -> Self {
+    pub fn new(disk: D, path: PathBuf, desk: &Rc<Desk>, chunk_bytes: usize) -> Self {
         Self {
             disk,
             path,
+            desk: Rc::clone(desk),
             file: OnceCell::new(),
             chunk_bytes,
             used: Cell::new(0),
@@ -74,6 +78,7 @@ impl<D: Disk> Scratch<D> {
         let (file, next_position) = (self.file().await?, self.take_position());
         let needed = self.used.get();
         let wanted = needed + AHEAD_BYTES.min(needed);
+        self.desk.check_space(&self.path, wanted)?;
         (self.allocated).set(
             file.allocate_ahead(self.allocated.get(), needed, wanted)
                 .await?,

@@ -43,14 +43,26 @@ const MAX_OPEN_SEGMENTS: usize = 16;
 /// What a log's owner derives from its batches, such as its producers' sequences. Checkpoints store
 /// it, and recovery brings it up to date through [`LogState::apply`].
 pub trait LogState: Default + Serialize + DeserializeOwned {
-    /// Takes in the next batch of the log, appended at `now_ms`.
-    fn apply(&mut self, batch: &Header, now_ms: i64);
+    /// Takes in the next batch of the log, appended at `now_ms`. Only a marker's body is sure to be
+    /// given.
+    fn apply(&mut self, batch: &Header, body: &[u8], now_ms: i64);
 
     /// Forgets the batches at and after `offset`, which is where one of them starts.
     fn truncate(&mut self, offset: i64);
 
     /// Takes in that the batches before `offset` have been dropped.
     fn expire(&mut self, _offset: i64) {}
+
+    /// What it derives from transactional batches, which the first format of checkpoints has no
+    /// place for. Empty if there is nothing.
+    fn annex(&self) -> Vec<u8> {
+        Vec::new()
+    }
+
+    /// Takes back an annex that was not empty, and says whether it could be read.
+    fn restore(&mut self, _annex: &[u8]) -> bool {
+        false
+    }
 }
 
 /// The end of a batch.
@@ -250,7 +262,7 @@ impl<S: LogState> Log<S> {
         active.tail.append(body, pool);
         assert_eq!(active.tail.end(), active.end(), "a batch's length is wrong");
         (self.unacknowledged).push_back(Mark::end_of(&active.contents));
-        self.state.apply(&header, now_ms);
+        self.state.apply(&header, body, now_ms);
         header.base_offset()..header.next_offset()
     }
 

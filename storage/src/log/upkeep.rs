@@ -45,6 +45,8 @@ pub struct Compaction {
     pub min_lag_ms: i64,
     pub max_lag_ms: i64,
     pub delete_retention_ms: i64,
+    /// If records also expire, only segments of about one age are merged.
+    pub retention_ms: Option<i64>,
     /// Segments are merged up to this size.
     pub segment_bytes: u32,
 }

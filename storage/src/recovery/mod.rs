@@ -150,7 +150,7 @@ impl<S: LogState> Survey<'_, S> {
             Record::FirstLog(entry) => {
                 self.take_entry(entry.upgrade(self.plan.now_ms), Upkeep::default());
             }
-            Record::Log(entry, upkeep) => self.take_entry(entry, upkeep),
+            Record::Log(entry, upkeep, _) => self.take_entry(entry, upkeep),
             Record::Deleted { key, generation } => {
                 if (self.logs.get(&key)).is_some_and(|log| log.entry.generation <= generation) {
                     self.logs.remove(&key);
@@ -293,7 +293,7 @@ pub async fn recover<D: Disk, S: LogState>(
     sync_folder(disk, &layout.root).await?;
     let names = disk.list(&partitions).await.during("list", &partitions)?;
     let keyed = |name: String| Some((Layout::parse_folder(&name)?, name));
-    let mut survey = Survey {
+    let mut survey = Survey::<S> {
         plan,
         layout: layout.clone(),
         logs: BTreeMap::new(),
@@ -308,7 +308,7 @@ pub async fn recover<D: Disk, S: LogState>(
     }
     let run = last_run.first().map_or(1, |preamble| preamble.run + 1);
     let versions = last_run.iter().map(|preamble| preamble.version);
-    let version = versions.fold(frame::FIRST_VERSION, u32::max);
+    let mut version = versions.fold(frame::FIRST_VERSION, u32::max);
     let mut journals = Vec::new();
     for preamble in last_run {
         let mut window = runs::open_checkpoint(disk, &layout, preamble.run, preamble.shard).await?;
@@ -344,6 +344,9 @@ pub async fn recover<D: Disk, S: LogState>(
     let mut shards: Vec<Vec<Rested<S>>> = (0..plan.shards).map(|_| Vec::new()).collect();
     while let Some((log, was_cut)) = verified.try_next().await? {
         report.cut_logs += usize::from(was_cut);
+        if version < frame::VERSION && !log.state.annex().is_empty() {
+            version = frame::VERSION;
+        }
         shards[(plan.owner)(log.home.key)].push(log);
     }
     sync_folder(disk, &partitions).await?;

@@ -84,8 +84,15 @@ pub(super) async fn bring_to_rest<D: Disk, S: LogState>(
             ))
             .await?
         {
+            let whole = window
+                .get(log.active.bytes.into(), batch.total_bytes())
+                .await?;
+            log.state.apply(
+                &batch,
+                &whole.expect("just checked")[HEADER_BYTES..],
+                now_ms,
+            );
             log.active.add(&batch, now_ms);
-            log.state.apply(&batch, now_ms);
         }
         let next_offset = log.active.next_offset;
         if next.is_none() && log.active.bytes > 0 && segments.contains(&next_offset) {

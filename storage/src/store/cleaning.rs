@@ -11,7 +11,7 @@ use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 
 use super::{Event, LogId, Store};
-use crate::batch::Header;
+use crate::batch::{Aborted, Header};
 use crate::checkpoint::Preamble;
 use crate::cleaner::{self, Desk, Job, Request};
 use crate::disk::Disk;
@@ -60,6 +60,11 @@ impl<D: Disk, S: LogState> Store<D, S> {
         self.cleaning.pass.as_ref().map(|pass| pass.log)
     }
 
+    /// Where a log's last compaction ended.
+    pub fn cleaned(&self, id: LogId) -> i64 {
+        self.logs[id].log.upkeep.cleaned
+    }
+
     /// A log may lack tombstones before this. A copy that ends sooner may have what they deleted.
     pub fn purged(&self, id: LogId) -> i64 {
         self.logs[id].log.upkeep.purged
@@ -93,13 +98,16 @@ impl<D: Disk, S: LogState> Store<D, S> {
     }
 
     /// Starts a compaction if one is due, unless another is under way. It keeps the header of a batch
-    /// that has no record left if `is_needed` holds for it. [`Event::Compacted`] tells of its end.
+    /// that has no record left if `is_needed` holds for it, and drops the records of the `aborted`
+    /// transactions, among which are all that reach past what is [cleaned](Store::cleaned).
+    /// [`Event::Compacted`] tells of its end.
     pub fn compact(
         &mut self,
         id: LogId,
         policy: Compaction,
         spread: Spread,
         is_needed: impl Fn(&Header) -> bool + 'static,
+        mut aborted: Vec<Aborted>,
         now_ms: i64,
     ) {
         let (None, Some(due)) = (self.compacting(), self.due(id, policy, spread, now_ms)) else {
@@ -110,7 +118,9 @@ impl<D: Disk, S: LogState> Store<D, S> {
             Desk::new(slot.permits().grant(None)),
             log.boundary(due.segments),
         );
+        aborted.sort_unstable();
         let job = Job {
+            aborted,
             files: self.files.clone(),
             home: log.home.clone(),
             scratch: self.layout.scratch(self.cleaning.shard),
@@ -121,6 +131,7 @@ impl<D: Disk, S: LogState> Store<D, S> {
             purge_before: due.purge_before,
             is_needed: Box::new(is_needed),
             segment_bytes: policy.segment_bytes,
+            era_ms: policy.retention_ms.map_or(i64::MAX, |ms| (ms / 4).max(1)),
             memory_bytes: self.limits.cleaner_bytes,
             secret: self.cleaning.secret,
         };
@@ -145,8 +156,9 @@ impl<D: Disk, S: LogState> Store<D, S> {
     }
 
     /// Does a fraction of a millisecond of compaction, and has `cx` woken when there is more. Says
-    /// whether [`Store::poll`] has to follow. `now_ms` is the wall clock.
-    pub fn poll_compaction(&mut self, cx: &mut Context<'_>, now_ms: i64) -> bool {
+    /// whether [`Store::poll`] has to follow. `spare_bytes` is the disk's allowance, and `now_ms` the
+    /// wall clock.
+    pub fn poll_compaction(&mut self, cx: &mut Context<'_>, spare_bytes: u64, now_ms: i64) -> bool {
         self.cleaning.waker = Some(cx.waker().clone());
         let Some(pass) = &mut self.cleaning.pass else {
             return false;
@@ -156,6 +168,7 @@ impl<D: Disk, S: LogState> Store<D, S> {
             let is_recorded = |draft: &Name| draft.edition == slot.checkpoint.durable.edition;
             desk.draft.set(slot.log.upkeep.draft.filter(is_recorded));
         }
+        desk.spare_bytes.set(spare_bytes);
         let outcome = pass.work.poll_unpin(cx);
         self.counters.cleaner_read_bytes += desk.read_bytes.take();
         self.counters.cleaner_written_bytes += desk.written_bytes.take();

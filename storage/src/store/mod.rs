@@ -370,6 +370,9 @@ impl<D: Disk, S: LogState> Store<D, S> {
         rolling: Rolling,
         now_ms: i64,
     ) -> Range<i64> {
+        if header.is_transactional() {
+            self.allow_upkeep();
+        }
         self.note_append(id, header.total_bytes());
         let log = &mut self.logs[id].log;
         let offsets = log.append(header, body, rolling, now_ms, &self.pool);

@@ -46,13 +46,13 @@ pub struct Digest {
 impl Digest {
     pub fn of(batches: &[Vec<u8>]) -> Self {
         let mut digest = Self::default();
-        (batches.iter()).for_each(|batch| digest.apply(header(batch), 0));
+        (batches.iter()).for_each(|batch| digest.apply(header(batch), &[], 0));
         digest
     }
 }
 
 impl LogState for Digest {
-    fn apply(&mut self, batch: &Header, _now_ms: i64) {
+    fn apply(&mut self, batch: &Header, _body: &[u8], _now_ms: i64) {
         (self.batches).push((batch.base_offset(), batch.total_bytes()));
     }
 
@@ -108,6 +108,7 @@ pub struct Node {
     pub events: Vec<(usize, Event)>,
     pub now_ms: u64,
     pub wall_ms: i64,
+    pub spare_bytes: u64,
     pub rolling: Rolling,
 }
 
@@ -138,6 +139,7 @@ impl Node {
             events: Vec::new(),
             now_ms: 0,
             wall_ms: 0,
+            spare_bytes: u64::MAX,
             rolling: ROLLING,
         })
     }
@@ -176,7 +178,7 @@ impl Node {
         let cx = &mut Context::from_waker(Waker::noop());
         for (shard, store) in self.stores.iter_mut().enumerate() {
             let mut events = Vec::new();
-            store.poll_compaction(cx, self.wall_ms);
+            store.poll_compaction(cx, self.spare_bytes, self.wall_ms);
             store.poll(cx, self.now_ms, &mut events)?;
             (self.events).extend(events.into_iter().map(|event| (shard, event)));
         }

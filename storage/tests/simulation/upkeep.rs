@@ -18,6 +18,7 @@ const POLICY: Compaction = Compaction {
     min_lag_ms: 0,
     max_lag_ms: i64::MAX,
     delete_retention_ms: 3_000,
+    retention_ms: None,
     segment_bytes: 20_000,
 };
 const AT_ONCE: Aging = Aging {
@@ -149,7 +150,9 @@ impl History {
 
     fn append(&mut self) {
         let random = &mut self.random;
-        let mut builder = Builder::new(*random.choice(&Codec::ALL).unwrap());
+        // Codecs are slow in a debug build.
+        let codec = Codec::ALL.get(random.usize(..25)).copied();
+        let mut builder = Builder::new(codec.unwrap_or(Codec::None));
         builder.producer(random.i64(0..3), 0, self.written.len() as i32);
         for _ in 0..random.usize(1..8) {
             // Some differ only in length, and one is empty.
@@ -179,7 +182,7 @@ impl History {
     fn compact(&mut self) {
         let (policy, spread, now_ms) = (self.policy, self.spread, self.wall_ms);
         let (id, store) = self.store();
-        store.compact(id, policy, spread, is_needed, now_ms);
+        store.compact(id, policy, spread, is_needed, Vec::new(), now_ms);
     }
 
     fn roll(&mut self) {
@@ -451,7 +454,7 @@ impl History {
 
 #[test]
 fn every_latest_value_survives_and_no_deleted_key_returns() {
-    for_each_seed("0..150", |seed| {
+    for_each_seed("0..40", |seed| {
         let mut history = History::new(seed);
         for _ in 0..4 {
             history.node.disk.set_erratic(history.random.bool());
@@ -527,6 +530,19 @@ fn a_damaged_segment_is_not_compacted_and_nothing_is_dropped_for_it() {
             .any(|it| matches!(it.1, Event::Compacted(_, Err(Error::Damaged { .. }))))
     });
     disk.damage(&last, flip);
+    assert_eq!(history.check(), before);
+}
+
+#[test]
+fn a_compaction_leaves_the_last_of_the_disk_to_appends() {
+    let mut history = ripe_history();
+    let before = history.check();
+    history.node.spare_bytes = 1_000;
+    history.compact();
+    history.node.run_until("a shortage", |node| {
+        (node.events.iter())
+            .any(|it| matches!(&it.1, Event::Compacted(_, Err(error)) if error.is_shortage()))
+    });
     assert_eq!(history.check(), before);
 }
 

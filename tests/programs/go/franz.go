@@ -72,8 +72,13 @@ func (f franzGo) produce(records []record) ([]ack, error) {
 }
 
 func (f franzGo) consume() ([]record, error) {
+	isolation := kgo.ReadUncommitted()
+	if f.committed {
+		isolation = kgo.ReadCommitted()
+	}
 	client, err := f.connect(
-		kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{f.topic: {0: kgo.NewOffset().At(f.offset)}}),
+		kgo.FetchIsolationLevel(isolation),
+		kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{f.topic: {int32(f.partition): kgo.NewOffset().At(f.offset)}}),
 		kgo.ConsumeResetOffset(kgo.NoResetOffset()),
 	)
 	if err != nil {

@@ -33,8 +33,10 @@ type ack struct {
 type options struct {
 	bootstrap, topic, codec, acks string
 	group, name, protocol         string
+	output, id                    string
 	offset                        int64
-	count, sessionMs              int
+	count, sessionMs, partition   int
+	committed                     bool
 }
 
 // A library works on partition 0 of the topic in its options, except as a group's member.
@@ -68,6 +70,10 @@ func run(args []string) error {
 	flag.StringVar(&o.name, "name", "", "the member's client id, which starts each of its events")
 	flag.StringVar(&o.protocol, "protocol", "", "eager, cooperative or consumer")
 	flag.IntVar(&o.sessionMs, "session-ms", 0, "a classic member's session timeout")
+	flag.IntVar(&o.partition, "partition", 0, "the partition to read")
+	flag.BoolVar(&o.committed, "committed", false, "read only what is committed")
+	flag.StringVar(&o.output, "output", "", "the topic to copy to")
+	flag.StringVar(&o.id, "id", "", "the transactional id")
 	if err := flag.CommandLine.Parse(args[2:]); err != nil {
 		return err
 	}
@@ -85,6 +91,10 @@ func run(args []string) error {
 		return filter(lib.offsets)
 	case "member":
 		return lib.member(untilDismissed())
+	case "copy":
+		if franz, ok := lib.(franzGo); ok {
+			return franz.copy()
+		}
 	}
 	return fmt.Errorf("unknown command %q", command)
 }

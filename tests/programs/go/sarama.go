@@ -64,12 +64,15 @@ func (s saramaGo) produce(records []record) ([]ack, error) {
 func (s saramaGo) consume() ([]record, error) {
 	config := saramaConfig()
 	config.Consumer.Return.Errors = true
+	if s.committed {
+		config.Consumer.IsolationLevel = sarama.ReadCommitted
+	}
 	consumer, err := sarama.NewConsumer([]string{s.bootstrap}, config)
 	if err != nil {
 		return nil, err
 	}
 	defer consumer.Close()
-	partition, err := consumer.ConsumePartition(s.topic, 0, s.offset)
+	partition, err := consumer.ConsumePartition(s.topic, int32(s.partition), s.offset)
 	if err != nil {
 		return nil, err
 	}

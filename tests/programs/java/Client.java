@@ -103,7 +103,10 @@ public final class Client {
     }
 
     private KafkaConsumer<String, String> consumer() {
-        Map<String, Object> config = Map.of("bootstrap.servers", options.get("bootstrap"), "auto.offset.reset", "none");
+        Map<String, Object> config = Map.of(
+                "bootstrap.servers", options.get("bootstrap"),
+                "auto.offset.reset", "none",
+                "isolation.level", options.containsKey("committed") ? "read_committed" : "read_uncommitted");
         return new KafkaConsumer<>(config, new StringDeserializer(), new StringDeserializer());
     }
 }

@@ -40,7 +40,11 @@ def produce(options):
 
 
 def connect_consumer(options):
-    return KafkaConsumer(bootstrap_servers=options.bootstrap, auto_offset_reset="none")
+    return KafkaConsumer(
+        bootstrap_servers=options.bootstrap,
+        auto_offset_reset="none",
+        isolation_level="read_committed" if options.committed else "read_uncommitted",
+    )
 
 
 def consume(options):
@@ -78,6 +82,7 @@ def main():
     parser.add_argument("--acks")
     parser.add_argument("--offset", type=int)
     parser.add_argument("--count", type=int)
+    parser.add_argument("--committed", choices=["true"])
     options = parser.parse_args()
     logging.basicConfig(level=logging.INFO)
     json.dump(commands[options.command](options), sys.stdout)

@@ -11,13 +11,14 @@ use std::task::Poll;
 use bytes::Bytes;
 use dhara_net::budget::Permit;
 use dhara_net::server::{Part, Pipe};
-use dhara_replication::partitions::{Found, Position, Target};
+use dhara_replication::partitions::{Found, Position, Reach, Target};
+use dhara_storage::batch::Aborted;
 use dhara_storage::{BLOCK, FileRange, LogKey, Span, batch};
 use futures_lite::FutureExt;
 use futures_util::{StreamExt, stream};
 use kafka_protocol::ResponseError;
 
-use super::{Fetched, Status, Wanted};
+use super::{Fetched, Status, Wanted, aborted};
 use crate::api::cluster::Cluster;
 use crate::api::scatter::Scatter;
 use crate::executor;
@@ -38,6 +39,8 @@ const CONCURRENT_READS: usize = 8;
 pub(super) struct Limits {
     pub min_bytes: usize,
     pub max_bytes: usize,
+    /// The reader wants only committed transactions.
+    pub is_stable: bool,
 }
 
 pub(super) struct Collected {
@@ -57,6 +60,7 @@ struct Read {
     /// The response's first batch is returned whole, whatever the limits.
     is_first: bool,
     splices: bool,
+    is_stable: bool,
 }
 
 /// Collects records, waiting for `limits.min_bytes` of them until `over` resolves. `rack` is the
@@ -74,8 +78,12 @@ pub(super) async fn collect(
     // As in Kafka, a partition that is missing from the start is reported, and the others are still
     // waited for. A consumer that lists a deleted topic would otherwise ask without a pause.
     let was_known: Vec<_> = keys.iter().map(Result::is_ok).collect();
+    let reach = Reach {
+        may_follow: !rack.is_empty(),
+        is_stable: limits.is_stable,
+    };
     loop {
-        let mut located = locate(shard, wanted, &keys, limits.max_bytes, !rack.is_empty()).await;
+        let mut located = locate(shard, wanted, &keys, limits.max_bytes, reach).await;
         if !rack.is_empty() {
             redirect(shard, wanted, rack, &mut located);
         }
@@ -90,7 +98,7 @@ pub(super) async fn collect(
         let spans = located.iter().filter_map(|(_, span)| span.as_ref());
         let at_most: usize = spans.map(Span::bytes).sum();
         if must_answer || at_most >= limits.min_bytes {
-            let collected = read(shard, wanted, &keys, &located, limits.max_bytes).await;
+            let collected = read(shard, wanted, &keys, &located, limits).await;
             let parts = collected
                 .partitions
                 .iter()
@@ -137,7 +145,7 @@ async fn locate(
     wanted: &[Wanted],
     keys: &[Result<LogKey, ResponseError>],
     max_bytes: usize,
-    may_follow: bool,
+    reach: Reach,
 ) -> Vec<Located> {
     let mut queries = Scatter::new(wanted.len(), shard.node.places.shards);
     let mut located = Vec::with_capacity(wanted.len());
@@ -167,7 +175,7 @@ async fn locate(
                     target,
                     reader,
                     left.map(|left| left.min(max_bytes)),
-                    may_follow,
+                    reach,
                 )
                 .await;
                 let found = found.unwrap_or_else(|error| (owner.hedge(error).into(), None));
@@ -192,13 +200,14 @@ async fn locate_one(
     target: Target,
     mut reader: Position,
     max_bytes: Option<usize>,
-    may_follow: bool,
+    reach: Reach,
 ) -> Result<Located, ResponseError> {
     loop {
-        let (bounds, found) = (owner.partitions()).locate(target, reader, max_bytes, may_follow)?;
+        let (bounds, found) = (owner.partitions()).locate(target, reader, max_bytes, reach)?;
         let mut status = Status {
             error: None,
             high_watermark: bounds.high_watermark,
+            last_stable_offset: bounds.last_stable,
             log_start_offset: bounds.start,
             divergence: None,
             nearer_replica: None,
@@ -251,7 +260,11 @@ async fn read(
     wanted: &[Wanted],
     keys: &[Result<LogKey, ResponseError>],
     located: &[Located],
-    max_bytes: usize,
+    Limits {
+        max_bytes,
+        is_stable,
+        ..
+    }: Limits,
 ) -> Collected {
     let (mut reads, mut pipe) = (Scatter::new(0, shard.node.places.shards), None);
     let (mut left, mut is_first) = (max_bytes, true);
@@ -298,6 +311,7 @@ async fn read(
             max_bytes,
             is_first,
             splices,
+            is_stable,
         };
         reads.push(shard.owner(key), place, read);
         let most = if is_first { usize::MAX } else { max_bytes };
@@ -317,10 +331,14 @@ async fn read(
     let empty = |(status, _): &Located| Fetched {
         status: *status,
         records: None,
+        aborted: Vec::new(),
     };
     let mut partitions: Vec<_> = located.iter().map(empty).collect();
-    let take = |place: usize, part: Result<Part, ResponseError>| match part {
-        Ok(part) => partitions[place].records = Some(part).filter(|part| part.bytes() > 0),
+    let take = |place: usize, found: Result<Option<(Part, _)>, ResponseError>| match found {
+        Ok(Some((part, aborted))) if part.bytes() > 0 => {
+            (partitions[place].records, partitions[place].aborted) = (Some(part), aborted)
+        }
+        Ok(_) => {}
         Err(error) => partitions[place].status = error.into(),
     };
     answers.each(take).await;
@@ -333,29 +351,33 @@ async fn read(
 
 impl Read {
     /// Runs on the partition's owner. If the segment has gone, the client gets nothing and asks again.
-    async fn run(self, owner: &Shard) -> Result<Part, ResponseError> {
-        let nothing = || Part::Memory(Bytes::new());
+    async fn run(self, owner: &Shard) -> Result<Option<(Part, Vec<Aborted>)>, ResponseError> {
+        let mut aborted = Vec::new();
+        if self.is_stable {
+            aborted = aborted::among(owner, self.key, self.offset..self.span.next_offset).await?;
+        }
+        Ok(self.records(owner).await?.map(|part| (part, aborted)))
+    }
+
+    async fn records(self, owner: &Shard) -> Result<Option<Part>, ResponseError> {
         if self.splices {
             let step = (owner.partitions()).open_sealed(self.key, &self.span, self.offset)?;
             let found = owner.finish(step).await?;
-            return Ok(
-                found.map_or_else(nothing, |FileRange { file, range }| Part::File {
-                    file,
-                    range,
-                }),
-            );
+            return Ok(found.map(|FileRange { file, range }| Part::File { file, range }));
         }
         let step = owner.partitions().copy(self.key, &self.span)?;
         let Some(bytes) = owner.finish(step).await? else {
-            return Ok(nothing());
+            return Ok(None);
         };
-        self.trim(&bytes).map(Part::Memory).ok_or_else(|| {
-            let (key, offset) = (self.key, self.offset);
-            owner.complain(format_args!(
-                "the stored batch at offset {offset} of {key:?} is damaged"
-            ));
-            ResponseError::KafkaStorageError
-        })
+        self.trim(&bytes)
+            .map(|it| Some(Part::Memory(it)))
+            .ok_or_else(|| {
+                let (key, offset) = (self.key, self.offset);
+                owner.complain(format_args!(
+                    "the stored batch at offset {offset} of {key:?} is damaged"
+                ));
+                ResponseError::KafkaStorageError
+            })
     }
 
     /// Drops the batches before the offset and past the limit. Gives none if the offset's is missing.

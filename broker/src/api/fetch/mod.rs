@@ -4,6 +4,7 @@
 //! for a consumer, since replication has a protocol of its own. A consumer that names its rack
 //! is sent to an in-sync replica there (KIP-392).
 
+mod aborted;
 mod collect;
 mod response;
 mod session;
@@ -15,6 +16,7 @@ use std::time::Duration;
 use dhara_net::budget::{Budget, Permit};
 use dhara_net::server::{Part, Reply};
 use dhara_replication::partitions::Position;
+use dhara_storage::batch::Aborted;
 use futures_lite::FutureExt;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::FetchRequest;
@@ -37,7 +39,7 @@ const MAX_WAIT: Duration = Duration::from_secs(60);
 const CROWDED_CHECK: Duration = Duration::from_millis(100);
 /// Leaves room for the fields in a frame's 32-bit length.
 const MAX_BYTES: usize = 1 << 30;
-const READ_COMMITTED: i8 = 1;
+pub(super) const READ_COMMITTED: i8 = 1;
 
 /// A topic as the client names it. It holds nothing of the frame, so a session can keep it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -78,6 +80,7 @@ struct Wanted {
 struct Status {
     error: Option<ResponseError>,
     high_watermark: i64,
+    last_stable_offset: i64,
     log_start_offset: i64,
     divergence: Option<Position>,
     /// The replica that the consumer should read from instead.
@@ -89,6 +92,7 @@ impl From<ResponseError> for Status {
         Self {
             error: Some(error),
             high_watermark: -1,
+            last_stable_offset: -1,
             log_start_offset: -1,
             divergence: None,
             nearer_replica: None,
@@ -100,6 +104,8 @@ impl From<ResponseError> for Status {
 struct Fetched {
     status: Status,
     records: Option<Part>,
+    /// Those that overlap the records, for a reader of committed ones.
+    aborted: Vec<Aborted>,
 }
 
 /// `hung_up` resolves if the client leaves, which ends the wait.
@@ -122,10 +128,11 @@ pub async fn answer(
         max_bytes: (body.max_bytes.max(0) as usize)
             .min(shard.node.settings.fetch_max_bytes)
             .min(MAX_BYTES),
+        is_stable: body.isolation_level == READ_COMMITTED,
     };
     let mut shape = response::Shape {
         version: envelope.version,
-        lists_aborted: body.isolation_level == READ_COMMITTED,
+        lists_aborted: limits.is_stable,
         error: None,
         session_id: 0,
     };

@@ -59,7 +59,16 @@ impl Shape {
         }
     }
 
-    fn put_partition(self, reply: &mut Reply, index: i32, Fetched { status, records }: &Fetched) {
+    fn put_partition(
+        self,
+        reply: &mut Reply,
+        index: i32,
+        Fetched {
+            status,
+            records,
+            aborted,
+        }: &Fetched,
+    ) {
         let fields = &mut reply.fields;
         fields.put_i32(index);
         fields.put_i16(match status.error {
@@ -69,15 +78,19 @@ impl Shape {
             error => error.map_or(0, |error| error.code()),
         });
         fields.put_i64(status.high_watermark);
-        // With no transactions, the last stable offset is the high watermark.
-        fields.put_i64(status.high_watermark);
+        fields.put_i64(status.last_stable_offset);
         if self.version >= FIRST_WITH_LOG_START {
             fields.put_i64(status.log_start_offset);
         }
         self.put_length(
             fields,
-            (self.lists_aborted && status.error.is_none()).then_some(0),
+            (self.lists_aborted && status.error.is_none()).then_some(aborted.len()),
         );
+        for transaction in aborted {
+            fields.put_i64(transaction.producer_id);
+            fields.put_i64(transaction.first_offset);
+            self.put_no_tags(fields);
+        }
         if self.version >= FIRST_WITH_PREFERRED_REPLICA {
             fields.put_i32(status.nearer_replica.unwrap_or(-1));
         }

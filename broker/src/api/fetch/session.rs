@@ -301,6 +301,7 @@ mod tests {
         let status = Status {
             error: None,
             high_watermark,
+            last_stable_offset: high_watermark,
             log_start_offset: 0,
             divergence: None,
             nearer_replica: None,

@@ -13,6 +13,7 @@ pub(super) mod offset_commit;
 pub(super) mod offset_delete;
 pub(super) mod offset_fetch;
 pub(super) mod sync_group;
+pub(super) mod txn_offset_commit;
 
 use std::collections::BTreeSet;
 use std::rc::Rc;

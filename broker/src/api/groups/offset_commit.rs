@@ -1,82 +1,119 @@
 //! OffsetCommit, v2-9. The offsets of a request that are valid are stored together or not at all.
 
+use std::sync::Arc;
+
+use dhara_replication::metadata::Image;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::offset_commit_response::{
     OffsetCommitResponsePartition, OffsetCommitResponseTopic,
 };
 use kafka_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse};
-use kafka_protocol::protocol::VersionRange;
+use kafka_protocol::protocol::{StrBytes, VersionRange};
 
 use super::{Asker, check_id_length, code_of};
 use crate::api::cluster::Cluster;
 use crate::clock;
-use crate::groups::{Claim, Commit, Committed, Request};
+use crate::groups::{Claim, Commit, Committed, Denial, Request};
 
 pub const VERSIONS: VersionRange = VersionRange { min: 2, max: 9 };
 
+/// One partition's offset as a request has it: index, offset, leader epoch and metadata.
+pub(super) type Asked = (i32, i64, i32, Option<StrBytes>);
+
+/// The offsets of a request that are valid.
+pub(super) struct Offsets {
+    image: Arc<Image>,
+    max_metadata_bytes: usize,
+    commit_ms: i64,
+    retention_ms: Option<i64>,
+    pub valid: Vec<(StrBytes, i32, Committed)>,
+}
+
+impl Offsets {
+    pub fn new(asker: &Asker<'_>, retention_ms: Option<i64>) -> Self {
+        Self {
+            image: asker.shard.image(),
+            max_metadata_bytes: asker.shard.node.settings.groups.max_metadata_bytes,
+            commit_ms: clock::wall_ms(),
+            retention_ms,
+            valid: Vec::new(),
+        }
+    }
+
+    /// Takes one, or gives the code for why not.
+    pub fn add(&mut self, name: &StrBytes, (index, offset, leader_epoch, metadata): Asked) -> i16 {
+        let metadata = metadata.unwrap_or_default();
+        let Some(topic) = self
+            .image
+            .topic_by_name(name)
+            .filter(|it| it.partition(index).is_some())
+        else {
+            return ResponseError::UnknownTopicOrPartition.code();
+        };
+        if metadata.len() > self.max_metadata_bytes {
+            return ResponseError::OffsetMetadataTooLarge.code();
+        }
+        let committed = Committed {
+            offset,
+            leader_epoch,
+            metadata,
+            commit_ms: self.commit_ms,
+            expire_ms: self
+                .retention_ms
+                .map(|it| self.commit_ms.saturating_add(it)),
+            topic_id: topic.id,
+        };
+        self.valid.push((name.clone(), index, committed));
+        0
+    }
+}
+
+pub(super) async fn submit(
+    asker: &Asker<'_>,
+    group: &StrBytes,
+    commit: Commit,
+) -> Result<(), Denial> {
+    if !commit.offsets.is_empty() {
+        check_id_length(group)?;
+        asker.ask(group, Request::Commit(commit)).await?;
+    }
+    Ok(())
+}
+
 pub async fn handle(asker: Asker<'_>, request: OffsetCommitRequest) -> OffsetCommitResponse {
-    let (shard, commit_ms) = (asker.shard, clock::wall_ms());
-    let (image, max_metadata_bytes) =
-        (shard.image(), shard.node.settings.groups.max_metadata_bytes);
-    let expire_ms = Some(request.retention_time_ms)
-        .filter(|it| *it != -1)
-        .map(|it| commit_ms.saturating_add(it));
-    let (mut offsets, mut topics) = (Vec::new(), Vec::new());
-    for asked in request.topics {
-        let topic = image.topic_by_name(&asked.name);
-        let partitions = asked.partitions.into_iter().map(|it| {
-            let (index, metadata) = (
+    let mut offsets = Offsets::new(
+        &asker,
+        Some(request.retention_time_ms).filter(|it| *it != -1),
+    );
+    let mut topics = Vec::from_iter(request.topics.into_iter().map(|topic| {
+        let partitions = topic.partitions.into_iter().map(|it| {
+            let asked = (
                 it.partition_index,
-                it.committed_metadata.unwrap_or_default(),
+                it.committed_offset,
+                it.committed_leader_epoch,
+                it.committed_metadata,
             );
-            let code = match topic.filter(|topic| topic.partition(index).is_some()) {
-                None => ResponseError::UnknownTopicOrPartition.code(),
-                Some(_) if metadata.len() > max_metadata_bytes => {
-                    ResponseError::OffsetMetadataTooLarge.code()
-                }
-                Some(topic) => {
-                    let committed = Committed {
-                        offset: it.committed_offset,
-                        leader_epoch: it.committed_leader_epoch,
-                        metadata,
-                        commit_ms,
-                        expire_ms,
-                        topic_id: topic.id,
-                    };
-                    offsets.push((asked.name.0.clone(), index, committed));
-                    0
-                }
-            };
             OffsetCommitResponsePartition::default()
-                .with_partition_index(index)
-                .with_error_code(code)
+                .with_partition_index(asked.0)
+                .with_error_code(offsets.add(&topic.name, asked))
         });
-        let partitions = partitions.collect();
-        topics.push(
-            OffsetCommitResponseTopic::default()
-                .with_name(asked.name)
-                .with_partitions(partitions),
-        );
-    }
-    drop(image);
-    if !offsets.is_empty() {
-        let commit = Commit {
-            claim: Claim {
-                member: request.member_id,
-                instance: request.group_instance_id,
-                epoch: request.generation_id_or_member_epoch,
-            },
-            knows_epochs: asker.version() >= 9,
-            offsets,
-        };
-        let answer = async {
-            check_id_length(&request.group_id)?;
-            asker.ask(&request.group_id, Request::Commit(commit)).await
-        };
-        let code = code_of(&answer.await);
-        let all = topics.iter_mut().flat_map(|topic| &mut topic.partitions);
-        all.filter(|it| it.error_code == 0)
-            .for_each(|it| it.error_code = code);
-    }
+        OffsetCommitResponseTopic::default()
+            .with_partitions(partitions.collect())
+            .with_name(topic.name)
+    }));
+    let commit = Commit {
+        claim: Claim {
+            member: request.member_id,
+            instance: request.group_instance_id,
+            epoch: request.generation_id_or_member_epoch,
+        },
+        knows_epochs: asker.version() >= 9,
+        offsets: offsets.valid,
+        transaction: None,
+    };
+    let code = code_of(&submit(&asker, &request.group_id, commit).await);
+    let all = topics.iter_mut().flat_map(|topic| &mut topic.partitions);
+    all.filter(|it| it.error_code == 0)
+        .for_each(|it| it.error_code = code);
     OffsetCommitResponse::default().with_topics(topics)
 }

@@ -22,11 +22,14 @@ macro_rules! topics {
                     .with_partition_index(index)
                     .with_error_code($code);
                 match committed {
-                    Some(it) => partition
+                    Ok(Some(it)) => partition
                         .with_committed_offset(it.offset)
                         .with_committed_leader_epoch(it.leader_epoch)
                         .with_metadata(Some(it.metadata)),
-                    None => partition.with_committed_offset(-1),
+                    Ok(None) => partition.with_committed_offset(-1),
+                    Err(error) => partition
+                        .with_committed_offset(-1)
+                        .with_error_code(error.code()),
                 }
             });
             $topic::default()
@@ -48,7 +51,10 @@ pub async fn handle(asker: Asker<'_>, request: OffsetFetchRequest) -> OffsetFetc
         };
         let wanted = (group.topics)
             .map(|all| by_topic(all.into_iter().map(|it| (it.name, it.partition_indexes))));
-        (group.group_id.0, Request::Fetch(claim, wanted))
+        (
+            group.group_id.0,
+            Request::Fetch(claim, wanted, request.require_stable),
+        )
     });
     let groups = asker
         .ask_each(requests)
@@ -76,13 +82,16 @@ async fn for_one_group(asker: &Asker<'_>, request: OffsetFetchRequest) -> Offset
         ..Claim::default()
     };
     let answer = asker
-        .ask(&request.group_id, Request::Fetch(nobody, wanted.clone()))
+        .ask(
+            &request.group_id,
+            Request::Fetch(nobody, wanted.clone(), request.require_stable),
+        )
         .await;
     let (code, response) = (code_of(&answer), OffsetFetchResponse::default());
     // The first version has an error only for each partition.
     if code != 0 && asker.version() < 2 {
         let none = |(name, all): (_, std::collections::BTreeSet<_>)| {
-            (name, all.into_iter().map(|it| (it, None)).collect())
+            (name, all.into_iter().map(|it| (it, Ok(None))).collect())
         };
         let found = wanted.into_iter().flatten().map(none);
         return response.with_topics(topics!(

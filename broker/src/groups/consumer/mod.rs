@@ -20,6 +20,7 @@ use kafka_protocol::protocol::StrBytes;
 use uuid::Uuid;
 
 use self::pattern::Pattern;
+pub use self::pattern::compile as compile_pattern;
 use super::catalog::Catalog;
 use super::record::{Assignment, Current, Profile, Protocol, Record};
 use super::turn::{Turn, after};

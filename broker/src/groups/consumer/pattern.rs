@@ -28,7 +28,7 @@ pub(super) struct Pattern {
 }
 
 /// Matches whole names. They are ASCII, so classes are too.
-pub(super) fn compile(pattern: &str) -> Result<PikeVM, String> {
+pub fn compile(pattern: &str) -> Result<PikeVM, String> {
     if pattern.len() > MAX_PATTERN_BYTES {
         return Err(format!("it is longer than {MAX_PATTERN_BYTES} bytes"));
     }

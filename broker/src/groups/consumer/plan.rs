@@ -20,7 +20,7 @@ impl Consumer {
     pub(super) fn resolve_patterns(&mut self, turn: &mut Turn) -> bool {
         let around = &mut *turn.around;
         let is_resolving = !(self.patterns.iter_mut())
-            .all(|(text, pattern)| pattern.resolve(text, &around.catalog, &mut around.effort));
+            .all(|(text, pattern)| pattern.resolve(text, &around.own.catalog, &mut around.effort));
         if is_resolving {
             turn.wake_in(1);
         }

@@ -9,8 +9,8 @@ use super::{
     Assignment, ClassicProfile, Client, Committed, Current, Enrolment, Generation, Holdings,
     Profile, Progress, Protocol, Record, TOPIC_ID_HEADER, kind,
 };
+use crate::coordinator::wire::Take;
 use crate::groups::Assignor;
-use crate::groups::wire::Take;
 
 impl Record {
     /// A stored record, with its group's id.

@@ -1,12 +1,13 @@
 //! Records as Kafka writes them, in the oldest versions that have their fields.
 
-use uuid::Uuid;
+use super::{
+    Committed, Current, Generation, Holdings, Profile, Record, TOPIC_ID_HEADER, by_topic, kind,
+};
+use crate::coordinator::wire::Put;
+use crate::coordinator::writer::Storable;
 
-use super::{Committed, Current, Generation, Holdings, Profile, Record, by_topic, kind};
-use crate::groups::wire::Put;
-
-impl Record {
-    pub fn encode_key(&self, group: &str, out: &mut Vec<u8>) {
+impl Storable for Record {
+    fn encode_key(&self, group: &str, out: &mut Vec<u8>) {
         let put = &mut Put {
             out,
             is_compact: false,
@@ -27,14 +28,14 @@ impl Record {
     }
 
     /// Adds nothing for a tombstone.
-    pub fn encode_value(&self, out: &mut Vec<u8>) {
+    fn encode_value(&self, out: &mut Vec<u8>) {
         let is_compact = !matches!(self, Self::Offset(..) | Self::Generation(_));
         let put = &mut Put { out, is_compact };
         match self {
             Self::Offset(_, _, Some(committed)) => offset(put, committed),
             Self::Generation(Some(it)) => generation(put.i16(3), it),
             Self::Epoch(Some((epoch, hash))) => {
-                put.i16(0).i32(*epoch).first_tag(|put| _ = put.i64(*hash));
+                put.i16(0).i32(*epoch).only_tag(0, |put| _ = put.i64(*hash));
             }
             Self::Profile(_, Some(it)) => profile(put.i16(0), it),
             Self::TargetEpoch(Some(epoch)) => _ = put.i16(0).i32(*epoch).no_tags(),
@@ -51,9 +52,11 @@ impl Record {
         }
     }
 
-    pub fn topic_id(&self) -> Option<Uuid> {
+    fn header(&self) -> Option<(&'static [u8], [u8; 16])> {
         match self {
-            Self::Offset(_, _, Some(committed)) => Some(committed.topic_id),
+            Self::Offset(_, _, Some(committed)) => {
+                Some((TOPIC_ID_HEADER, committed.topic_id.into_bytes()))
+            }
             _ => None,
         }
     }
@@ -106,7 +109,7 @@ fn profile(put: &mut Put, it: &Profile) {
     match &it.classic {
         None => put.no_tags(),
         // A tagged struct that may be null starts by saying that it is not.
-        Some(classic) => put.first_tag(|put| {
+        Some(classic) => put.only_tag(0, |put| {
             put.varint(1)
                 .i32(classic.session_ms)
                 .array(&classic.protocols, |put, it| {
@@ -134,6 +137,8 @@ fn holdings(put: &mut Put, held: &Holdings) {
     put.array(topics, |put, (id, all)| {
         put.uuid(id)
             .array(&all, |put, (partition, _)| put.i32(*partition))
-            .first_tag(|put| _ = put.array(&all, |put, (_, epoch)| put.i32(*epoch)))
+            .only_tag(0, |put| {
+                _ = put.array(&all, |put, (_, epoch)| put.i32(*epoch))
+            })
     });
 }

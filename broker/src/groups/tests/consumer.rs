@@ -76,7 +76,7 @@ fn a_partition_moves_only_once_it_has_been_given_up() {
         StaleMemberEpoch,
     );
     rig.refuses(
-        Request::Fetch(claim("a", first_epoch), None),
+        Request::Fetch(claim("a", first_epoch), None, false),
         StaleMemberEpoch,
     );
 }

@@ -13,16 +13,17 @@ use std::task::{Context, Poll, Waker};
 use bytes::Bytes;
 use dhara_replication::metadata::{self, Image, Partition, Topic};
 use dhara_replication::partitions::{Lead, Now, OwnLogs};
-use dhara_storage::batch::{Builder, Codec, HEADER_BYTES, Header, visit_records};
+use dhara_storage::batch::{Builder, Codec, HEADER_BYTES, Header, Marker, visit_records};
 use dhara_storage::{Error, LogKey};
 use kafka_protocol::ResponseError;
 use kafka_protocol::protocol::StrBytes;
 use uuid::Uuid;
 
 use super::record::Assignment;
-use super::wire::Put;
 use super::*;
 use crate::config::Settings;
+use crate::coordinator::partition_of;
+use crate::coordinator::wire::Put;
 
 const LOG: LogKey = LogKey {
     topic: Uuid::from_u128(1),
@@ -41,6 +42,7 @@ struct Log {
     high_watermark: i64,
     lacks_replicas: bool,
     lacks_room: bool,
+    marker: Option<Marker>,
 }
 
 impl OwnLogs for Log {
@@ -54,6 +56,7 @@ impl OwnLogs for Log {
         Some(Lead {
             epoch,
             start: 0,
+            purged: 0,
             end,
             high_watermark,
             can_commit: !self.lacks_replicas,
@@ -69,6 +72,12 @@ impl OwnLogs for Log {
                 .push((std::mem::replace(&mut self.end, next), batch));
         }
         !self.lacks_room
+    }
+
+    fn append_marker(&mut self, key: LogKey, now: Now) -> Option<Marker> {
+        let marker = self.marker.take()?;
+        self.append(key, &marker.encode(0, &[]), now)
+            .then_some(marker)
     }
 
     fn poll_read(
@@ -127,15 +136,16 @@ impl Rig {
     }
 
     fn within(memory_bytes: usize, settings: &[(&str, &str)]) -> Self {
-        let coordinator = Coordinator::new(Setup {
+        let settings = Settings::new(settings.iter().copied()).unwrap().groups;
+        let setup = Setup {
             node: 1,
             shard: 0,
             shards: 1,
-            settings: Settings::new(settings.iter().copied()).unwrap().groups,
+            commit_timeout_ms: settings.commit_timeout_ms,
             memory_bytes,
             max_batch_bytes: Box::new(|_, _| 20_000),
-            seed: 0,
-        });
+        };
+        let coordinator = coordinator(setup, settings, 0);
         let mut rig = Self {
             coordinator,
             log: Log::default(),
@@ -323,16 +333,18 @@ impl Rig {
             claim,
             knows_epochs: true,
             offsets: offsets.collect(),
+            transaction: None,
         })
     }
 
     /// All of the group's offsets, as `topic-partition@offset`.
     fn offsets(&mut self) -> String {
-        let Ok(Reply::Offsets(topics)) = self.ask(Request::Fetch(nobody(), None)) else {
+        let Ok(Reply::Offsets(topics)) = self.ask(Request::Fetch(nobody(), None, false)) else {
             panic!("no offsets");
         };
         let named = |(topic, all): TopicOffsets| {
-            (all.into_iter()).map(move |(at, it)| format!("{topic}-{at}@{}", it.unwrap().offset))
+            (all.into_iter())
+                .map(move |(at, it)| format!("{topic}-{at}@{}", it.unwrap().unwrap().offset))
         };
         Vec::from_iter(topics.into_iter().flat_map(named)).join(" ")
     }
@@ -450,7 +462,7 @@ fn a_log_that_cannot_be_understood_is_not_served() {
         }
         rig.log.high_watermark = rig.log.end;
         rig.restart();
-        let error = rig.error(Request::Fetch(nobody(), None));
+        let error = rig.error(Request::Fetch(nobody(), None, false));
         assert_eq!(error, Some(ResponseError::CoordinatorNotAvailable));
         assert!(
             rig.coordinator

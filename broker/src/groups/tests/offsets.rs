@@ -10,11 +10,11 @@ fn nothing_is_answered_or_shown_before_it_is_committed() {
     rig.is_prompt = false;
     let askers = [
         rig.commit(nobody(), "t", &[0], 5),
-        Request::Fetch(nobody(), None),
+        Request::Fetch(nobody(), None, false),
     ]
     .map(|it| rig.send(it));
     assert!(rig.answers.is_empty());
-    let other = rig.submit_to(&"other".into(), Request::Fetch(nobody(), None));
+    let other = rig.submit_to(&"other".into(), Request::Fetch(nobody(), None, false));
     rig.settle();
     assert!(rig.take(other).is_ok(), "another group does not wait");
     rig.fail_over(0);
@@ -30,7 +30,7 @@ fn nothing_is_answered_or_shown_before_it_is_committed() {
     assert_eq!(rig.take(asker).err(), Some(CoordinatorNotAvailable));
     rig.fail_over(1);
     assert_eq!(
-        rig.error(Request::Fetch(nobody(), None)),
+        rig.error(Request::Fetch(nobody(), None, false)),
         Some(CoordinatorLoadInProgress)
     );
     rig.is_prompt = true;
@@ -65,11 +65,11 @@ fn a_commit_comes_back_as_it_was_sent() {
         };
         let sent = &mut commit.offsets[0].2;
         (sent.expire_ms, sent.leader_epoch) = (expire_ms, if expire_ms.is_some() { -1 } else { 3 });
-        let expected = vec![("t".into(), vec![(1, None), (2, Some(sent.clone()))])];
+        let expected = vec![("t".into(), vec![(1, Ok(None)), (2, Ok(Some(sent.clone())))])];
         rig.ask(Request::Commit(commit)).unwrap();
         rig.restart();
         let wanted = PartitionsByTopic::from([("t".into(), [1, 2].into())]);
-        let found = rig.ask(Request::Fetch(nobody(), Some(wanted)));
+        let found = rig.ask(Request::Fetch(nobody(), Some(wanted), false));
         assert!(matches!(found, Ok(Reply::Offsets(found)) if found == expected));
     }
 }
@@ -222,4 +222,72 @@ fn the_last_memory_is_kept_for_those_at_work_and_never_overdrawn() {
         6,
         "it keeps what it has"
     );
+}
+
+#[test]
+fn an_offset_of_a_transaction_counts_once_that_commits_unless_a_later_one_does() {
+    use dhara_storage::batch::{Producer, Stamp};
+
+    enum Step {
+        Plain(i64),
+        /// By a producer.
+        Pending(i64, i64),
+        End(i64, bool),
+    }
+    use Step::*;
+    let cases: [(&[Step], Option<&str>); 7] = [
+        (&[Pending(1, 5)], None),
+        (&[Pending(1, 5), End(1, true)], Some("t-0@5")),
+        (&[Pending(1, 5), End(1, false), End(1, true)], Some("t-0@1")),
+        (&[Pending(1, 5), End(2, true)], None),
+        (&[Pending(1, 5), Plain(6), End(1, true)], Some("t-0@6")),
+        (
+            &[Pending(1, 5), Pending(2, 6), End(2, true), End(1, true)],
+            Some("t-0@6"),
+        ),
+        (
+            &[Pending(1, 5), Pending(2, 6), End(1, true), End(2, false)],
+            Some("t-0@5"),
+        ),
+    ];
+    for (number, (steps, expected)) in cases.into_iter().enumerate() {
+        let mut rig = Rig::new(&[]);
+        for step in [Plain(1)].iter().chain(steps) {
+            let (offset, producer) = match *step {
+                Plain(offset) => (offset, None),
+                Pending(id, offset) => (offset, Some(Producer { id, epoch: 0 })),
+                End(id, commits) => {
+                    let stamp = Stamp {
+                        coordinator_epoch: 0,
+                        serial: 0,
+                    };
+                    rig.log.marker = Some(Marker {
+                        producer: Producer { id, epoch: 0 },
+                        commits,
+                        stamp,
+                    });
+                    rig.coordinator.note_markers(LOG);
+                    rig.settle();
+                    continue;
+                }
+            };
+            let Request::Commit(mut commit) = rig.commit(nobody(), "t", &[0], offset) else {
+                unreachable!()
+            };
+            let claim = dhara_replication::partitions::Claim {
+                id: "".into(),
+                coordinator: LOG,
+                may_add: true,
+            };
+            commit.transaction = producer.map(|it| (Arc::new(claim), it));
+            rig.ask(Request::Commit(commit)).unwrap();
+        }
+        for _ in 0..2 {
+            assert_eq!(rig.offsets(), expected.unwrap_or("t-0@1"), "case {number}");
+            let stable = rig.ask(Request::Fetch(nobody(), None, true));
+            let is_unstable = matches!(stable, Ok(Reply::Offsets(it)) if it[0].1[0].1.is_err());
+            assert_eq!(is_unstable, expected.is_none(), "case {number}");
+            rig.restart();
+        }
+    }
 }

@@ -11,7 +11,7 @@ use kafka_protocol::messages::{
 
 use super::{Member, REBALANCE_TIMEOUT_MS, Step};
 use crate::clock::Time;
-use crate::groups::exchange::Ask;
+use crate::exchange::Ask;
 use crate::groups::range;
 
 /// The Java client's `session.timeout.ms`.

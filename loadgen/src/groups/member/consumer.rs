@@ -11,7 +11,7 @@ use kafka_protocol::messages::{ConsumerGroupHeartbeatRequest, ConsumerGroupHeart
 
 use super::{Member, REBALANCE_TIMEOUT_MS, Step};
 use crate::clock::Time;
-use crate::groups::exchange::Ask;
+use crate::exchange::Ask;
 
 const LEAVING_EPOCH: i32 = -1;
 

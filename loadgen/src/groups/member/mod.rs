@@ -18,8 +18,8 @@ use kafka_protocol::protocol::StrBytes;
 use serde::Serialize;
 use uuid::Uuid;
 
-use super::exchange::{Answer, Ask};
 use crate::clock::Time;
+use crate::exchange::{Answer, Ask};
 use crate::session::BACKOFF;
 
 /// The Java client's `max.poll.interval.ms`.
@@ -131,7 +131,7 @@ impl Member {
             Answer::Heartbeat(reply) => self.handle_heard(now, &reply),
             Answer::LeaveGroup(reply) => self.handle_left(&reply),
             Answer::ConsumerGroupHeartbeat(reply) => self.handle_beat(now, reply),
-            Answer::OffsetCommit(_) => bail!("a member was given the answer to a commit"),
+            _ => bail!("a member was given the answer to another's request"),
         };
         match outcome {
             Err(error) if error.downcast_ref().is_some_and(Error::is_retriable) => {

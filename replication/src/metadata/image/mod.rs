@@ -72,7 +72,7 @@ impl Image {
     }
 
     /// Whether more than one broker is registered, so that a client can have come from another.
-    pub(crate) fn has_several_brokers(&self) -> bool {
+    pub fn has_several_brokers(&self) -> bool {
         self.brokers.len() > 1
     }
 

@@ -155,7 +155,15 @@ fn only_the_leader_says_that_an_offset_is_out_of_range() {
             leader_epoch: -1,
         };
         rig.partitions
-            .locate(key(0).into(), reader, None, may_follow)
+            .locate(
+                key(0).into(),
+                reader,
+                None,
+                crate::partitions::Reach {
+                    may_follow,
+                    is_stable: false,
+                },
+            )
             .err()
     };
     assert_eq!(fetch(&pair.leader, 5, true), Some(OffsetOutOfRange));

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::task::{Context, Waker};
 
 use bytes::Bytes;
-use dhara_storage::batch::{Batch, Builder, Codec, HEADER_BYTES, Header};
+use dhara_storage::batch::{Batch, Builder, Codec, HEADER_BYTES, Header, Marker, Producer, Stamp};
 use dhara_storage::disk::SimDisk;
 use dhara_storage::{Allowance, BLOCK, Limits, LogKey, Plan, Rolling, Store, recover};
 use kafka_protocol::ResponseError::{self, *};
@@ -85,6 +85,7 @@ impl Rig {
             }),
             allowance: Allowance::of(i64::MAX),
             producers: limits,
+            aborts_per_page: 64,
             intervals: Intervals {
                 retention_ms: 300_000,
                 compaction_ms: None,
@@ -132,6 +133,7 @@ impl Rig {
         let appends = vec![Append {
             key: key(partition),
             batch,
+            claim: None,
         }];
         self.partitions
             .produce(appends, Acks::All, TIMEOUT_MS, self.sent, self.now);
@@ -189,7 +191,7 @@ impl Rig {
 }
 
 fn high_watermark(partitions: &Partitions<SimDisk, usize>) -> i64 {
-    partitions.high_watermark(key(0).into()).unwrap().offset
+    partitions.end(key(0).into(), false).unwrap().offset
 }
 
 #[test]
@@ -327,4 +329,24 @@ fn a_topic_that_the_metadata_lacks_keeps_its_records() {
     assert_eq!(rig.write(0, PLAIN), Err(NotLeaderOrFollower));
     rig.partitions.follow_image(known, &[TOPIC], rig.now);
     assert_eq!(rig.write(0, PLAIN), Ok(1));
+}
+
+#[test]
+fn markers_add_producers_only_while_there_is_room() {
+    let mut rig = Rig::new();
+    rig.run_until(|partitions| partitions.find_leader(key(0).into()).is_ok());
+    let log = rig.partitions.ids[&key(0)];
+    for id in 0..100 {
+        let marker = Marker {
+            producer: Producer { id, epoch: 0 },
+            commits: true,
+            stamp: Stamp {
+                coordinator_epoch: 0,
+                serial: id,
+            },
+        };
+        rig.partitions.queue_marker(log, marker, None, rig.now);
+    }
+    rig.run_until(|partitions| high_watermark(partitions) > 0);
+    assert_eq!(rig.partitions.producers(key(0)).unwrap().count(), 5);
 }

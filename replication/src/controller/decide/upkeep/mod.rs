@@ -62,6 +62,12 @@ impl Draft {
         }
         let readable = self.image.brokers().map(|it| it.profile.format_level).min();
         if let Some(level) = readable.filter(|&level| level > self.image.format_level()) {
+            if self.image.format_level() == 1 && self.image.topics().next().is_some() {
+                tracing::warn!(
+                    "every node is upgraded, so retention and compaction now apply. Records that are \
+                     older than their topic's retention.ms, 7 days by default, will be deleted"
+                );
+            }
             self.push(Record::RaiseFormatLevel(level));
         }
     }

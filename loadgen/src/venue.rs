@@ -1,36 +1,60 @@
-//! What every group measurement starts from: a topic that serves, and a way to its coordinators.
+//! What a measurement of coordinators starts from: a topic that serves, and a way to reach them.
 
 use std::time::Duration;
 
 use anyhow::Result;
-use dhara_net::client::{Connection, TopicMetadata, topic_name};
-use kafka_protocol::messages::GroupId;
+use clap::Args;
+use dhara_net::client::{Connection, TopicMetadata};
 
-use super::flags::GroupArgs;
-use super::member::{Protocol, Terms};
-use crate::cli::fresh_name;
+use crate::cli::{ClusterArgs, fresh_name, positive_time};
 use crate::clock::Clock;
 use crate::driver::{Stops, Switchboard};
 use crate::run::allow_all_descriptors;
 use crate::topic::{Origin, Target, retry};
 use crate::workload::{Name, Workload};
 
-/// The Java client's `heartbeat.interval.ms`.
-const USUAL_HEARTBEAT: Duration = Duration::from_secs(3);
+#[derive(Debug, Args)]
+pub struct VenueArgs {
+    #[command(flatten)]
+    cluster: ClusterArgs,
+    /// The topic to use, created if absent [default: a new one]
+    #[arg(long, value_name = "NAME")]
+    topic: Option<String>,
+    /// Do not delete the topic that this run creates
+    #[arg(long)]
+    keep_topic: bool,
+    /// Give up on a request, a transaction, or a group that does not settle, after this long
+    #[arg(long, value_name = "TIME", default_value = "60s", value_parser = positive_time)]
+    timeout: Duration,
+    /// Print JSON in place of the text
+    #[arg(long)]
+    pub json: bool,
+}
+
+impl VenueArgs {
+    fn target(&self) -> Target {
+        Target {
+            bootstrap: self.cluster.bootstrap.clone(),
+            topic: self.topic.clone().unwrap_or_else(fresh_name),
+            keep_topic: self.keep_topic,
+            timeout: self.timeout,
+        }
+    }
+}
 
 pub struct Venue<'a> {
     pub target: &'a Target,
     pub topic: TopicMetadata,
     pub clock: Clock,
     pub stops: Stops,
-    protocol: Protocol,
 }
 
 impl Venue<'_> {
     /// Runs `measure` on a topic of `partitions`, which is then deleted if it was made for that.
     pub fn host<T>(
-        args: &GroupArgs,
+        args: &VenueArgs,
         partitions: u32,
+        topic_configs: &[(String, String)],
         measure: impl FnOnce(&Venue) -> Result<T>,
     ) -> Result<T> {
         allow_all_descriptors();
@@ -38,6 +62,7 @@ impl Venue<'_> {
         let target = &args.target();
         let shape = Workload {
             partitions,
+            topic_configs: topic_configs.to_vec(),
             ..Workload::named(Name::Single)
         };
         let origin = target.ensure_topic(&shape)?;
@@ -47,7 +72,6 @@ impl Venue<'_> {
                 topic,
                 clock: Clock::start(),
                 stops,
-                protocol: args.protocol,
             })
         });
         if origin == Origin::Created
@@ -59,21 +83,9 @@ impl Venue<'_> {
         outcome
     }
 
-    /// The terms of a group that has never existed.
-    pub fn new_group(&self) -> Terms {
-        Terms {
-            protocol: self.protocol,
-            group: GroupId(fresh_name().into()),
-            topic: topic_name(&self.topic.name),
-            topic_id: self.topic.id,
-            partitions: self.topic.partition_count(),
-            heartbeat: USUAL_HEARTBEAT,
-        }
-    }
-
     /// The address of a group's coordinator, once it has one.
-    pub fn coordinator(&self, bootstrap: &mut Connection, terms: &Terms) -> Result<String> {
-        let find = || bootstrap.find_coordinator(&terms.group);
+    pub fn coordinator(&self, bootstrap: &mut Connection, group: &str) -> Result<String> {
+        let find = || bootstrap.find_coordinator(group);
         Ok(retry(self.target.timeout, find)?)
     }
 

@@ -6,13 +6,13 @@ use dhara_net::varint;
 use kafka_protocol::protocol::StrBytes;
 use uuid::Uuid;
 
-pub(super) struct Put<'a> {
+pub struct Put<'a> {
     pub out: &'a mut Vec<u8>,
     pub is_compact: bool,
 }
 
 /// Whatever it gives is a copy. `None` means that the bytes are not what was expected.
-pub(super) struct Take<'a> {
+pub struct Take<'a> {
     pub rest: &'a [u8],
     pub is_compact: bool,
 }
@@ -97,14 +97,14 @@ impl Put<'_> {
         self.varint(0)
     }
 
-    /// Ends a compact struct with its field of tag zero.
-    pub fn first_tag(&mut self, put: impl FnOnce(&mut Put)) -> &mut Self {
+    /// Ends a compact struct with one tagged field.
+    pub fn only_tag(&mut self, tag: usize, put: impl FnOnce(&mut Put)) -> &mut Self {
         let out = &mut Vec::new();
         put(&mut Put {
             out,
             is_compact: true,
         });
-        self.varint(1).varint(0).varint(out.len()).out.append(out);
+        self.varint(1).varint(tag).varint(out.len()).out.append(out);
         self
     }
 }
@@ -182,11 +182,16 @@ impl<'a> Take<'a> {
 
     /// Passes the end of a compact struct, and gives its field of tag zero.
     pub fn tags(&mut self) -> Option<Option<Take<'a>>> {
+        self.tagged(0)
+    }
+
+    /// The same for any tag.
+    pub fn tagged(&mut self, wanted: usize) -> Option<Option<Take<'a>>> {
         let mut first = None;
         for _ in 0..self.varint()? {
             let (tag, length) = (self.varint()?, self.varint()?);
             let rest = self.rest.split_off(..length)?;
-            if tag == 0 {
+            if tag == wanted {
                 first = Some(Take {
                     rest,
                     is_compact: true,

@@ -1,4 +1,4 @@
-//! A shard's group coordinator: a seat for each partition of `__consumer_offsets` that it leads.
+//! One coordinator on one shard: a seat for each partition of its topic that the shard leads.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -7,16 +7,12 @@ use std::task::{Context, Poll};
 use dhara_replication::metadata::{Image, Topic};
 use dhara_replication::partitions::{Lead, Now, OwnLogs, owner};
 use dhara_storage::LogKey;
-use fastrand::Rng;
 use kafka_protocol::ResponseError;
 use kafka_protocol::protocol::StrBytes;
 use uuid::Uuid;
 
-use super::catalog::Catalog;
-use super::seat::Seat;
-use super::turn::Surroundings;
-use super::{Answer, Denial, Listed, OFFSETS_TOPIC, Request};
-use crate::config::GroupSettings;
+use super::seat::{Answers, Seat};
+use super::{Denial, Returned, Surroundings, Table};
 
 /// About two milliseconds of work.
 const EFFORT: usize = 300_000;
@@ -29,21 +25,21 @@ pub struct Setup {
     pub node: i32,
     pub shard: usize,
     pub shards: usize,
-    pub settings: GroupSettings,
+    /// How long an answer waits for its records to commit.
+    pub commit_timeout_ms: u64,
     pub memory_bytes: usize,
     /// The largest batch that a topic takes.
     pub max_batch_bytes: BatchLimit,
-    pub seed: u64,
 }
 
 /// `T` is what the caller names a request by.
-pub struct Coordinator<T> {
+pub struct Runtime<B: Table, T> {
     setup: Setup,
-    around: Surroundings,
+    pub around: Surroundings<B::Own>,
     /// The partitions that the metadata has this shard lead.
     appointed: Vec<LogKey>,
     max_batch_bytes: usize,
-    seats: BTreeMap<LogKey, Seat<T>>,
+    seats: BTreeMap<LogKey, Seat<B, T>>,
     /// The seat that was read for last, and whether that read is still under way.
     reading: Option<(LogKey, bool)>,
     read_again_ms: u64,
@@ -51,24 +47,31 @@ pub struct Coordinator<T> {
     is_watching: bool,
     due_ms: Option<u64>,
     /// For the caller to deliver.
-    pub answers: Vec<(T, Answer)>,
+    pub answers: Answers<B, T>,
 }
 
-/// Where a group lives, by the hash that Kafka uses, which is Java's for a string.
-pub fn partition_of(group: &str, partitions: usize) -> i32 {
-    let hash = (group.encode_utf16()).fold(0_i32, |hash, unit| {
+/// Where a group or a transactional id lives, by the hash that Kafka uses, which is Java's for a string.
+pub fn partition_of(id: &str, partitions: usize) -> i32 {
+    let hash = (id.encode_utf16()).fold(0_i32, |hash, unit| {
         hash.wrapping_mul(31).wrapping_add(unit.into())
     });
     (hash.checked_abs().unwrap_or(0) as usize % partitions) as i32
 }
 
-impl<T> Coordinator<T> {
-    pub fn new(setup: Setup) -> Self {
+/// The same as a log of a coordinator's topic, unless this node has yet to hear of that.
+pub fn log_of(image: &Image, topic: &str, id: &str) -> Option<LogKey> {
+    let topic = image.topic_by_name(topic)?;
+    Some(LogKey {
+        topic: topic.id,
+        partition: partition_of(id, topic.partitions.len()),
+    })
+}
+
+impl<B: Table, T> Runtime<B, T> {
+    pub fn new(setup: Setup, own: B::Own) -> Self {
         Self {
             around: Surroundings {
-                catalog: Catalog::default(),
-                settings: setup.settings,
-                random: Rng::with_seed(setup.seed),
+                own,
                 free_bytes: setup.memory_bytes as isize,
                 reserve_bytes: setup.memory_bytes / 3,
                 effort: EFFORT,
@@ -95,7 +98,7 @@ impl<T> Coordinator<T> {
             ..
         } = self.setup;
         self.appointed.clear();
-        if let Some(topic) = image.topic_by_name(OFFSETS_TOPIC) {
+        if let Some(topic) = image.topic_by_name(B::TOPIC) {
             let led = (0..)
                 .zip(&topic.partitions)
                 .filter(|(_, it)| it.leader == node);
@@ -106,16 +109,15 @@ impl<T> Coordinator<T> {
             (self.appointed).extend(keys.filter(|key| owner(*key, shards) == shard));
             self.max_batch_bytes = (self.setup.max_batch_bytes)(&image, topic);
         }
-        if self.around.catalog.follow(image, changed) {
-            (self.seats.values_mut()).for_each(|seat| seat.table.prune(now.steady_ms));
-        }
+        let tables = self.seats.values_mut().map(|seat| &mut seat.table);
+        B::follow_image(&mut self.around.own, image, changed, tables, now);
         (self.is_watching, self.due_ms) = (true, Some(now.steady_ms));
     }
 
     /// The seat for the epoch in which a log is led here now, if it is.
     fn seat(&mut self, key: LogKey, logs: &impl OwnLogs) -> Option<Lead> {
         let lead = logs.lead(key);
-        if (self.seats.get(&key)).is_some_and(|seat| lead.is_none_or(|it| it.epoch != seat.epoch)) {
+        if (self.seats.get(&key)).is_some_and(|seat| lead.is_none_or(|it| !seat.holds(it))) {
             let seat = self.seats.remove(&key).expect("just seen");
             seat.vacate(&mut self.around, &mut self.answers);
         }
@@ -124,32 +126,39 @@ impl<T> Coordinator<T> {
             .seats
             .entry(key)
             .or_insert_with(|| Seat::new(key, lead));
-        seat.table.writer.max_batch_bytes = self.max_batch_bytes;
+        seat.table.books_mut().writer.max_batch_bytes = self.max_batch_bytes;
         Some(lead)
     }
 
-    /// Takes a request for a group that lives in `key`, to answer it later, or gives it back.
+    /// Takes a request for an id that lives in `key`, to answer it later, or gives it back.
     pub fn submit(
         &mut self,
-        (key, group): (LogKey, &StrBytes),
-        request: Request,
+        (key, id): (LogKey, &StrBytes),
+        request: B::Request,
         asker: T,
         logs: &impl OwnLogs,
         now: Now,
-    ) -> Result<(), (Denial, Box<Request>)> {
+    ) -> Result<(), Returned<B::Request>> {
         self.is_watching = true;
         let Some(lead) = self.seat(key, logs) else {
             return Err((ResponseError::NotCoordinator.into(), request.into()));
         };
         let seat = self.seats.get_mut(&key).expect("led here");
-        if let Err(denial) = seat.check(request.is_read(), lead, now) {
+        if let Err(denial) = seat.check(B::is_read(&request), lead, now) {
             return Err((denial, request.into()));
         }
-        seat.handle(group, request, asker, &mut self.around, now);
+        seat.handle(id, request, asker, &mut self.around, now);
         Ok(())
     }
 
-    pub fn list(&mut self, logs: &impl OwnLogs, now: Now) -> Result<Vec<Listed>, Denial> {
+    /// Takes in that markers wait for a log, which may be another coordinator's.
+    pub fn note_markers(&mut self, key: LogKey) {
+        if let Some(seat) = self.seats.get_mut(&key) {
+            (seat.has_markers, self.is_watching) = (true, true);
+        }
+    }
+
+    pub fn list(&mut self, logs: &impl OwnLogs, now: Now) -> Result<Vec<B::Listed>, Denial> {
         self.is_watching = true;
         let mut listed = Vec::new();
         for key in self.appointed.clone() {
@@ -158,7 +167,7 @@ impl<T> Coordinator<T> {
                 .ok_or(ResponseError::CoordinatorLoadInProgress)?;
             let seat = self.seats.get_mut(&key).expect("led here");
             seat.check(true, lead, now)?;
-            listed.extend(seat.list());
+            listed.extend(seat.table.list());
         }
         Ok(listed)
     }
@@ -186,10 +195,14 @@ impl<T> Coordinator<T> {
                 .next_deadline_ms()
                 .is_some_and(|it| seat.due_ms.is_none_or(|set| it < set));
             if is_due || has_alarm || seat.is_watching() {
-                match logs.lead(key).filter(|lead| lead.epoch == seat.epoch) {
-                    Some(lead) => {
-                        seat.poll((logs, lead), &mut self.around, &mut self.answers, cx, now)
-                    }
+                match logs.lead(key).filter(|lead| seat.holds(*lead)) {
+                    Some(lead) => seat.poll(
+                        (logs, lead),
+                        (&mut self.around, self.setup.commit_timeout_ms),
+                        &mut self.answers,
+                        cx,
+                        now,
+                    ),
                     None => lost.push(key),
                 }
             }
@@ -213,15 +226,11 @@ impl<T> Coordinator<T> {
         if now.steady_ms < self.read_again_ms {
             return;
         }
-        let wanted = |(key, seat): (&LogKey, &Seat<T>)| {
+        let wanted = |(key, seat): (&LogKey, &Seat<B, T>)| {
             let lead = seat.is_loading().then(|| logs.lead(*key))??;
-            Some((
-                *key,
-                seat.wanted_offset(lead)
-                    .filter(|_| lead.epoch == seat.epoch)?,
-            ))
+            Some((*key, seat.wanted_offset(lead).filter(|_| seat.holds(lead))?))
         };
-        let is_next = |(key, _): &(&LogKey, &Seat<T>)| {
+        let is_next = |(key, _): &(&LogKey, &Seat<B, T>)| {
             (self.reading).is_none_or(|(last, goes_on)| **key > last || (**key == last && goes_on))
         };
         let mut in_turn = self.seats.iter().filter(is_next).chain(&self.seats);
@@ -238,7 +247,8 @@ impl<T> Coordinator<T> {
             Poll::Ready(Err(error)) => {
                 self.read_again_ms = now.steady_ms + RETRY_MS;
                 self.around.warning = Some(format!(
-                    "cannot load {OFFSETS_TOPIC}-{}: {error}",
+                    "cannot load {}-{}: {error}",
+                    B::TOPIC,
                     key.partition
                 ));
             }
@@ -246,7 +256,7 @@ impl<T> Coordinator<T> {
         cx.waker().wake_by_ref();
     }
 
-    /// When to call [`Coordinator::poll`] at the latest.
+    /// When to call [`Runtime::poll`] at the latest.
     pub fn next_deadline_ms(&self) -> Option<u64> {
         self.due_ms
     }

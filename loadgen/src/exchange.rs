@@ -1,12 +1,12 @@
-//! The requests that a member makes of its coordinator, and their replies, as one type each.
+//! The requests that members and transactional producers make, and their replies, as one type each.
 
 use anyhow::{Context, Result};
 use bytes::{Bytes, BytesMut};
 use dhara_net::client::wire::{self, WireError};
 use dhara_net::client::{Connection, Error};
 use kafka_protocol::messages::{
-    ConsumerGroupHeartbeatRequest, HeartbeatRequest, JoinGroupRequest, LeaveGroupRequest,
-    OffsetCommitRequest, SyncGroupRequest,
+    AddPartitionsToTxnRequest, ConsumerGroupHeartbeatRequest, EndTxnRequest, HeartbeatRequest,
+    JoinGroupRequest, LeaveGroupRequest, OffsetCommitRequest, ProduceRequest, SyncGroupRequest,
 };
 use kafka_protocol::protocol::Request;
 
@@ -17,6 +17,13 @@ impl Versions {
     fn get(&self, key: i16) -> Option<i16> {
         let found = self.0.iter().find(|(served, _)| *served == key);
         found.map(|&(_, version)| version)
+    }
+
+    /// Uses no later version of an API than `max`.
+    pub fn limit(&mut self, key: i16, max: i16) {
+        for (_, version) in self.0.iter_mut().filter(|(served, _)| *served == key) {
+            *version = max.min(*version);
+        }
     }
 }
 
@@ -96,4 +103,7 @@ exchanges! {
     LeaveGroup: LeaveGroupRequest,
     ConsumerGroupHeartbeat: ConsumerGroupHeartbeatRequest,
     OffsetCommit: OffsetCommitRequest,
+    AddPartitionsToTxn: AddPartitionsToTxnRequest,
+    Produce: ProduceRequest,
+    EndTxn: EndTxnRequest,
 }

@@ -5,25 +5,39 @@
 
 use std::collections::VecDeque;
 
-use dhara_storage::batch::{Builder, Codec, HEADER_BYTES};
-use uuid::Uuid;
+use dhara_storage::batch::{Builder, Codec, HEADER_BYTES, Producer};
 
-use super::record::{Record, TOPIC_ID_HEADER};
-
-/// The most that a batch adds to a record's key and value, with the topic's id.
+/// The most that a batch adds to a record's key and value, with its header.
 const RECORD_BYTES: usize = 64;
+
+type RecordHeader = (&'static [u8], [u8; 16]);
+
+/// A record of some group or transactional id.
+pub trait Storable {
+    fn encode_key(&self, id: &str, out: &mut Vec<u8>);
+
+    /// Nothing, for a tombstone.
+    fn encode_value(&self, out: &mut Vec<u8>);
+
+    fn header(&self) -> Option<RecordHeader> {
+        None
+    }
+}
 
 struct Staged {
     key_bytes: usize,
     value_bytes: usize,
-    topic_id: Option<Uuid>,
+    header: Option<RecordHeader>,
 }
 
 #[derive(Default)]
-pub(super) struct Writer {
+pub struct Writer {
     pub max_batch_bytes: usize,
     /// The log's end once it has every batch.
     pub end: i64,
+    /// Whose transaction the present step is part of. Such a step has a batch to itself.
+    pub transaction: Option<Producer>,
+    last_is_closed: bool,
     /// The keys and values of the present step, back to back.
     bytes: Vec<u8>,
     staged: Vec<Staged>,
@@ -32,23 +46,23 @@ pub(super) struct Writer {
 }
 
 impl Writer {
-    pub fn stage(&mut self, group: &str, record: &Record) {
+    pub fn stage(&mut self, id: &str, record: &impl Storable) {
         let start = self.bytes.len();
-        record.encode_key(group, &mut self.bytes);
+        record.encode_key(id, &mut self.bytes);
         let key_bytes = self.bytes.len() - start;
         record.encode_value(&mut self.bytes);
         self.staged.push(Staged {
             key_bytes,
             value_bytes: self.bytes.len() - start - key_bytes,
-            topic_id: record.topic_id(),
+            header: record.header(),
         });
     }
 
     /// Stages all of the records if one batch can hold them, and otherwise none.
-    pub fn stage_whole(&mut self, group: &str, records: &[Record]) -> bool {
+    pub fn stage_whole(&mut self, id: &str, records: &[impl Storable]) -> bool {
         let (bytes, staged, before) = (self.bytes.len(), self.staged.len(), self.staged_bytes());
         let fits = records.iter().all(|record| {
-            self.stage(group, record);
+            self.stage(id, record);
             HEADER_BYTES + self.staged_bytes() - before <= self.max_batch_bytes
         });
         if !fits {
@@ -66,21 +80,29 @@ impl Writer {
     pub fn seal(&mut self, wall_ms: i64) -> bool {
         let before = self.end;
         let (mut needed, mut rest) = (self.staged_bytes(), &self.bytes[..]);
+        let transaction = self.transaction.take();
+        let mut is_closed = self.last_is_closed || transaction.is_some();
         for staged in self.staged.drain(..) {
+            self.last_is_closed = transaction.is_some();
             let own = staged.key_bytes + staged.value_bytes + RECORD_BYTES;
             let wanted = own.max(std::mem::take(&mut needed));
-            if (self.batches.back()).is_none_or(|(_, bytes)| bytes + wanted > self.max_batch_bytes)
-            {
-                self.batches
-                    .push_back((Builder::new(Codec::None), HEADER_BYTES));
+            let is_full = (self.batches.back())
+                .is_none_or(|(_, bytes)| bytes + wanted > self.max_batch_bytes);
+            if std::mem::take(&mut is_closed) || is_full {
+                let mut batch = Builder::new(Codec::None);
+                if let Some(producer) = transaction {
+                    batch
+                        .producer(producer.id, producer.epoch, 0)
+                        .transactional();
+                }
+                self.batches.push_back((batch, HEADER_BYTES));
             }
             let (batch, bytes) = self.batches.back_mut().expect("just made");
             let key = rest.split_off(..staged.key_bytes);
             let value = rest
                 .split_off(..staged.value_bytes)
                 .filter(|it| !it.is_empty());
-            let header =
-                (staged.topic_id.as_ref()).map(|id| (TOPIC_ID_HEADER, Some(&id.as_bytes()[..])));
+            let header = (staged.header.as_ref()).map(|(name, value)| (*name, Some(&value[..])));
             batch.push_with_headers(wall_ms, key, value, header.as_slice());
             *bytes += own;
             self.end += 1;

@@ -1,0 +1,38 @@
+//! The transaction coordinator: each transactional id's producer, and its transaction.
+//!
+//! An id belongs to one partition of `__transaction_state`, and lives in that one's
+//! [seat](crate::coordinator). A transaction's partitions and its decision are committed before they are
+//! answered for. Markers then go to the partitions as letters, until each has said that it has its own.
+//!
+//! | Module | Owns |
+//! |---|---|
+//! | `state` | One id: what each request may do to it |
+//! | `table` | One partition's ids: their records, timeouts and markers, and the requests that wait |
+//! | `record` | Kafka's format |
+
+mod record;
+mod request;
+mod state;
+mod table;
+#[cfg(test)]
+mod tests;
+
+pub use self::request::*;
+pub use self::state::{State, Status};
+use crate::config::Settings;
+use crate::coordinator::{Runtime, Setup};
+
+pub const TRANSACTIONS_TOPIC: &str = "__transaction_state";
+/// The format level at which every node knows of transactions.
+pub const TRANSACTIONS_LEVEL: u32 = 2;
+
+pub type Coordinator<T> = Runtime<table::Ids, T>;
+
+pub fn coordinator<T>(setup: Setup, settings: &Settings) -> Coordinator<T> {
+    let own = table::Own {
+        image: Default::default(),
+        id_expiration_ms: settings.transactions.id_expiration_ms,
+        letters: Vec::new(),
+    };
+    Runtime::new(setup, own)
+}
