@@ -18,6 +18,7 @@ pub(crate) struct Window<D: Disk> {
     buffer: Blocks,
     filled: usize,
     read_bytes: usize,
+    pub largest_read_bytes: usize,
 }
 
 impl<D: Disk> Window<D> {
@@ -29,6 +30,7 @@ impl<D: Disk> Window<D> {
             buffer: Blocks::default(),
             filled: 0,
             read_bytes: FIRST_READ_BYTES,
+            largest_read_bytes: LARGEST_READ_BYTES,
         })
     }
 
@@ -43,7 +45,7 @@ impl<D: Disk> Window<D> {
             let wanted = (end + self.read_bytes as u64).min(self.file_bytes) - self.start;
             self.buffer = Blocks::default();
             (self.buffer, self.filled) = self.file.read(self.start, wanted as usize).await?;
-            self.read_bytes = LARGEST_READ_BYTES.min(self.read_bytes * 2);
+            self.read_bytes = self.largest_read_bytes.min(self.read_bytes * 2);
         }
         let from = (position - self.start) as usize;
         // Taken for the file's end, a short read would have recovery cut what follows.

@@ -8,6 +8,9 @@ use crate::error::Error;
 use crate::files::SegmentFiles;
 use crate::window::Window;
 
+/// A commit may have to wait behind one read.
+const READ_BYTES: usize = 256 << 10;
+
 pub(super) struct Input<'a, D: Disk> {
     job: &'a Job<D>,
     segment: SegmentFiles<D>,
@@ -23,9 +26,11 @@ impl<'a, D: Disk> Input<'a, D> {
     pub async fn open(job: &'a Job<D>, number: usize) -> Result<Self, Error> {
         let sealed = job.inputs[number];
         let segment = job.segment(sealed.name());
+        let mut window = Window::over(segment.log().await?).await?;
+        window.largest_read_bytes = READ_BYTES;
         Ok(Self {
             job,
-            window: Window::over(segment.log().await?).await?,
+            window,
             segment,
             bytes: sealed.bytes,
             end_offset: job.boundary(number + 1),

@@ -106,6 +106,7 @@ impl<D: Disk> Scratch<D> {
         if filled < chunk.len() || label.checksum != checksum(position, &chunk) {
             return Err(Error::damaged(&self.path, position, "a chunk is broken"));
         }
+        (self.desk.read_bytes).update(|it| it + filled as u64);
         out.reserve_exact(label.bytes.get() as usize);
         out.extend_from_slice(&rest[..label.bytes.get() as usize]);
         let next_position = label.next_position.get();

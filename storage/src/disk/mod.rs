@@ -4,6 +4,7 @@
 //! Nothing is durable until it is said to be: bytes after [`Disk::sync`] or a write with
 //! [`Flush::Now`], and a folder's entries after [`Disk::sync_folder`].
 
+mod removal;
 mod ring;
 mod sim;
 mod uring;

@@ -251,10 +251,7 @@ impl Disk for UringDisk {
 
     async fn remove(&self, path: &Path) -> io::Result<()> {
         let path = path.to_owned();
-        let removed = off_shard(move || match path.is_dir() {
-            true => fs::remove_dir_all(path),
-            false => fs::remove_file(path),
-        });
+        let removed = off_shard(move || super::removal::remove(&path));
         ignoring(io::ErrorKind::NotFound, removed.await)
     }
 }

@@ -20,6 +20,9 @@ use crate::layout::Name;
 use crate::log::LogState;
 use crate::log::upkeep::{Compaction, Due, Spread};
 
+/// Compaction leaves the disk to a burst of segment writes, but not to one that lasts longer than this.
+const COURTESY_MS: u64 = 400;
+
 struct Pass {
     log: LogId,
     end: i64,
@@ -35,6 +38,9 @@ pub(super) struct Cleaning {
     secret: u64,
     pass: Option<Pass>,
     waker: Option<Waker>,
+    /// Since when segment writes have been waiting.
+    busy_since_ms: Option<u64>,
+    is_held: bool,
 }
 
 impl Cleaning {
@@ -44,6 +50,17 @@ impl Cleaning {
             secret: preamble.salt,
             pass: None,
             waker: None,
+            busy_since_ms: None,
+            is_held: false,
+        }
+    }
+
+    /// Holds the pass back, or lets it go on.
+    pub fn follow_writes(&mut self, is_busy: bool, now_ms: u64) {
+        self.busy_since_ms = is_busy.then(|| self.busy_since_ms.unwrap_or(now_ms));
+        let is_held = (self.busy_since_ms).is_some_and(|it| now_ms < it + COURTESY_MS);
+        if std::mem::replace(&mut self.is_held, is_held) && !is_held {
+            self.wake();
         }
     }
 
@@ -160,7 +177,7 @@ impl<D: Disk, S: LogState> Store<D, S> {
     /// wall clock.
     pub fn poll_compaction(&mut self, cx: &mut Context<'_>, spare_bytes: u64, now_ms: i64) -> bool {
         self.cleaning.waker = Some(cx.waker().clone());
-        let Some(pass) = &mut self.cleaning.pass else {
+        let Some(pass) = (self.cleaning.pass.as_mut()).filter(|_| !self.cleaning.is_held) else {
             return false;
         };
         let (id, desk) = (pass.log, Rc::clone(&pass.desk));

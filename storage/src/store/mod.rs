@@ -441,6 +441,7 @@ impl<D: Disk, S: LogState> Store<D, S> {
             self.start_checkpoint();
             self.start_removal();
             if self.jobs.len() == running {
+                (self.cleaning).follow_writes(self.writes.is_under_way(), now_ms);
                 events.append(&mut self.events);
                 return Ok(());
             }

@@ -3,8 +3,10 @@
 //! A segment first becomes *garbage* in a checkpoint, and only then are its files removed. It stays
 //! listed there until that is durable, so a crash leaves no file behind that nobody knows of.
 
+use std::cell::Cell;
 use std::collections::VecDeque;
 use std::ops::Range;
+use std::rc::Rc;
 
 use super::{Done, LogId, Store};
 use crate::disk::{Disk, sync_folder};
@@ -33,17 +35,18 @@ pub(super) struct Trimming {
     to_sweep: VecDeque<LogId>,
     pub sweeping: Option<LogId>,
     retry_ms: u64,
-    is_closed: bool,
+    /// A sweep that is under way looks at it too.
+    is_closed: Rc<Cell<bool>>,
 }
 
 impl Trimming {
     pub fn has_work(&self) -> bool {
-        !self.is_closed && self.to_roll.len() + self.to_sweep.len() > 0
+        !self.is_closed.get() && self.to_roll.len() + self.to_sweep.len() > 0
     }
 
     /// The next start goes on with what is left.
     pub fn close(&mut self) {
-        self.is_closed = true;
+        self.is_closed.set(true);
     }
 }
 
@@ -173,10 +176,13 @@ impl<D: Disk, S: LogState> Store<D, S> {
         let (home, upkeep) = (slot.log.home.clone(), &slot.log.upkeep);
         let count = (slot.checkpoint.durable.discarded - upkeep.swept) as usize;
         let names = upkeep.garbage[..count.min(SEGMENTS_PER_SWEEP)].to_vec();
-        let files = self.files.clone();
+        let (files, is_closed) = (self.files.clone(), Rc::clone(&self.trimming.is_closed));
         self.trimming.sweeping = Some(id);
         self.jobs.push(Box::pin(async move {
             for &name in &names {
+                if is_closed.get() {
+                    return Ok(Done::Swept(id, 0));
+                }
                 if let Err(error) = SegmentFiles::named(&files, &home, name).remove().await {
                     tracing::warn!("{error}");
                     return Ok(Done::Swept(id, 0));

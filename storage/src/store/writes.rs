@@ -68,6 +68,11 @@ impl Writes {
         count(&self.now) + count(&self.background)
     }
 
+    /// Whether any is with the disk.
+    pub fn is_under_way(&self) -> bool {
+        self.now.running + self.background.running > self.starved.len()
+    }
+
     pub fn has_background_work(&self) -> bool {
         self.background.running > 0 || !self.background.queue.is_empty()
     }
