@@ -143,7 +143,7 @@ fn damage_to_durable_data_refuses_the_start_and_changes_no_segment() {
             |file| file[BLOCK + 20] ^= 1,
             "frame is broken",
         ),
-        ("checkpoint", |file| file[4] = 2, "format version 2"),
+        ("checkpoint", |file| file[4] = 99, "format version 99"),
         ("journal", |file| file.clear(), "journal ends early"),
         ("log", |file| file.truncate(10), "file ends early"),
     ];

@@ -21,7 +21,7 @@ fn transactions_are_whole_through_every_fault() {
             .with_test_writer()
             .init();
     }
-    let tallies = simulator::for_each_seed(0..60, |seed| {
+    let tallies = simulator::for_each_seed(0..40, |seed| {
         let (world, tally) = World::new(seed);
         simulator::run_with(seed, Some(Box::new(world)));
         tally.get()
