@@ -73,7 +73,8 @@ fn the_lags_and_the_ratio_decide_when_and_a_tombstone_has_its_time() {
         pair("b", None),
     ];
     // Those that must not change come first, so that they have been looked at by the end.
-    let cases: [(Place, &[(&str, &str)], &[i64]); 5] = [
+    type Case<'a> = (Place, &'a [(&'a str, &'a str)], &'a [i64]);
+    let cases: [Case<'_>; 5] = [
         (
             ("young", 0),
             &[("segment.ms", "1"), ("min.compaction.lag.ms", HOUR)],
