@@ -19,6 +19,7 @@ mod host;
 mod limits;
 mod plan;
 mod profile;
+pub mod settings_file;
 mod uring;
 
 pub use affinity::pin_current_thread;

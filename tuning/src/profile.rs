@@ -4,12 +4,12 @@
 //! fault that shows only on a certain host can still be pointed at.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::File;
-use std::io::{self, Read};
+use std::path::Path;
 use std::time::Duration;
 
-use toml::{Spanned, Value};
+use toml::Value;
 
+use crate::settings_file::{self, did_you_mean};
 use crate::{Error, cpu_list};
 
 const BUILT_IN: [(&str, &str); 3] = [
@@ -25,7 +25,6 @@ const KEYS: [&str; 5] = [
     "consensus_core",
     "spin_us",
 ];
-const MAX_FILE_BYTES: u64 = 64 << 10;
 const MAX_SPIN_US: u64 = 1_000_000;
 
 /// How an operator wants the host's CPUs used. [`plan`](Self::plan) applies it to a host.
@@ -50,7 +49,7 @@ impl Profile {
         if let Some((name, text)) = BUILT_IN.iter().find(|(name, _)| *name == name_or_path) {
             return Profile::parse(name, text);
         }
-        let text = read_small_file(name_or_path).map_err(|cause| {
+        let text = settings_file::read_text(Path::new(name_or_path)).map_err(|cause| {
             let names = BUILT_IN.map(|(name, _)| name);
             let cure = did_you_mean(name_or_path, &names)
                 .unwrap_or_else(|| format!("give a TOML file, or one of {}", names.join(", ")));
@@ -64,15 +63,12 @@ impl Profile {
     }
 
     pub(crate) fn parse(name: &str, text: &str) -> Result<Profile, Error> {
-        let text = text.strip_prefix('\u{feff}').unwrap_or(text);
-        let line_at = |at| 1 + text.bytes().take(at).filter(|&byte| byte == b'\n').count();
-        let table: BTreeMap<Spanned<String>, Value> =
-            toml::from_str(text).map_err(|error| Error::Profile {
-                name: name.to_owned(),
-                line: line_at(error.span().map_or(0, |span| span.start)),
-                fault: error.message().to_owned(),
-                cure: "write each setting once, in TOML, such as `cpus = \"0-3\"`".to_owned(),
-            })?;
+        let entries = settings_file::entries(text).map_err(|syntax| Error::Profile {
+            name: name.to_owned(),
+            line: syntax.line,
+            fault: syntax.fault,
+            cure: "write each setting once, in TOML, such as `cpus = \"0-3\"`".to_owned(),
+        })?;
 
         let mut profile = Profile {
             name: name.to_owned(),
@@ -83,11 +79,9 @@ impl Profile {
             consensus_core: false,
             spin: Duration::ZERO,
         };
-        for (key, value) in &table {
-            profile
-                .lines
-                .insert(key.get_ref().clone(), line_at(key.span().start));
-            profile.set(key.get_ref(), value)?;
+        for entry in entries {
+            profile.lines.insert(entry.key.clone(), entry.line);
+            profile.set(&entry.key, &entry.value)?;
         }
         profile.check_takes_effect()?;
         Ok(profile)
@@ -158,32 +152,6 @@ impl Profile {
             cure,
         }
     }
-}
-
-fn read_small_file(path: &str) -> io::Result<String> {
-    let mut text = String::new();
-    if File::open(path)?
-        .take(MAX_FILE_BYTES + 1)
-        .read_to_string(&mut text)? as u64
-        > MAX_FILE_BYTES
-    {
-        return Err(io::Error::other(format!(
-            "it is larger than {} KiB",
-            MAX_FILE_BYTES >> 10
-        )));
-    }
-    Ok(text)
-}
-
-fn did_you_mean(given: &str, known: &[&str]) -> Option<String> {
-    // A name without its unit is the likelier slip: `spin` is for `spin_us`, not for `pin`.
-    let likeness = |name: &str| match name.split_once('_') {
-        Some((stem, _)) if stem == given => 1.0,
-        _ => strsim::jaro_winkler(given, name),
-    };
-    let scored = known.iter().map(|name| (likeness(name), name));
-    let (likeness, nearest) = scored.max_by(|a, b| a.0.total_cmp(&b.0))?;
-    (likeness > 0.8).then(|| format!("did you mean `{nearest}`?"))
 }
 
 #[cfg(test)]
@@ -271,7 +239,7 @@ mod tests {
             ("latnecy", "did you mean `latency`?"),
             ("/no/such.toml", "or one of throughput, latency, shared"),
             ("/", "directory"),
-            ("/dev/zero", "larger than 64 KiB"),
+            ("/dev/zero", "larger than 1 MiB"),
         ] {
             let error = Profile::load(name).unwrap_err().to_string();
             assert!(error.contains(name) && error.contains(words), "{error}");
