@@ -19,7 +19,7 @@ pub(crate) fn parse(text: &str) -> Option<BTreeSet<usize>> {
 }
 
 /// The shortest list of `cpus`, which may come in any order and repeat.
-pub(crate) fn format(cpus: impl IntoIterator<Item = usize>) -> String {
+pub fn format(cpus: impl IntoIterator<Item = usize>) -> String {
     let sorted = Vec::from_iter(BTreeSet::from_iter(cpus));
     let ranges = sorted.chunk_by(|a, b| a + 1 == *b).map(|run| match run {
         [first, .., last] => format!("{first}-{last}"),

@@ -45,5 +45,7 @@ pub enum Error {
         cause: String,
         /// How to remove it.
         cure: &'static str,
+        /// The cure as a line for a root shell, if it can be one.
+        command: Option<&'static str>,
     },
 }

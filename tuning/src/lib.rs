@@ -1,7 +1,8 @@
 //! CPU topology, pinning profiles and host checks.
 //!
 //! A [`Host`] is what this process may use, a [`Profile`] is how the operator wants it used, and
-//! a [`Plan`] is the CPU of each thread that follows from the two.
+//! a [`Plan`] is the CPU of each thread that follows from the two. [`check_host`] tells what
+//! in the host's settings would hold that plan back.
 //!
 //! ```
 //! use dhara_tuning::{Host, Profile};
@@ -12,20 +13,26 @@
 //! ```
 
 mod affinity;
-mod cgroup;
-mod cpu_list;
+mod check;
+pub mod cpu_list;
 mod error;
+#[cfg(test)]
+mod fake;
 mod host;
 mod limits;
+mod memory;
 mod plan;
 mod profile;
 pub mod settings_file;
+mod tree;
 mod uring;
 
 pub use affinity::pin_current_thread;
+pub use check::{Finding, Status, check_host};
 pub use error::Error;
-pub use host::{Cpu, Host};
+pub use host::{Card, Cpu, Disk, Host};
 pub use limits::{Limits, raise_limits};
-pub use plan::{MAX_SHARDS, Plan};
+pub use memory::{HugePages, MemoryPolicy};
+pub use plan::{MAX_SHARDS, Plan, Seat};
 pub use profile::Profile;
 pub use uring::check_io_uring;

@@ -10,7 +10,7 @@ use std::time::Duration;
 use toml::Value;
 
 use crate::settings_file::{self, did_you_mean};
-use crate::{Error, cpu_list};
+use crate::{Error, MemoryPolicy, cpu_list};
 
 const BUILT_IN: [(&str, &str); 3] = [
     ("throughput", include_str!("../profiles/throughput.toml")),
@@ -18,26 +18,48 @@ const BUILT_IN: [(&str, &str); 3] = [
     ("shared", include_str!("../profiles/shared.toml")),
 ];
 
-const KEYS: [&str; 5] = [
+const KEYS: [&str; 8] = [
     "cpus",
     "pin",
     "interrupt_cores",
     "consensus_core",
     "spin_us",
+    "numa_memory",
+    "io_workers",
+    "huge_pages",
 ];
 const MAX_SPIN_US: u64 = 1_000_000;
 
-/// How an operator wants the host's CPUs used. [`plan`](Self::plan) applies it to a host.
+/// The CPUs that a profile may use.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Cpus {
+    Allowed,
+    Isolated,
+    Listed(BTreeSet<usize>),
+}
+
+/// Where a shard's io_uring workers run: on its CPU, or on the others that shards may have on its node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Workers {
+    Cpu,
+    Node,
+}
+
+/// How an operator wants the host used. [`plan`](Self::plan) applies it to a host.
 #[derive(Clone, Debug)]
 pub struct Profile {
     name: String,
     /// The line of each setting that was given.
     lines: BTreeMap<String, usize>,
-    pub(crate) cpus: Option<BTreeSet<usize>>,
+    pub(crate) cpus: Cpus,
     pub(crate) pin: bool,
     pub(crate) interrupt_cores: usize,
     pub(crate) consensus_core: bool,
     pub(crate) spin: Duration,
+    pub(crate) numa_memory: Option<MemoryPolicy>,
+    pub(crate) io_workers: Workers,
+    /// `None` takes them where they can be had.
+    pub(crate) huge_pages: Option<bool>,
 }
 
 impl Profile {
@@ -73,11 +95,14 @@ impl Profile {
         let mut profile = Profile {
             name: name.to_owned(),
             lines: BTreeMap::new(),
-            cpus: None,
+            cpus: Cpus::Allowed,
             pin: true,
             interrupt_cores: 0,
             consensus_core: false,
             spin: Duration::ZERO,
+            numa_memory: Some(MemoryPolicy::Prefer),
+            io_workers: Workers::Cpu,
+            huge_pages: None,
         };
         for entry in entries {
             profile.lines.insert(entry.key.clone(), entry.line);
@@ -103,10 +128,12 @@ impl Profile {
             let number = number.filter(|&number| number <= most);
             number.ok_or_else(|| wants(&format!("a whole number from 0 to {most}")))
         };
+        let word = value.as_str().map(|word| word.trim().to_ascii_lowercase());
         match key {
+            "cpus" if word.as_deref() == Some("isolated") => self.cpus = Cpus::Isolated,
             "cpus" => {
-                let cpus = value.as_str().and_then(cpu_list::parse);
-                self.cpus = Some(cpus.ok_or_else(|| wants("a list in quotes, such as \"0-3,8\""))?);
+                let form = r#"CPU numbers, such as "0-3,8" or [0, 1], or "isolated""#;
+                self.cpus = Cpus::Listed(listed_cpus(value).ok_or_else(|| wants(form))?);
             }
             "pin" => self.pin = switch()?,
             "interrupt_cores" => {
@@ -114,6 +141,28 @@ impl Profile {
             }
             "consensus_core" => self.consensus_core = switch()?,
             "spin_us" => self.spin = Duration::from_micros(number(MAX_SPIN_US)?),
+            "numa_memory" => {
+                self.numa_memory = match word.as_deref() {
+                    Some("prefer") => Some(MemoryPolicy::Prefer),
+                    Some("bind") => Some(MemoryPolicy::Bind),
+                    Some("off") => None,
+                    _ => return Err(wants(r#""prefer", "bind" or "off""#)),
+                }
+            }
+            "io_workers" => {
+                self.io_workers = match word.as_deref() {
+                    Some("cpu") => Workers::Cpu,
+                    Some("node") => Workers::Node,
+                    _ => return Err(wants(r#""cpu" or "node""#)),
+                }
+            }
+            "huge_pages" => {
+                self.huge_pages = match (value.as_bool(), word.as_deref()) {
+                    (None, Some("auto")) => None,
+                    (None, _) => return Err(wants(r#""auto", true or false"#)),
+                    (switch, _) => switch,
+                }
+            }
             _ => {
                 let cure = did_you_mean(key, &KEYS)
                     .unwrap_or_else(|| format!("the settings are {}", KEYS.join(", ")));
@@ -123,12 +172,18 @@ impl Profile {
         Ok(())
     }
 
-    /// Unpinned threads run anywhere, so no CPU can be chosen for them or kept from them.
+    /// Unpinned threads run anywhere, so no CPU or node can be chosen for them or kept from them.
     fn check_takes_effect(&self) -> Result<(), Error> {
+        let given = |key| self.lines.contains_key(key);
         let placements = [
-            ("cpus", self.cpus.is_some()),
+            ("cpus", given("cpus")),
             ("interrupt_cores", self.interrupt_cores > 0),
             ("consensus_core", self.consensus_core),
+            (
+                "numa_memory",
+                given("numa_memory") && self.numa_memory.is_some(),
+            ),
+            ("io_workers", given("io_workers")),
         ];
         match placements
             .into_iter()
@@ -152,6 +207,19 @@ impl Profile {
             cure,
         }
     }
+}
+
+/// The CPUs in a number, in the kernel's notation, or in an array of either.
+fn listed_cpus(value: &Value) -> Option<BTreeSet<usize>> {
+    let text = |item: &Value| match item {
+        Value::Integer(cpu) => Some(cpu.to_string()),
+        _ => item.as_str().map(str::to_owned),
+    };
+    let items = value
+        .as_array()
+        .map_or(std::slice::from_ref(value), Vec::as_slice);
+    let items: Option<Vec<String>> = items.iter().map(text).collect();
+    cpu_list::parse(&items?.join(","))
 }
 
 #[cfg(test)]
@@ -183,8 +251,21 @@ mod tests {
         )
         .unwrap();
         let profile = Profile::load(file.path().to_str().unwrap()).unwrap();
-        assert_eq!(profile.cpus, Some([1, 2].into()));
+        assert_eq!(profile.cpus, Cpus::Listed([1, 2].into()));
         assert_eq!((profile.spin.as_micros(), profile.lines["spin_us"]), (7, 3));
+    }
+
+    #[test]
+    fn cpus_are_a_list_a_number_or_an_array() {
+        for (value, cpus) in [
+            ("'0-1, 3'", &[0, 1, 3][..]),
+            ("3", &[3]),
+            ("[1, 0]", &[0, 1]),
+            ("['0-1', 3]", &[0, 1, 3]),
+        ] {
+            let profile = Profile::parse("p", &format!("cpus = {value}")).unwrap();
+            assert_eq!(profile.cpus, Cpus::Listed(cpus.iter().copied().collect()));
+        }
     }
 
     #[test]
@@ -212,8 +293,20 @@ mod tests {
                 1,
                 "give a whole number from 0 to 1000000",
             ),
-            ("cpus = [0, 1]", 1, "give a list in quotes"),
-            ("cpus = \"3-1\"", 1, "give a list in quotes"),
+            ("cpus = []", 1, "give CPU numbers"),
+            ("cpus = [0, -1]", 1, "give CPU numbers"),
+            ("cpus = 1.5", 1, "give CPU numbers"),
+            ("cpus = \"3-1\"", 1, "give CPU numbers"),
+            (
+                "numa_memory = true",
+                1,
+                "give \"prefer\", \"bind\" or \"off\"",
+            ),
+            ("io_workers = 4", 1, "give \"cpu\" or \"node\""),
+            ("huge_pages = '1GiB'", 1, "give \"auto\", true or false"),
+            ("hugepages = true", 1, "did you mean `huge_pages`?"),
+            ("pin = false\nnuma_memory = 'bind'", 2, "has no effect"),
+            ("pin = false\nio_workers = 'cpu'", 2, "has no effect"),
             ("# é\r\ncpus = 0-3", 2, "write each setting once, in TOML"),
             ("pin = true\npin = false", 2, "duplicate key"),
             (

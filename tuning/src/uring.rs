@@ -3,12 +3,14 @@
 //! The kernel gives the same error for very different causes, so the diagnosis also looks at the
 //! host's settings.
 
-use std::{fs, io};
+use std::io;
+use std::path::Path;
 
 use io_uring::{IoUring, Probe, opcode};
 use rustix::io::Errno;
 
 use crate::Error;
+use crate::tree::Tree;
 
 const NEEDED: [(&str, u8); 7] = [
     ("openat", opcode::OpenAt::CODE),
@@ -20,6 +22,7 @@ const NEEDED: [(&str, u8); 7] = [
     ("fadvise", opcode::Fadvise::CODE),
 ];
 
+const ENABLE: &str = "sysctl -w kernel.io_uring_disabled=0";
 const NEWER_KERNEL: &str = "run Linux 5.8 or later, built with CONFIG_IO_URING";
 const ALLOW_SYSCALLS: &str = "allow io_uring_setup, io_uring_enter and io_uring_register in the \
     seccomp profile or systemd's SystemCallFilter, or run Docker with \
@@ -52,71 +55,78 @@ fn check_operations(is_supported: impl Fn(u8) -> bool) -> Result<(), Error> {
     Err(Error::IoUring {
         cause,
         cure: NEWER_KERNEL,
+        command: None,
     })
 }
 
 /// The settings that can stand between a process and io_uring.
 struct Settings {
     /// `kernel.io_uring_disabled`: 1 for all but one group, 2 for everyone.
-    disabled: u8,
+    disabled: u64,
     seccomp_filter: bool,
 }
 
 impl Settings {
     fn read() -> Settings {
-        let text = |path| fs::read_to_string(path).unwrap_or_default();
+        let tree = Tree(Path::new("/"));
         Settings {
-            disabled: text("/proc/sys/kernel/io_uring_disabled")
-                .trim()
-                .parse()
+            disabled: tree
+                .number("proc/sys/kernel/io_uring_disabled")
                 .unwrap_or(0),
-            seccomp_filter: text("/proc/self/status")
-                .lines()
-                .any(|line| line == "Seccomp:\t2"),
+            seccomp_filter: tree.field("proc/self/status", "Seccomp").as_deref() == Some("2"),
         }
     }
 }
 
 fn diagnose(error: &io::Error, settings: &Settings) -> Error {
-    let (cause, cure) = match Errno::from_io_error(error) {
+    let (cause, cure, command) = match Errno::from_io_error(error) {
         Some(Errno::PERM) if settings.disabled >= 2 => (
             "kernel.io_uring_disabled turns it off for everyone",
             "run `sysctl -w kernel.io_uring_disabled=0` on the host",
+            Some(ENABLE),
         ),
         Some(Errno::PERM) if settings.disabled == 1 => (
             "kernel.io_uring_disabled keeps it for one group",
             "add this user to the group in kernel.io_uring_group, or run \
              `sysctl -w kernel.io_uring_disabled=0` on the host",
+            Some(ENABLE),
         ),
         // Filters answer with either, and the second would otherwise read as an old kernel.
         Some(Errno::PERM | Errno::NOSYS) if settings.seccomp_filter => (
             "a seccomp filter blocks it, as Docker's default one does",
             ALLOW_SYSCALLS,
+            None,
         ),
         Some(Errno::PERM | Errno::ACCESS) => (
             "a security policy denies it",
             "allow io_uring in this process's seccomp, SELinux or AppArmor policy",
+            None,
         ),
         Some(Errno::NOSYS | Errno::INVAL) => (
             "this kernel is too old, or was built without it",
             NEWER_KERNEL,
+            None,
         ),
         Some(Errno::NOMEM) => (
             "the memlock limit leaves no room for a ring",
             "raise it with `ulimit -l`, systemd's LimitMEMLOCK or Docker's `--ulimit memlock=-1`",
+            Some("ulimit -l unlimited"),
         ),
         Some(Errno::MFILE | Errno::NFILE) => (
             "no file descriptor is free",
             "raise the limit with `ulimit -n`",
+            Some("ulimit -n 524288"),
         ),
         _ => (
             "the kernel refused a ring",
             "look for its reason in `dmesg`",
+            None,
         ),
     };
     Error::IoUring {
         cause: format!("{cause}: {error}"),
         cure,
+        command,
     }
 }
 

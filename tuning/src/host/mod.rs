@@ -1,23 +1,46 @@
-//! What this process may use of its host: CPUs, with their cores and NUMA nodes, and memory.
+//! What this process may use of its host: CPUs with their cores and NUMA nodes, memory, the data
+//! disk and the network card.
 //!
 //! Sandboxes hide parts of `/sys`. A CPU whose topology is hidden counts as a core of its own, on
 //! node 0.
 
-use std::path::Path;
+mod card;
+mod cgroup;
+mod disk;
+mod mounts;
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use crate::cgroup::Cgroups;
+pub use self::card::Card;
+use self::cgroup::Cgroups;
+pub use self::disk::Disk;
+use crate::tree::Tree;
 use crate::{Error, affinity, cpu_list};
 
-/// The CPUs and memory that this process is allowed.
+pub(crate) const HUGE_PAGES_SWITCH: &str = "sys/kernel/mm/transparent_hugepage/enabled";
+
+/// The CPUs and memory that this process is allowed, and the devices that it will use.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Host {
     /// The CPUs in the affinity mask, which the cgroup's cpuset bounds.
     pub cpus: Vec<Cpu>,
+    /// The CPUs that `isolcpus` keeps from the scheduler, and that the cpuset allows. They are
+    /// missing from the default affinity mask, but a thread may move itself there.
+    pub isolated: Vec<Cpu>,
     /// How many CPUs' worth of time the cgroup allows, rounded up, if it sets a quota.
     pub cpu_quota: Option<usize>,
     /// The host's memory, or the cgroup's limit if that is less.
     pub memory_bytes: u64,
+    /// The NUMA nodes that have memory for this process, if the kernel tells.
+    pub memory_nodes: Option<BTreeSet<usize>>,
+    /// Whether transparent huge pages are turned off, for the host or for this process.
+    pub denies_huge_pages: bool,
+    /// Found by [`Host::with_devices`].
+    pub disk: Option<Disk>,
+    /// Found by [`Host::with_devices`].
+    pub card: Option<Card>,
 }
 
 /// A logical CPU, which is one hardware thread of a core.
@@ -43,7 +66,8 @@ impl Host {
 
     /// Reads the `proc` and `sys` folders under `root`, for a process allowed the given CPUs.
     pub fn read_under(root: &Path, allowed_cpus: &[usize]) -> Result<Host, Error> {
-        let cgroups = Cgroups::read(root);
+        let tree = Tree(root);
+        let cgroups = Cgroups::read(tree);
         let meminfo = root.join("proc/meminfo");
         let installed_bytes = installed_bytes(&meminfo).map_err(|cause| Error::Host {
             what: format!(
@@ -52,36 +76,61 @@ impl Host {
             ),
             cause,
         })?;
+        let mut isolated = (tree.cpus("sys/devices/system/cpu/isolated")).unwrap_or_default();
+        let bounds = [tree.cpus("sys/devices/system/cpu/online"), cgroups.cpuset()];
+        isolated.retain(|cpu| bounds.iter().flatten().all(|bound| bound.contains(cpu)));
+        let status = |name| tree.field("proc/self/status", name);
         Ok(Host {
-            cpus: allowed_cpus
-                .iter()
-                .map(|&id| Cpu::read_under(root, id))
-                .collect(),
+            cpus: allowed_cpus.iter().map(|&id| Cpu::read(tree, id)).collect(),
+            isolated: isolated.iter().map(|&id| Cpu::read(tree, id)).collect(),
             cpu_quota: cgroups.cpu_quota(),
             memory_bytes: installed_bytes.min(cgroups.memory_bytes().unwrap_or(u64::MAX)),
+            memory_nodes: status("Mems_allowed_list").and_then(|list| cpu_list::parse(&list)),
+            denies_huge_pages: tree.choice(HUGE_PAGES_SWITCH).as_deref() == Some("never")
+                || status("THP_enabled").as_deref() == Some("0"),
+            disk: None,
+            card: None,
         })
+    }
+
+    /// Adds the disk that holds `data_dir`, or would if it existed, and the card that has the
+    /// address `listen`, or else the default route.
+    pub fn with_devices(self, data_dir: &Path, listen: &str) -> Host {
+        let interface = card::interface_of(listen);
+        let folder = nearest_existing(data_dir);
+        self.with_devices_under(Path::new("/"), &folder, interface.as_deref())
+    }
+
+    pub(crate) fn with_devices_under(
+        self,
+        root: &Path,
+        folder: &Path,
+        interface: Option<&str>,
+    ) -> Host {
+        Host {
+            disk: Disk::read(Tree(root), folder),
+            card: Card::read(Tree(root), interface),
+            ..self
+        }
     }
 }
 
+/// `path`, or the nearest folder above it that exists, as an absolute path without links.
+pub(crate) fn nearest_existing(path: &Path) -> PathBuf {
+    let path = Path::new(".").join(path);
+    let found = path.ancestors().find_map(|it| it.canonicalize().ok());
+    found.unwrap_or(path)
+}
+
 impl Cpu {
-    fn read_under(root: &Path, id: usize) -> Cpu {
-        let folder = root.join(format!("sys/devices/system/cpu/cpu{id}"));
-        let siblings = fs::read_to_string(folder.join("topology/thread_siblings_list"));
-        let core = siblings
-            .ok()
-            .and_then(|list| cpu_list::parse(&list)?.pop_first());
-        let mut entries = fs::read_dir(folder).into_iter().flatten().flatten();
-        let node = entries.find_map(|entry| {
-            entry
-                .file_name()
-                .to_str()?
-                .strip_prefix("node")?
-                .parse()
-                .ok()
-        });
+    fn read(tree: Tree<'_>, id: usize) -> Cpu {
+        let folder = format!("sys/devices/system/cpu/cpu{id}");
+        let siblings = tree.cpus(format!("{folder}/topology/thread_siblings_list"));
+        let names = tree.names(folder);
+        let node = (names.iter()).find_map(|name| name.strip_prefix("node")?.parse().ok());
         Cpu {
             id,
-            core: core.unwrap_or(id),
+            core: siblings.and_then(|mut it| it.pop_first()).unwrap_or(id),
             node: node.unwrap_or(0),
         }
     }
@@ -102,20 +151,14 @@ fn installed_bytes(meminfo: &Path) -> io::Result<u64> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    const INSTALLED: u64 = 8 << 30;
+    use crate::fake::{Fake, INSTALLED_BYTES as INSTALLED};
 
     fn host_with(files: &[(&str, &str)], allowed_cpus: &[usize]) -> Result<Host, Error> {
-        let root = tempfile::tempdir().unwrap();
-        for (path, text) in [("proc/meminfo", "MemTotal:    8388608 kB")]
-            .iter()
-            .chain(files)
-        {
-            let path = root.path().join(path);
-            fs::create_dir_all(path.parent().unwrap()).unwrap();
-            fs::write(path, format!("{text}\n")).unwrap();
+        let fake = Fake::new(0, 0);
+        for (path, text) in files {
+            fake.write(path, text);
         }
-        Host::read_under(root.path(), allowed_cpus)
+        Host::read_under(fake.root(), allowed_cpus)
     }
 
     #[test]

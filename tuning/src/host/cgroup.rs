@@ -1,38 +1,47 @@
-//! The CPU time and memory that this process's control groups allow, under v1, v2 or both.
+//! The CPUs, CPU time and memory that this process's control groups allow, under v1, v2 or both.
 //!
 //! A limit on any ancestor binds too, so the answer is the least on the way up to the mount. A
 //! file that is missing or unreadable sets no limit, as on a host without that controller.
 
-use std::fs;
+use std::collections::BTreeSet;
 use std::path::{Component, Path, PathBuf};
 
+use super::mounts::Mount;
+use crate::tree::Tree;
+
 /// The control groups that this process is in.
-pub(crate) struct Cgroups<'a> {
-    root: &'a Path,
+pub(super) struct Cgroups<'a> {
+    tree: Tree<'a>,
     memberships: String,
-    mounts: String,
+    mounts: Vec<Mount>,
 }
 
 impl<'a> Cgroups<'a> {
-    /// Reads `/proc` under `root`.
-    pub(crate) fn read(root: &'a Path) -> Self {
-        let proc = root.join("proc/self");
+    pub fn read(tree: Tree<'a>) -> Self {
         Cgroups {
-            root,
-            memberships: text(&proc, "cgroup"),
-            mounts: text(&proc, "mountinfo"),
+            tree,
+            memberships: tree.text("proc/self/cgroup").unwrap_or_default(),
+            mounts: Mount::all(tree),
         }
     }
 
+    /// The CPUs that an affinity mask may be widened to.
+    pub fn cpuset(&self) -> Option<BTreeSet<usize>> {
+        self.folders("cpuset").iter().find_map(|folder| {
+            let cpus = |name| self.tree.cpus(folder.join(name));
+            cpus("cpuset.cpus.effective").or_else(|| cpus("cpuset.effective_cpus"))
+        })
+    }
+
     /// The CPU quota, rounded up to whole CPUs.
-    pub(crate) fn cpu_quota(&self) -> Option<usize> {
+    pub fn cpu_quota(&self) -> Option<usize> {
         let quota_of = |folder: &PathBuf| {
-            let v2 = text(folder, "cpu.max");
+            let v2 = self.text(folder, "cpu.max");
             let (quota_us, period_us) = match v2.split_once(' ') {
                 Some((quota, period)) => (number(quota)?, number(period)?),
                 None => (
-                    number(&text(folder, "cpu.cfs_quota_us"))?,
-                    number(&text(folder, "cpu.cfs_period_us"))?,
+                    number(&self.text(folder, "cpu.cfs_quota_us"))?,
+                    number(&self.text(folder, "cpu.cfs_period_us"))?,
                 ),
             };
             usize::try_from(quota_us.div_ceil(period_us)).ok()
@@ -41,16 +50,16 @@ impl<'a> Cgroups<'a> {
     }
 
     /// The memory above which the kernel throttles or kills the group.
-    pub(crate) fn memory_bytes(&self) -> Option<u64> {
+    pub fn memory_bytes(&self) -> Option<u64> {
         let limit_of = |folder: &PathBuf| {
             // Only here does v1 show the limits of ancestors that a container cannot see.
-            let stat = text(folder, "memory.stat");
+            let stat = self.text(folder, "memory.stat");
             let inherited = stat
                 .lines()
                 .find_map(|line| line.strip_prefix("hierarchical_memory_limit "));
             ["memory.max", "memory.high", "memory.limit_in_bytes"]
                 .into_iter()
-                .filter_map(|name| number(&text(folder, name)))
+                .filter_map(|name| number(&self.text(folder, name)))
                 .chain(inherited.and_then(number))
                 .min()
         };
@@ -60,11 +69,13 @@ impl<'a> Cgroups<'a> {
     /// Our group's folder and its ancestors', in each hierarchy that may have `controller`.
     fn folders(&self, controller: &str) -> Vec<PathBuf> {
         let mut folders = Vec::new();
-        for mount in self.mounts.lines().filter_map(Mount::parse) {
-            let group = match mount.file_system {
+        for mount in &self.mounts {
+            let group = match mount.file_system.as_str() {
                 // The v2 hierarchy is listed without controllers.
                 "cgroup2" => self.group(""),
-                "cgroup" if lists(mount.options, controller) => self.group(controller),
+                "cgroup" if mount.options.iter().any(|it| it == controller) => {
+                    self.group(controller)
+                }
                 _ => None,
             };
             let Some(group) = group else { continue };
@@ -73,7 +84,7 @@ impl<'a> Cgroups<'a> {
             let below = group.strip_prefix(&mount.top).ok();
             let below =
                 below.filter(|path| path.components().all(|part| part != Component::ParentDir));
-            let point = self.root.join(mount.point.trim_start_matches('/'));
+            let point = mount.point.strip_prefix("/").unwrap_or(&mount.point);
             folders.extend(
                 below
                     .unwrap_or(Path::new(""))
@@ -84,44 +95,17 @@ impl<'a> Cgroups<'a> {
         folders
     }
 
+    fn text(&self, folder: &Path, name: &str) -> String {
+        self.tree.text(folder.join(name)).unwrap_or_default()
+    }
+
     fn group(&self, controller: &str) -> Option<&Path> {
         self.memberships.lines().find_map(|line| {
             let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
-            lists(controllers, controller).then(|| Path::new(path))
+            let is_ours = controllers.split(',').any(|it| it == controller);
+            is_ours.then(|| Path::new(path))
         })
     }
-}
-
-/// A line of `/proc/self/mountinfo`.
-struct Mount<'a> {
-    /// The folder of the file system that appears at `point`.
-    top: String,
-    point: String,
-    file_system: &'a str,
-    options: &'a str,
-}
-
-impl<'a> Mount<'a> {
-    fn parse(line: &'a str) -> Option<Self> {
-        let (place, source) = line.split_once(" - ")?;
-        let (mut place, mut source) = (place.split(' '), source.split(' '));
-        // systemd puts backslashes in the names of groups, which this file escapes.
-        let unescape = |path: &str| path.replace(r"\040", " ").replace(r"\134", r"\");
-        Some(Mount {
-            top: unescape(place.nth(3)?),
-            point: unescape(place.next()?),
-            file_system: source.next()?,
-            options: source.nth(1)?,
-        })
-    }
-}
-
-fn lists(comma_separated: &str, name: &str) -> bool {
-    comma_separated.split(',').any(|item| item == name)
-}
-
-fn text(folder: &Path, name: &str) -> String {
-    String::from_utf8_lossy(&fs::read(folder.join(name)).unwrap_or_default()).into_owned()
 }
 
 /// A positive number. "No limit" is written `max` or `-1`, and so gives `None`.
