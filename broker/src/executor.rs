@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use glommio::{Latency, LocalExecutorBuilder, Placement, Shares, TaskQueueHandle};
+use glommio::{
+    CpuSet, Latency, LocalExecutorBuilder, Placement, PoolPlacement, Shares, TaskQueueHandle,
+};
 
 pub use dhara_net::reactor::{give_way, yield_if_needed};
 pub use dhara_net::timer::{Sleep, sleep};
@@ -21,7 +23,8 @@ pub fn prepare() {
 
 /// Runs a future on a new executor on this thread, which spins for `spin` before it sleeps.
 pub fn run<T>(spin: Duration, future: impl Future<Output = Result<T>>) -> Result<T> {
-    let builder = LocalExecutorBuilder::new(Placement::Unbound)
+    let builder = LocalExecutorBuilder::new(placement(spin)?)
+        .blocking_thread_pool_placement(PoolPlacement::Unbound(1))
         // Storage has buffers and a ring of its own.
         .io_memory(0)
         .preempt_timer(PREEMPT)
@@ -30,6 +33,19 @@ pub fn run<T>(spin: Duration, future: impl Future<Output = Result<T>>) -> Result
         anyhow!("cannot make a shard's io_uring: {error}. Raise `ulimit -l`, or use fewer --shards")
     })?;
     executor.run(future)
+}
+
+/// glommio ignores `spin` on an executor that it has not placed itself, so one that spins is fenced
+/// to the CPUs that its thread already has. That reads `/sys`, which others can then do without.
+fn placement(spin: Duration) -> Result<Placement> {
+    if spin.is_zero() {
+        return Ok(Placement::Unbound);
+    }
+    let own = rustix::thread::sched_getaffinity(None)?;
+    let online = CpuSet::online().map_err(|error| {
+        anyhow!("cannot spin without the CPUs' topology in /sys: {error}. Set `spin_us = 0`")
+    })?;
+    Ok(Placement::Fenced(online.filter(|it| own.is_set(it.cpu))))
 }
 
 pub fn spawn(task: impl Future<Output = ()> + 'static) {

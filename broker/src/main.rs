@@ -11,6 +11,7 @@ fn main() -> ExitCode {
     let result = cli::parse().and_then(|invocation| match invocation {
         Invocation::Serve(config) => dhara::serve::run(*config).map(|()| ExitCode::SUCCESS),
         Invocation::Cluster(cluster) => cluster.run(),
+        Invocation::Tune(tune) => tune.run(),
     });
     match result {
         Ok(status) => status,

@@ -1,6 +1,8 @@
 //! The command line. It declares the flags and their help; `config` gives them meaning.
 
 mod cluster;
+mod output;
+mod tune;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -9,6 +11,7 @@ use anyhow::Result;
 use clap::{Args, Parser};
 
 pub use self::cluster::Cluster;
+pub use self::tune::Tune;
 use crate::config::{Config, Flags};
 
 /// What the user asked for.
@@ -16,6 +19,7 @@ use crate::config::{Config, Flags};
 pub enum Invocation {
     Serve(Box<Config>),
     Cluster(Cluster),
+    Tune(Box<Tune>),
 }
 
 /// Reads the process's arguments and environment, and the file that they name.
@@ -35,6 +39,9 @@ enum Command {
     /// Inspect and change a running cluster
     #[command(after_help = cluster::NOTES)]
     Cluster(Cluster),
+    /// Show where the shards would run, and test the host
+    #[command(subcommand, after_help = tune::NOTES)]
+    Tune(tune::Action),
 }
 
 const SERVE_NOTES: &str = "\
@@ -71,7 +78,7 @@ struct Serve {
     /// The bound on resident memory, such as 256MiB [default: a quarter of what is allowed]
     #[arg(long, value_name = "SIZE")]
     memory: Option<String>,
-    /// How threads are pinned to CPUs [default: throughput]
+    /// How threads are placed: throughput, latency, shared or a TOML file [default: throughput]
     #[arg(long, value_name = "NAME|FILE")]
     profile: Option<String>,
     /// Only "off": this version has no HTTP server
@@ -93,13 +100,14 @@ impl Command {
                 Ok(Invocation::Serve(config.into()))
             }
             Self::Cluster(cluster) => Ok(Invocation::Cluster(cluster)),
+            Self::Tune(action) => Ok(Invocation::Tune(action.resolve(environment)?.into())),
         }
     }
 }
 
 impl From<Serve> for Flags {
     fn from(serve: Serve) -> Self {
-        let options = [
+        let options = given([
             ("data-dir", serve.data_dir),
             ("listen", serve.listen),
             ("advertise", serve.advertise),
@@ -110,17 +118,23 @@ impl From<Serve> for Flags {
             ("memory", serve.memory),
             ("profile", serve.profile),
             ("http", serve.http),
-        ];
-        let options = options
-            .into_iter()
-            .filter_map(|(name, value)| Some((name, value?)))
-            .collect();
+        ]);
         Self {
             config: serve.config,
             options,
             set: serve.set,
         }
     }
+}
+
+/// The flags that have a value.
+fn given<const N: usize>(
+    flags: [(&'static str, Option<String>); N],
+) -> Vec<(&'static str, String)> {
+    let flags = flags.into_iter();
+    flags
+        .filter_map(|(name, value)| Some((name, value?)))
+        .collect()
 }
 
 #[cfg(test)]

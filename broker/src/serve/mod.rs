@@ -2,6 +2,7 @@
 
 mod clean_stop;
 mod consensus;
+mod fit;
 mod listen;
 mod logging;
 mod peers;
@@ -26,11 +27,12 @@ use dhara_replication::release::Release;
 use dhara_replication::replica::ReplicaState;
 use dhara_storage::disk::{Ring, UringDisk};
 use dhara_storage::{DataFolder, Handover, SpaceKeeper, Topic};
-use dhara_tuning::{Host, Plan, Profile};
+use dhara_tuning::{Plan, Seat};
 use uuid::Uuid;
 
 use self::clean_stop::CleanStop;
 use self::consensus::Consensus;
+pub(crate) use self::fit::Fit;
 use self::peers::Peers;
 use self::signals::Signals;
 pub(crate) use self::sizing::{MAX_SCRATCH_BYTES, Sizing};
@@ -41,8 +43,6 @@ use crate::{clock, executor};
 
 /// Keeps a disk that fails every time from spinning the process.
 const RESTART_PAUSE: Duration = Duration::from_secs(1);
-/// Huge pages make writes cheaper, but part-used ones cost each shard tens of megabytes.
-const HUGE_PAGES_FROM_BYTES: usize = 384 << 20;
 const MAX_RECOVERING_LOGS: usize = 32;
 const MAX_RECOVERY_BYTES: usize = 64 << 20;
 
@@ -138,20 +138,20 @@ fn serve(config: Config, signals: Signals) -> Result<Ending> {
     let (failures, stillborn) = mpsc::channel();
     let mut listener = Some(listener);
     for (number, logs) in handovers.into_iter().enumerate() {
+        let seat = plan.seat(plan.shards[number]);
         let start = shard::Start {
             number,
             node: Arc::clone(&node),
             spin: plan.spin,
+            workers: (seat.filter(|seat| seat.workers != [seat.cpu.id]))
+                .map(|seat| seat.workers.clone()),
             bus: bus(),
             logs,
             listener: listener.take(),
         };
-        spawn(
-            format!("shard-{number}"),
-            plan.shards[number],
-            &failures,
-            || shard::run(start),
-        )?;
+        spawn(format!("shard-{number}"), seat, &failures, || {
+            shard::run(start)
+        })?;
     }
     let peers = peer_listener.map(|listener| open_to_peers(listener, &profile, &sizing));
     let (consensus, jobs) = Consensus::new(
@@ -166,10 +166,15 @@ fn serve(config: Config, signals: Signals) -> Result<Ending> {
         consensus::run_store(store, jobs, &store_node, store_bus);
         Ok(())
     })?;
-    spawn("consensus".into(), plan.consensus, &failures, || {
-        consensus.run();
-        Ok(())
-    })?;
+    spawn(
+        "consensus".into(),
+        plan.seat(plan.consensus),
+        &failures,
+        || {
+            consensus.run();
+            Ok(())
+        },
+    )?;
 
     let supervisor = Supervisor {
         bus: own_bus,
@@ -223,29 +228,19 @@ fn open_to_peers(
 
 /// Places the shards, and divides the memory and the descriptors among them.
 fn fit_to_host(config: &Config) -> Result<(Plan, Sizing)> {
-    let descriptors = dhara_tuning::raise_limits().open_files as usize;
+    let fit = Fit::find(config)?;
     dhara_tuning::check_io_uring()?;
-    let (host, profile) = (Host::read()?, Profile::load(&config.profile)?);
-    let memory_bytes = config.memory_bytes.unwrap_or(host.memory_bytes / 4);
-    let mut plan = profile.plan(&host, config.shards)?;
-    let has_peers = config.peering.is_some();
-    let most = Sizing::most_shards(memory_bytes as usize, descriptors, has_peers);
-    if config.shards.is_none() && plan.shards.len() > most {
+    if fit.leaves_cpus_unused {
+        let most = fit.plan.shards.len();
         tracing::warn!(
             "--memory and `ulimit -n` allow only {most} shard(s), so some CPUs are left unused"
         );
-        plan = profile.plan(&host, Some(most))?;
     }
-    let sizing = Sizing::new(
-        memory_bytes as usize,
-        descriptors,
-        plan.shards.len(),
-        has_peers,
-    )?;
-    if memory_bytes as usize / plan.shards.len() < HUGE_PAGES_FROM_BYTES {
-        // A kernel that refuses has none.
-        let _ = rustix::thread::disable_transparent_huge_pages(true);
-    }
+    let sizing = fit.sizing()?;
+    fit.huge_pages.apply();
+    let Fit {
+        plan, memory_bytes, ..
+    } = fit;
     tracing::info!("{plan}");
     tracing::info!(
         "memory is limited to {}, enough for {} partitions, {} connections and requests of {}",
@@ -321,25 +316,17 @@ fn recover(
     Ok(handovers)
 }
 
-/// Starts a thread, on its CPU if it has one. What it fails with goes to `failures`.
+/// Starts a thread, in its seat if it has one. What it fails with goes to `failures`.
 fn spawn(
     name: String,
-    cpu: Option<usize>,
+    seat: Option<&Seat>,
     failures: &mpsc::Sender<anyhow::Error>,
     work: impl FnOnce() -> Result<()> + Send + 'static,
 ) -> Result<()> {
-    let failures = failures.clone();
-    let pin = move || {
-        let pinned = cpu.map(dhara_tuning::pin_current_thread).transpose();
-        pinned.with_context(|| {
-            format!(
-                "cannot pin a thread to CPU {}. Try --profile shared",
-                cpu.unwrap_or(0)
-            )
-        })
-    };
+    let (seat, failures) = (seat.cloned(), failures.clone());
     let run = move || {
-        if let Err(error) = pin().and_then(|_| work()) {
+        let seated = seat.as_ref().map_or(Ok(()), fit::take_seat);
+        if let Err(error) = seated.and_then(|()| work()) {
             // Nobody listens once the node is ending anyway.
             let _ = failures.send(error);
         }

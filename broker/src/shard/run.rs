@@ -59,6 +59,8 @@ pub struct Start {
     pub number: usize,
     pub node: Arc<Node>,
     pub spin: Duration,
+    /// The CPUs of its io_uring workers, if they are not its own.
+    pub workers: Option<Vec<usize>>,
     pub bus: Endpoint<Message>,
     pub logs: Handover<ReplicaState>,
     /// One shard accepts connections for all.
@@ -73,6 +75,9 @@ pub fn run(start: Start) -> Result<()> {
         dhara_net::reactor::start().context("cannot wait on sockets")?;
         let ring =
             Ring::start(node.folder.ring_guard()).context("cannot make a shard's io_uring")?;
+        if let Some(Err(error)) = start.workers.map(|cpus| ring.move_workers(&cpus)) {
+            tracing::warn!("`io_workers` needs Linux 5.14, and has no effect here: {error}");
+        }
         let disk = UringDisk::new(ring.clone(), node.folder.direct);
         let limits = Limits::within(sizing.tail_bytes, sizing.open_files);
         let store = Store::open(disk.clone(), start.logs, limits).await?;

@@ -25,5 +25,6 @@ mod topic_deletion;
 mod traffic;
 mod transaction_requests;
 mod transactions;
+mod tune;
 mod tuned_path;
 mod versions;

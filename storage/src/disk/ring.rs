@@ -63,6 +63,20 @@ impl Ring {
         Ok(ring)
     }
 
+    /// Has the kernel's workers run on `cpus` instead of this thread's own. The workers belong to
+    /// the thread, so this holds for the executor's rings too. Call it before the first operation.
+    ///
+    /// If `cpus` overlaps the thread's mask, the kernel uses only the overlap.
+    pub fn move_workers(&self, cpus: &[usize]) -> io::Result<()> {
+        // SAFETY: all zeroes is an empty CPU set, and `CPU_SET` checks its index.
+        let set = unsafe {
+            let mut set: libc::cpu_set_t = std::mem::zeroed();
+            cpus.iter().for_each(|&cpu| libc::CPU_SET(cpu, &mut set));
+            set
+        };
+        self.0.uring.borrow().submitter().register_iowq_aff(&set)
+    }
+
     /// Moves up to `len` bytes between a pipe and another descriptor without copying them.
     /// `position` is where to read when `from` is a file.
     pub async fn splice(

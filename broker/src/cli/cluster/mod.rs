@@ -5,7 +5,6 @@
 
 mod bootstrap;
 mod drain;
-mod output;
 mod status;
 mod view;
 mod voters;
@@ -17,7 +16,7 @@ use clap::{Args, Subcommand, value_parser};
 use serde_json::json;
 
 use self::bootstrap::Bootstrap;
-use self::output::Output;
+use super::output::{self, Output};
 
 pub(super) const NOTES: &str = "\
 Examples:
