@@ -4,9 +4,11 @@ use anyhow::{Context, Result};
 use bytes::{Bytes, BytesMut};
 use dhara_net::client::wire::{self, WireError};
 use dhara_net::client::{Connection, Error};
+use kafka_protocol::ResponseError::OperationNotAttempted;
 use kafka_protocol::messages::{
-    AddPartitionsToTxnRequest, ConsumerGroupHeartbeatRequest, EndTxnRequest, HeartbeatRequest,
-    JoinGroupRequest, LeaveGroupRequest, OffsetCommitRequest, ProduceRequest, SyncGroupRequest,
+    AddPartitionsToTxnRequest, ConsumerGroupHeartbeatRequest, EndTxnRequest,
+    FindCoordinatorRequest, HeartbeatRequest, JoinGroupRequest, LeaveGroupRequest,
+    OffsetCommitRequest, ProduceRequest, SyncGroupRequest,
 };
 use kafka_protocol::protocol::Request;
 
@@ -42,7 +44,7 @@ impl Awaited {
 
 macro_rules! exchanges {
     ($($api:ident: $request:ty,)*) => {
-        #[derive(Debug)]
+        #[derive(Clone, Debug)]
         pub enum Ask {
             $($api($request),)*
         }
@@ -56,7 +58,10 @@ macro_rules! exchanges {
             pub fn of(connection: &Connection) -> Self {
                 let all = [$((<$request>::KEY, connection.version::<$request>().ok()),)*];
                 let served = all.into_iter().filter_map(|(key, version)| Some((key, version?)));
-                Self(served.collect())
+                let mut versions = Self(served.collect());
+                // v4 only moves the key into a list.
+                versions.limit(FindCoordinatorRequest::KEY, 3);
+                versions
             }
         }
 
@@ -97,6 +102,7 @@ macro_rules! exchanges {
 }
 
 exchanges! {
+    FindCoordinator: FindCoordinatorRequest,
     JoinGroup: JoinGroupRequest,
     SyncGroup: SyncGroupRequest,
     Heartbeat: HeartbeatRequest,
@@ -106,4 +112,36 @@ exchanges! {
     AddPartitionsToTxn: AddPartitionsToTxnRequest,
     Produce: ProduceRequest,
     EndTxn: EndTxnRequest,
+}
+
+impl Answer {
+    /// The answer's own error code, or else the first of its partitions'.
+    pub fn error_code(&self) -> i16 {
+        // That is said of the partitions beside the one whose error tells the cause.
+        let is_cause = |code: &i16| ![0, OperationNotAttempted.code()].contains(code);
+        match self {
+            Self::FindCoordinator(reply) => reply.error_code,
+            Self::JoinGroup(reply) => reply.error_code,
+            Self::SyncGroup(reply) => reply.error_code,
+            Self::Heartbeat(reply) => reply.error_code,
+            Self::ConsumerGroupHeartbeat(reply) => reply.error_code,
+            Self::EndTxn(reply) => reply.error_code,
+            Self::LeaveGroup(reply) => (reply.members.iter().map(|it| it.error_code))
+                .find(is_cause)
+                .unwrap_or(reply.error_code),
+            Self::OffsetCommit(reply) => (reply.topics.iter())
+                .flat_map(|topic| topic.partitions.iter().map(|it| it.error_code))
+                .find(is_cause)
+                .unwrap_or(0),
+            Self::AddPartitionsToTxn(reply) => (reply.results_by_topic_v3_and_below.iter())
+                .flat_map(|topic| &topic.results_by_partition)
+                .map(|it| it.partition_error_code)
+                .find(is_cause)
+                .unwrap_or(reply.error_code),
+            Self::Produce(reply) => (reply.responses.iter())
+                .flat_map(|topic| topic.partition_responses.iter().map(|it| it.error_code))
+                .find(is_cause)
+                .unwrap_or(0),
+        }
+    }
 }

@@ -1,10 +1,10 @@
 //! `dhara-loadgen`: an ordinary Kafka client that measures any broker.
 //!
-//! [`cli`] turns flags into a [`workload`]. [`run`] prepares the [`topic`] and opens a
-//! [`session`] for each producer and consumer. Sessions decide what to send and what replies mean,
-//! free of I/O, and share [`routes`] and a [`ledger`]; the [`driver`] moves their bytes. A
-//! [`report`] ends the run. The measurements of consumer [`groups`], of [`transactions`], and of
-//! a log's later [`life`] have commands of their own.
+//! Flags and files make a [`workload`]. [`run`] prepares the [`topic`] and opens a [`session`] for
+//! each producer and consumer. Sessions decide what to send and what replies mean, free of I/O, and
+//! those of a thread share [`routes`] and a [`ledger`]; the [`driver`] moves their bytes. Readers may
+//! [`verify`] what they get. A [`report`] ends the run. The measurements of consumer [`groups`], of
+//! [`transactions`], and of a log's later [`life`] have commands of their own.
 
 mod cli;
 mod clock;
@@ -23,6 +23,7 @@ mod session;
 mod topic;
 mod transactions;
 mod venue;
+mod verify;
 mod workload;
 
 use std::fmt::Display;
@@ -35,6 +36,7 @@ use dhara_net::client::Resource;
 use serde::Serialize;
 
 use cli::{Cli, Command};
+use report::{Page, Report};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -52,12 +54,14 @@ fn main() -> ExitCode {
 fn execute(command: Command) -> Result<()> {
     match command {
         Command::Run(args) => {
-            let report = run::run(&args.target(), &args.workload()?, args.until_eof)?;
-            publish(&report, &report.warnings, args.json)?;
-            if let Some(failure) = report.failure {
-                bail!(failure);
-            }
+            let page = args.output.reserve_page()?;
+            conclude(run::run(&args)?, args.output.json, page)?;
         }
+        Command::Merge(args) => {
+            let merged = args.merge()?;
+            conclude(merged, args.output.json, args.output.reserve_page()?)?;
+        }
+        Command::Report(args) => write!(io::stdout(), "{}", args.compare()?)?,
         Command::FirstAck(args) => {
             let at = first_ack::first_ack(&args.bootstrap, &args.topic, args.timeout)?;
             writeln!(io::stdout(), "{:.6}", at.unix_seconds())?;
@@ -92,6 +96,16 @@ fn execute(command: Command) -> Result<()> {
         Command::Seek(args) => print_json(&life::seek::run(&args)?)?,
     }
     Ok(())
+}
+
+fn conclude(report: Report, as_json: bool, page: Option<Page>) -> Result<()> {
+    publish(&report, &report.warnings, as_json)?;
+    if let Some(page) = page {
+        page.write(std::slice::from_ref(&report))?;
+    }
+    report
+        .failure
+        .map_or(Ok(()), |failure| bail!(report::printable(&failure)))
 }
 
 fn print_json(report: &impl Serialize) -> Result<()> {

@@ -38,6 +38,7 @@ const NO_ROUTE: Route = Route {
     epoch: -1,
 };
 
+#[derive(Clone)]
 pub struct Routes {
     topic_id: Uuid,
     brokers: Vec<Source>,
@@ -50,6 +51,7 @@ pub struct Routes {
     next_question: Time,
 }
 
+#[derive(Clone)]
 struct Source {
     address: String,
     /// `None` while it owes an answer, which a frozen broker does for long.
@@ -89,6 +91,10 @@ impl Routes {
 
     pub fn address(&self, broker: Broker) -> &str {
         &self.brokers[broker].address
+    }
+
+    pub fn broker_count(&self) -> usize {
+        self.brokers.len()
     }
 
     /// Rises whenever a route changes.

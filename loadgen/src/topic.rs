@@ -2,14 +2,16 @@
 //!
 //! Only a topic whose creation this process saw succeed is ever deleted.
 
+use std::collections::BTreeMap;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use dhara_net::client::{Connection, Error, LogEdge, NewTopic, TopicMetadata, topic_name};
+use dhara_net::client::{Connection, Error, Leader, LogEdge, NewTopic, TopicMetadata, topic_name};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::{MetadataRequest, MetadataResponse};
+use rustix::process::{Resource, getrlimit, setrlimit};
 
 use crate::workload::{Traffic, Workload};
 
@@ -17,6 +19,9 @@ const RETRY_PAUSE: Duration = Duration::from_millis(20);
 
 /// Extra patience for making or removing each partition: Kafka needs files for every one.
 const PER_PARTITION: Duration = Duration::from_millis(20);
+
+/// How long each address of `--bootstrap` has to answer for the first time.
+const FIRST_CONTACT: Duration = Duration::from_secs(5);
 
 /// Where the load goes.
 #[derive(Clone, Debug)]
@@ -53,9 +58,63 @@ impl Target {
         connection.call(&request)
     }
 
+    /// Runs `measure` on the topic, which is created if need be and then deleted again.
+    ///
+    /// `measure` gets a target that knows the topic's leaders too, in case the first broker dies.
+    pub fn with_topic<T>(
+        mut self,
+        workload: &Workload,
+        measure: impl FnOnce(&Self, TopicMetadata, Origin) -> Result<T>,
+    ) -> Result<T> {
+        allow_all_descriptors();
+        let origin = self.ensure_topic(workload)?;
+        let outcome = self.await_leaders(workload, origin).and_then(|topic| {
+            for Leader { address, .. } in &topic.leaders {
+                if !self.bootstrap.contains(address) {
+                    self.bootstrap.push(address.clone());
+                }
+            }
+            measure(&self, topic, origin)
+        });
+        if origin == Origin::Created
+            && !self.keep_topic
+            && let Err(error) = self.remove_topic(workload)
+        {
+            eprintln!("warning: {error:#}");
+        }
+        outcome
+    }
+
+    /// What `ask` gives for each partition of each leader, by partition. Leaders may be changing.
+    pub fn ask_leaders(
+        &self,
+        ask: impl Fn(&mut Connection, &str, &[i32]) -> Result<Vec<i64>, Error>,
+    ) -> Result<(TopicMetadata, Vec<i64>), Error> {
+        let attempt = || {
+            let topic = self.connect_to_any()?.topic_metadata(&self.topic)?;
+            let mut answers = BTreeMap::new();
+            for Leader {
+                address,
+                partitions,
+                ..
+            } in &topic.leaders
+            {
+                let offsets = ask(&mut self.connect(address)?, &self.topic, partitions)?;
+                answers.extend(partitions.iter().copied().zip(offsets));
+            }
+            Ok((topic, answers.into_values().collect()))
+        };
+        // A leader that has just died is still named for a moment.
+        retry_if(self.timeout, attempt, |error| {
+            error.code().is_none() || error.is_retriable()
+        })
+    }
+
     /// Creates the topic, unless it exists.
     pub fn ensure_topic(&self, workload: &Workload) -> Result<Origin> {
-        let mut connection = self.connect_to_any()?;
+        let patience = FIRST_CONTACT * self.bootstrap.len() as u32;
+        let mut connection = connect_to_any(&self.bootstrap, patience.min(self.timeout))?;
+        connection.set_timeout(self.timeout);
         match connection.topic_metadata(&self.topic) {
             Err(error) if error.code() == Some(ResponseError::UnknownTopicOrPartition) => {}
             Err(error) if !error.is_retriable() => return Err(error.into()),
@@ -112,7 +171,7 @@ impl Target {
         Ok(topic)
     }
 
-    pub fn remove_topic(&self, workload: &Workload) -> Result<()> {
+    fn remove_topic(&self, workload: &Workload) -> Result<()> {
         let delete = || {
             let mut connection = self.connect_to_any()?;
             connection.set_timeout(self.patience(workload));
@@ -137,17 +196,30 @@ pub fn connect_to_any(addresses: &[String], timeout: Duration) -> Result<Connect
 }
 
 /// Repeats `attempt` while the broker's refusal is retriable, for up to `patience`.
-pub fn retry<T>(
+pub fn retry<T>(patience: Duration, attempt: impl FnMut() -> Result<T, Error>) -> Result<T, Error> {
+    retry_if(patience, attempt, Error::is_retriable)
+}
+
+fn retry_if<T>(
     patience: Duration,
     mut attempt: impl FnMut() -> Result<T, Error>,
+    may_pass: impl Fn(&Error) -> bool,
 ) -> Result<T, Error> {
     let deadline = Instant::now() + patience;
     loop {
         match attempt() {
-            Err(error) if error.is_retriable() && Instant::now() < deadline => {
+            Err(error) if may_pass(&error) && Instant::now() < deadline => {
                 thread::sleep(RETRY_PAUSE);
             }
             outcome => return outcome,
         }
     }
+}
+
+/// The usual soft limit of 1,024 would cap the connections.
+fn allow_all_descriptors() {
+    let mut limit = getrlimit(Resource::Nofile);
+    limit.current = limit.maximum;
+    // If this fails and it matters, connecting will say so.
+    let _ = setrlimit(Resource::Nofile, limit);
 }

@@ -9,8 +9,7 @@ use dhara_net::client::{Connection, TopicMetadata};
 use crate::cli::{ClusterArgs, fresh_name, positive_time};
 use crate::clock::Clock;
 use crate::driver::{Stops, Switchboard};
-use crate::run::allow_all_descriptors;
-use crate::topic::{Origin, Target, retry};
+use crate::topic::{Target, retry};
 use crate::workload::{Name, Workload};
 
 #[derive(Debug, Args)]
@@ -57,30 +56,20 @@ impl Venue<'_> {
         topic_configs: &[(String, String)],
         measure: impl FnOnce(&Venue) -> Result<T>,
     ) -> Result<T> {
-        allow_all_descriptors();
         let stops = Stops::watch(false)?;
-        let target = &args.target();
         let shape = Workload {
             partitions,
             topic_configs: topic_configs.to_vec(),
             ..Workload::named(Name::Single)
         };
-        let origin = target.ensure_topic(&shape)?;
-        let outcome = target.await_leaders(&shape, origin).and_then(|topic| {
+        args.target().with_topic(&shape, |target, topic, _| {
             measure(&Venue {
                 target,
                 topic,
                 clock: Clock::start(),
                 stops,
             })
-        });
-        if origin == Origin::Created
-            && !target.keep_topic
-            && let Err(error) = target.remove_topic(&shape)
-        {
-            eprintln!("warning: {error:#}");
-        }
-        outcome
+        })
     }
 
     /// The address of a group's coordinator, once it has one.

@@ -7,23 +7,22 @@ use super::errands::Errands;
 use super::link::{Fault, Link};
 use super::poller::{Poller, Ready};
 use crate::clock::{Clock, Time};
-use crate::routes::Broker;
-use crate::session::{Line, Lines, Session, Shared, entry};
+use crate::session::{Line, Lines, Peer, Session, Shared, entry};
 
 pub struct Client {
     pub(super) session: Box<dyn Session>,
-    /// The connection that the setup made, until the driver starts.
-    pub(super) first: Option<Connection>,
+    /// The connections to leaders that the setup made, until the driver starts.
+    pub(super) first: Vec<Connection>,
     lines: Lines,
-    /// By broker. There is one for each line that is open.
+    /// By slot. There is one for each line that is open.
     links: Vec<Option<Link>>,
 }
 
 impl Client {
-    pub fn new(connection: Connection, session: impl Session + 'static) -> Self {
+    pub fn new(connections: Vec<Connection>, session: impl Session + 'static) -> Self {
         Self {
             session: Box::new(session),
-            first: Some(connection),
+            first: connections,
             lines: Lines::default(),
             links: Vec::new(),
         }
@@ -33,22 +32,22 @@ impl Client {
     pub(super) fn attach(
         &mut self,
         index: usize,
-        broker: Broker,
+        peer: Peer,
         connection: Connection,
         poller: &Poller,
     ) -> Result<()> {
         let link = Link::new(connection)?;
-        poller.add(&link.stream, index, broker)?;
-        *entry(&mut self.links, broker) = Some(link);
-        self.lines.open(broker);
+        poller.add(&link.stream, index, peer.slot())?;
+        *entry(&mut self.links, peer.slot()) = Some(link);
+        self.lines.open(peer);
         Ok(())
     }
 
-    /// Closes the line to `broker`, and tells the session why.
-    pub(super) fn detach(&mut self, now: Time, broker: Broker, cause: String) {
-        *entry(&mut self.links, broker) = None;
-        self.lines.close(broker);
-        self.session.handle_broken(now, broker, cause);
+    /// Closes the line to `peer`, and tells the session why.
+    pub(super) fn detach(&mut self, now: Time, peer: Peer, cause: String) {
+        *entry(&mut self.links, peer.slot()) = None;
+        self.lines.close(peer);
+        self.session.handle_broken(now, peer, cause);
     }
 
     /// Hands the session every reply that has arrived on one socket.
@@ -58,19 +57,19 @@ impl Client {
         clock: &Clock,
         shared: &mut Shared,
     ) -> Result<()> {
-        let broker = ready.broker;
+        let peer = Peer::at(ready.slot);
         // The socket may have been closed since the wait that reported it.
-        let Some(link) = &mut self.links[broker] else {
+        let Some(link) = &mut self.links[ready.slot] else {
             return Ok(());
         };
         link.writable |= ready.writable;
         if !ready.readable && !ready.hung_up {
             return Ok(());
         }
-        let deliver = |now, payload| self.session.handle_reply(now, broker, payload, shared);
+        let deliver = |now, payload| self.session.handle_reply(now, peer, payload, shared);
         match link.receive(ready.hung_up, clock, deliver) {
             Ok(()) => Ok(()),
-            Err(fault) => self.handle_fault(clock.now(), broker, fault, shared),
+            Err(fault) => self.handle_fault(clock.now(), peer, fault, shared),
         }
     }
 
@@ -83,40 +82,41 @@ impl Client {
         errands: &mut Errands,
     ) -> Result<()> {
         self.session.advance(now, shared, &mut self.lines)?;
-        let mut faults = Vec::new();
-        for (broker, line) in self.lines.iter_mut() {
-            match (&mut *line, entry(&mut self.links, broker)) {
-                (Line::Open(outbox), Some(link)) => {
-                    faults.extend(link.send(outbox).err().map(|fault| (broker, fault)));
-                }
-                (Line::Wanted, link) => {
+        for peer in self.lines.peers() {
+            match (self.lines.line(peer), entry(&mut self.links, peer.slot())) {
+                (Line::Open(outbox), Some(_)) if outbox.is_empty() => {}
+                (Line::Open(outbox), Some(link)) => match link.send(outbox) {
+                    Ok(()) if outbox.is_empty() => self.session.handle_sent(now, peer, shared),
+                    Ok(()) => {}
+                    Err(fault) => self.handle_fault(now, peer, fault, shared)?,
+                },
+                (line @ Line::Wanted, link) => {
                     *link = None;
                     *line = Line::Dialing;
-                    errands.dial(index, broker, &shared.routes)?;
+                    errands.dial((index, peer), self.lines.broker(peer), &shared.routes)?;
                 }
                 (_, link) => *link = None,
             }
         }
-        (faults.into_iter())
-            .try_for_each(|(broker, fault)| self.handle_fault(now, broker, fault, shared))
+        Ok(())
     }
 
     fn handle_fault(
         &mut self,
         now: Time,
-        broker: Broker,
+        peer: Peer,
         fault: Fault,
         shared: &mut Shared,
     ) -> Result<()> {
-        let address = shared.routes.address(broker);
+        let address = shared.routes.address(self.lines.broker(peer));
         let cause = match fault {
             Fault::Closed => format!("{address} closed the connection"),
             Fault::Io(error) => format!("lost the connection to {address}: {error}"),
             Fault::Protocol(error) => return Err(error).context(address.to_owned()),
         };
-        shared.ledger.tally.retries.broken_connections += 1;
+        shared.ledger.record_broken_connection();
         shared.routes.doubt();
-        self.detach(now, broker, cause);
+        self.detach(now, peer, cause);
         Ok(())
     }
 }

@@ -11,12 +11,13 @@ use kafka_protocol::messages::MetadataResponse;
 
 use super::poller::Waker;
 use crate::routes::{Broker, Routes};
-use crate::session::{BACKOFF, entry};
+use crate::session::{BACKOFF, Peer, entry};
 use crate::topic::Target;
 
 pub enum Done {
     Dialed {
         client: usize,
+        peer: Peer,
         outcome: Result<Connection, Error>,
     },
     Asked(Option<MetadataResponse>),
@@ -24,8 +25,8 @@ pub enum Done {
 
 pub struct Errands {
     target: Target,
-    /// By broker. A dial names its client.
-    dialers: Vec<Option<Sender<usize>>>,
+    /// By broker. A dial names its client, and the line that it is for.
+    dialers: Vec<Option<Sender<(usize, Peer)>>>,
     askers: Vec<Option<Sender<()>>>,
     reporter: Reporter,
     results: Receiver<(Broker, Done)>,
@@ -56,17 +57,21 @@ impl Errands {
         self.results.try_recv().ok()
     }
 
-    pub fn dial(&mut self, client: usize, broker: Broker, routes: &Routes) -> io::Result<()> {
+    pub fn dial(&mut self, line: (usize, Peer), broker: Broker, routes: &Routes) -> io::Result<()> {
         let (target, address) = (self.target.clone(), routes.address(broker).to_owned());
         let mut has_failed = false;
-        (self.reporter).submit(&mut self.dialers, broker, client, move |client| {
+        (self.reporter).submit(&mut self.dialers, broker, line, move |(client, peer)| {
             // However many clients wait, a broker that is down gets one try for each backoff.
             if has_failed {
                 thread::sleep(BACKOFF);
             }
             let outcome = target.connect(&address);
             has_failed = outcome.is_err();
-            Done::Dialed { client, outcome }
+            Done::Dialed {
+                client,
+                peer,
+                outcome,
+            }
         })
     }
 

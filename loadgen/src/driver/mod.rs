@@ -1,28 +1,31 @@
-//! The loop that moves every session's bytes, on one thread.
+//! The loop that moves the bytes of one thread's sessions.
 //!
 //! It returns when all sessions have finished, or with an error as soon as a broker breaks the
 //! protocol, a consumer gives up, or the user interrupts.
 
 mod client;
+mod crew;
 mod errands;
 mod link;
 mod poller;
 mod stops;
 mod switchboard;
 
+use std::mem;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
 pub use client::Client;
+pub use crew::{Crew, Outcome};
 use errands::{Done, Errands};
 use poller::Poller;
 pub use stops::{Stops, watch_input};
 pub use switchboard::{Callers, Switchboard};
 
 use crate::clock::{Clock, Time};
-use crate::cpu::CpuSample;
-use crate::session::Shared;
+use crate::cpu::{CpuSample, ThreadSample};
+use crate::session::{Peer, Shared};
 use crate::topic::Target;
 
 /// How often every session is looked at, for retries, for stalls and for the end of the run.
@@ -32,20 +35,23 @@ const SWEEP: Duration = Duration::from_millis(20);
 /// up to this much early, and polls.
 const LONGEST_LEAD: Duration = Duration::from_micros(100);
 
-pub struct Driver<'a> {
+struct Driver<'a> {
     clock: &'a Clock,
     stops: &'a Stops,
     lead: Duration,
     poller: Poller,
     errands: Errands,
     next_sweep: Time,
-    pub shared: Shared,
+    next_pulse: Time,
+    shared: Shared,
     /// Taken as the warm-up ends.
-    pub cpu_at_start: Option<CpuSample>,
+    at_start: Option<(CpuSample, ThreadSample)>,
+    /// Whether this thread is the one to say when that is.
+    announces: bool,
 }
 
 impl<'a> Driver<'a> {
-    pub fn new(
+    fn new(
         clock: &'a Clock,
         stops: &'a Stops,
         target: &Target,
@@ -65,18 +71,21 @@ impl<'a> Driver<'a> {
             poller,
             next_sweep: clock.now(),
             shared,
-            cpu_at_start: None,
+            next_pulse: clock.now(),
+            at_start: None,
+            announces: false,
         })
     }
 
-    pub fn drive(&mut self, mut clients: Vec<Client>) -> Result<()> {
+    fn drive(&mut self, mut clients: Vec<Client>) -> Result<()> {
         for (index, client) in clients.iter_mut().enumerate() {
-            if let Some(connection) = client.first.take() {
+            for connection in mem::take(&mut client.first) {
                 let broker = (self.shared.routes.broker_at(connection.address()))
                     .context("the topic has too many leaders")?;
-                client.attach(index, broker, connection, &self.poller)?;
+                client.attach(index, Peer::Leader(broker), connection, &self.poller)?;
             }
         }
+        self.shared.ledger.board.add_ready(1, self.clock.now());
         let mut events = Vec::new();
         loop {
             let now = self.clock.now();
@@ -84,11 +93,7 @@ impl<'a> Driver<'a> {
             if now >= self.next_sweep {
                 self.sweep(now, &mut clients)?;
             }
-            let ledger = &self.shared.ledger;
-            if clients
-                .iter()
-                .all(|client| client.session.is_finished(ledger))
-            {
+            if clients.iter().all(|client| client.session.is_finished()) {
                 return Ok(());
             }
             if let Some(broker) = self.shared.routes.next_question(now) {
@@ -107,10 +112,14 @@ impl<'a> Driver<'a> {
     fn finish_errands(&mut self, now: Time, clients: &mut [Client]) -> Result<()> {
         while let Some((broker, done)) = self.errands.next_done() {
             match done {
-                Done::Dialed { client, outcome } => match outcome {
+                Done::Dialed {
+                    client,
+                    peer,
+                    outcome,
+                } => match outcome {
                     // The poller reports the new socket as writable, which starts its traffic.
-                    Ok(new) => clients[client].attach(client, broker, new, &self.poller)?,
-                    Err(error) => clients[client].detach(now, broker, error.to_string()),
+                    Ok(new) => clients[client].attach(client, peer, new, &self.poller)?,
+                    Err(error) => clients[client].detach(now, peer, error.to_string()),
                 },
                 Done::Asked(answer) => {
                     (self.shared.routes).handle_answer(now, broker, answer.as_ref());
@@ -125,15 +134,19 @@ impl<'a> Driver<'a> {
     fn sweep(&mut self, now: Time, clients: &mut [Client]) -> Result<()> {
         ensure!(!self.stops.is_interrupted(), "interrupted");
         let ledger = &mut self.shared.ledger;
+        ledger.look_for_start();
         if self.stops.is_input_closed() {
             ledger.end_by(now);
         }
-        self.next_sweep = now + SWEEP;
-        if now < ledger.measure_from {
-            self.next_sweep = self.next_sweep.min(ledger.measure_from);
-        } else if self.cpu_at_start.is_none() {
-            self.cpu_at_start = Some(CpuSample::take());
-            if self.stops.watches_input() {
+        if now >= self.next_pulse {
+            self.next_pulse = now + SWEEP;
+            ledger.publish_pulse();
+        }
+        let moments = [ledger.start, ledger.measure_from].into_iter();
+        self.next_sweep = moments.filter(|&at| at > now).fold(now + SWEEP, Time::min);
+        if now >= ledger.measure_from && self.at_start.is_none() {
+            self.at_start = Some((CpuSample::take(), ThreadSample::take()));
+            if self.announces {
                 eprintln!("measuring until standard input closes");
             }
         }
@@ -142,8 +155,7 @@ impl<'a> Driver<'a> {
 
     fn send(&mut self, index: usize, client: &mut Client) -> Result<()> {
         client.send(index, self.clock.now(), &mut self.shared, &mut self.errands)?;
-        let is_admitted = |due: &Time| self.shared.ledger.admits(*due);
-        if let Some(due) = client.session.next_due().filter(is_admitted) {
+        if let Some(due) = client.session.next_due(&self.shared.ledger) {
             self.next_sweep = due.min(self.next_sweep);
         }
         Ok(())

@@ -16,7 +16,6 @@ use rustix::time::{
 };
 
 use crate::clock::Time;
-use crate::routes::Broker;
 
 const TIMER: u64 = u64::MAX;
 const WAKER: u64 = u64::MAX - 1;
@@ -51,7 +50,8 @@ impl Waker {
 /// What has changed on a socket since it was last reported.
 pub struct Ready {
     pub client: usize,
-    pub broker: Broker,
+    /// Which of its sockets.
+    pub slot: usize,
     pub readable: bool,
     pub writable: bool,
     pub hung_up: bool,
@@ -80,8 +80,8 @@ impl Poller {
     }
 
     /// Watches `stream` until it is closed.
-    pub fn add(&self, stream: &TcpStream, client: usize, broker: Broker) -> io::Result<()> {
-        let data = EventData::new_u64((client as u64) << 32 | broker as u64);
+    pub fn add(&self, stream: &TcpStream, client: usize, slot: usize) -> io::Result<()> {
+        let data = EventData::new_u64((client as u64) << 32 | slot as u64);
         let flags = EventFlags::IN | EventFlags::OUT | EventFlags::RDHUP | EventFlags::ET;
         Ok(epoll::add(&self.epoll, stream, data, flags)?)
     }
@@ -111,7 +111,7 @@ impl Poller {
                 let (flags, data) = (event.flags, event.data);
                 Ready {
                     client: (data.u64() >> 32) as usize,
-                    broker: data.u64() as u32 as Broker,
+                    slot: data.u64() as u32 as usize,
                     readable: flags.contains(EventFlags::IN),
                     writable: flags.contains(EventFlags::OUT),
                     hung_up: flags

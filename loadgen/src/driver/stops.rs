@@ -27,6 +27,14 @@ impl Stops {
         })
     }
 
+    /// The same, for a stage that the end of the input ends, or does not.
+    pub fn heeding_input(&self, heeds: bool) -> Self {
+        Self {
+            interrupted: self.interrupted.clone(),
+            input_closed: self.input_closed.clone().filter(|_| heeds),
+        }
+    }
+
     pub fn is_interrupted(&self) -> bool {
         self.interrupted.load(Ordering::Relaxed)
     }

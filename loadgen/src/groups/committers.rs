@@ -2,9 +2,6 @@
 
 use anyhow::{Result, ensure};
 use dhara_net::client::Error;
-use kafka_protocol::messages::offset_commit_request::{
-    OffsetCommitRequestPartition, OffsetCommitRequestTopic,
-};
 use kafka_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse};
 
 use super::member::{Member, Terms};
@@ -70,20 +67,8 @@ impl Committer {
     }
 
     fn commit(&self) -> OffsetCommitRequest {
-        let member = &self.member;
-        let partitions = member.owned.iter().map(|&partition| {
-            OffsetCommitRequestPartition::default()
-                .with_partition_index(partition)
-                .with_committed_offset(self.next_offset)
-        });
-        let topic = OffsetCommitRequestTopic::default()
-            .with_name(member.terms.topic.clone())
-            .with_partitions(partitions.collect());
-        OffsetCommitRequest::default()
-            .with_group_id(member.terms.group.clone())
-            .with_member_id(member.id.clone())
-            .with_generation_id_or_member_epoch(member.epoch)
-            .with_topics(vec![topic])
+        let owned = self.member.owned.iter();
+        (self.member).commit(owned.map(|&partition| (partition, self.next_offset)))
     }
 
     fn handle_committed(&mut self, reply: &OffsetCommitResponse) -> Result<()> {

@@ -3,15 +3,11 @@
 use std::time::Duration;
 
 use clap::{Args, value_parser};
-use dhara_net::client::{TopicMetadata, topic_name};
-use kafka_protocol::messages::GroupId;
+use dhara_net::client::TopicMetadata;
 
 use super::member::{Protocol, Terms};
-use crate::cli::{count, fresh_name, positive_time, time};
+use crate::cli::{count, positive_time, time};
 use crate::venue::VenueArgs;
-
-/// The Java client's `heartbeat.interval.ms`.
-const USUAL_HEARTBEAT: Duration = Duration::from_secs(3);
 
 #[derive(Debug, Args)]
 pub struct GroupArgs {
@@ -25,14 +21,7 @@ pub struct GroupArgs {
 impl GroupArgs {
     /// The terms of a group that has never existed.
     pub fn new_group(&self, topic: &TopicMetadata) -> Terms {
-        Terms {
-            protocol: self.protocol,
-            group: GroupId(fresh_name().into()),
-            topic: topic_name(&topic.name),
-            topic_id: topic.id,
-            partitions: topic.partition_count(),
-            heartbeat: USUAL_HEARTBEAT,
-        }
+        Terms::fresh(self.protocol, topic)
     }
 }
 

@@ -2,51 +2,81 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use super::{Percentiles, Report};
+use super::{Percentiles, Report, printable};
+use crate::workload::{Acks, Codec, Keys, Traffic};
 
 impl Display for Report {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        self.write_heading(f)?;
+        let (name, topic) = (printable(&self.workload.name), printable(&self.topic));
+        writeln!(f, "{name} on topic {topic}: {}", self.shape().join("\n"))?;
         self.write_rates(f)?;
         self.write_latencies(f)?;
         write!(f, "\n{}", self.cpu)?;
+        self.write_outcomes(f)?;
         self.write_retries(f)?;
         for (name, partitions) in &self.errors {
-            writeln!(f, "error      {name}: {partitions}")?;
+            writeln!(f, "error      {}: {partitions}", printable(name))?;
         }
         Ok(())
     }
 }
 
 impl Report {
-    fn write_heading(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let workload = &self.workload;
-        let pace = match workload.requests_per_second {
+    /// The load, in a few lines.
+    pub(super) fn shape(&self) -> Vec<String> {
+        let it = &self.workload;
+        let pace = match it.requests_per_second {
             Some(rate) => format!("{rate} requests/s"),
             None => "flat out".to_owned(),
         };
-        writeln!(
-            f,
-            "{} on topic {}: {} partitions, {} connections, {pace}",
-            format!("{:?}", workload.name).to_lowercase(),
-            self.topic,
-            workload.partitions,
-            workload.connections,
-        )?;
-        if self.produce.is_some() {
-            writeln!(
-                f,
-                "batches a request: {}, records a batch: {}, bytes a record: {}",
-                workload.batches_per_request, workload.records_per_batch, workload.record_bytes
-            )?;
+        let (partitions, connections) = (it.partitions, it.connections);
+        let mut lines = vec![format!(
+            "{partitions} partitions, {connections} connections, {pace}"
+        )];
+        if matches!(it.traffic, Traffic::Read | Traffic::FillAndRead) {
+            return lines;
         }
-        Ok(())
+        lines.push(match it.keys {
+            Keys::None => format!(
+                "batches a request: {}, records a batch: {}, bytes a record: {}",
+                it.batches_per_request, it.records_per_batch, it.record_bytes
+            ),
+            keys => format!(
+                "records a request: {}, bytes a record: {}, {} keys: {}",
+                it.records_per_request(),
+                it.record_bytes,
+                format!("{keys:?}").to_lowercase(),
+                it.key_count
+            ),
+        });
+        let (zeroes, transaction) = (100.0 * it.compressibility, it.requests_per_transaction);
+        let extras = [
+            (it.acks != Acks::All, format!("acks: {}", it.acks as i16)),
+            (!it.idempotence, "no idempotence".to_owned()),
+            (
+                transaction > 0,
+                format!("requests a transaction: {transaction}"),
+            ),
+            (
+                it.codec != Codec::None,
+                format!("{:?}, {zeroes:.0}% compressible", it.codec).to_lowercase(),
+            ),
+            (it.groups > 0, format!("groups: {}", it.groups)),
+            (it.consumers > 0, format!("consumers: {}", it.consumers)),
+            (
+                it.backlog_bytes > 0,
+                format!("backlog: {} MB", it.backlog_bytes as f64 / 1e6),
+            ),
+            (self.hosts > 1, format!("hosts: {}", self.hosts)),
+        ];
+        let extras = Vec::from_iter(extras.into_iter().filter(|it| it.0).map(|it| it.1));
+        lines.extend((!extras.is_empty()).then(|| extras.join(", ")));
+        lines
     }
 
     fn write_rates(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let flows = [("produce", &self.produce), ("fetch", &self.fetch)];
-        let rows = flows.into_iter().filter_map(|(label, flow)| {
-            let flow = flow.as_ref()?;
+        let rows = self.flows().into_iter().filter_map(|(label, flow)| {
+            let flow = flow?;
             let cells = [
                 format!("{:.2}", flow.seconds),
                 flow.records.to_string(),
@@ -65,37 +95,40 @@ impl Report {
     }
 
     fn write_latencies(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        // Beside producers, a fetch takes as long as it waits for them, which says nothing.
-        let fetch = self.fetch.as_ref().filter(|_| self.produce.is_none());
-        let latencies = [
-            (
-                "acknowledged",
-                self.produce.as_ref().map(|flow| &flow.latency_ms),
-            ),
-            ("end to end", self.end_to_end_ms.as_ref()),
-            ("sent", self.send_lag_ms.as_ref()),
-            ("fetched", fetch.map(|flow| &flow.latency_ms)),
-        ];
-        let rows = latencies.into_iter().filter_map(|(label, percentiles)| {
-            let &Percentiles {
-                p50,
-                p90,
-                p99,
-                p99_9,
-                p99_99,
-                max,
-            } = percentiles?;
-            Some((
-                label,
-                [p50, p90, p99, p99_9, p99_99, max].map(|ms| format!("{ms:.3}")),
-            ))
-        });
-        write_table(
-            f,
-            "latency, ms",
-            ["p50", "p90", "p99", "p99.9", "p99.99", "max"],
-            rows,
-        )
+        let rows = self
+            .latencies()
+            .into_iter()
+            .filter_map(|(label, latencies)| {
+                let percentiles = Percentiles::of(latencies?)?;
+                Some((label, percentiles.all().map(|ms| format!("{ms:.3}"))))
+            });
+        write_table(f, "latency, ms", Percentiles::RANKS, rows)
+    }
+
+    fn write_outcomes(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        if let Some(transactions) = &self.transactions {
+            writeln!(f, "committed  {} transactions", transactions.committed)?;
+        }
+        if let Some(seconds) = self.backlog_seconds {
+            writeln!(f, "backlog    drained in {seconds:.2} s")?;
+        }
+        if let Some(search) = &self.search
+            && let Some(rate) = search.requests_per_second
+        {
+            let (limit, most) = (search.max_p99_ms, search.flat_out_requests_per_second);
+            writeln!(
+                f,
+                "search     {rate} requests/s hold a p99 of {limit} ms; flat out is {most}"
+            )?;
+        }
+        if let Some(findings) = &self.verification {
+            let (checked, summary) = (findings.checked, findings.summary());
+            writeln!(f, "verified   {checked} records read: {summary}")?;
+            for example in &findings.examples {
+                writeln!(f, "           {}", printable(example))?;
+            }
+        }
+        Ok(())
     }
 
     fn write_retries(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -104,9 +137,9 @@ impl Report {
             writeln!(f, "retried    batches: {batches}, connections: {broken}")?;
         }
         for (name, partitions) in &self.retries.errors {
-            writeln!(f, "retried    {name}: {partitions}")?;
+            writeln!(f, "retried    {}: {partitions}", printable(name))?;
         }
-        if let Some(outage) = self.longest_outage.as_ref().filter(|_| batches > 0) {
+        if let Some(outage) = self.outage() {
             let (seconds, began) = (outage.seconds, outage.began_at);
             writeln!(f, "outage     {seconds:.3} s, from Unix time {began:.3}")?;
         }

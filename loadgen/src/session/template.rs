@@ -3,7 +3,8 @@
 //! A batch is a short *head*, which differs each time, and a *tail* that never does. The head is
 //! the header and the first record, as far as the first eight bytes of its value, which tell a
 //! consumer when the batch was due. Stamping a batch costs the same whatever its size: the
-//! checksum is combined from the head's and the tail's, and the tail is never read again.
+//! checksum is combined from the head's and the tail's, and the tail is never read again. A
+//! compressed batch's head is only its header, so it tells no due time.
 
 use bytes::Bytes;
 use dhara_net::client::ProducerIdentity;
@@ -12,6 +13,7 @@ use dhara_storage::batch::{Builder, Codec, HEADER_BYTES};
 use super::Outbox;
 use crate::clock::Time;
 use crate::ledger::Volume;
+use crate::workload::{DUE_BYTES, Workload};
 
 /// Where the fields that vary lie in a v2 batch.
 const CRC_AT: usize = 17;
@@ -24,7 +26,7 @@ const ATTRIBUTES_LOW_AT: usize = 22;
 const TRANSACTIONAL: u8 = 1 << 4;
 
 /// Stands in for the due time while the template is built. No run of varints looks like it.
-const PLACEHOLDER: [u8; 8] = *b"\xff\xfedue\xfd\xfc\xfb";
+const PLACEHOLDER: [u8; DUE_BYTES] = *b"\xff\xfedue\xfd\xfc\xfb";
 
 pub struct BatchTemplate {
     head: Vec<u8>,
@@ -36,21 +38,44 @@ pub struct BatchTemplate {
 impl BatchTemplate {
     /// A batch of incompressible values, each of at least eight bytes.
     pub fn new(records: u32, record_bytes: usize, random: &mut fastrand::Rng) -> Self {
-        let mut builder = Builder::new(Codec::None);
+        Self::build(records, record_bytes, (Codec::None, 0.0), random)
+    }
+
+    pub fn of(workload: &Workload) -> Self {
+        let template = Self::build(
+            workload.records_per_batch,
+            workload.record_bytes as usize,
+            (workload.codec.into(), workload.compressibility),
+            &mut fastrand::Rng::new(),
+        );
+        match workload.requests_per_transaction {
+            0 => template,
+            _ => template.transactional(),
+        }
+    }
+
+    fn build(
+        records: u32,
+        record_bytes: usize,
+        (codec, compressibility): (Codec, f64),
+        random: &mut fastrand::Rng,
+    ) -> Self {
+        let mut builder = Builder::new(codec);
         let mut value = vec![0; record_bytes];
         for index in 0..records {
-            random.fill(&mut value);
+            fill_value(&mut value, compressibility, random);
             if index == 0 {
                 value[..PLACEHOLDER.len()].copy_from_slice(&PLACEHOLDER);
             }
             builder.push(0, None, Some(&value));
         }
         let mut tail = Bytes::from(builder.finish());
-        let due_at = tail[HEADER_BYTES..]
-            .windows(PLACEHOLDER.len())
-            .position(|window| window == PLACEHOLDER)
-            .expect("an uncompressed batch holds its first value");
-        let head = tail.split_to(HEADER_BYTES + due_at + PLACEHOLDER.len());
+        let mut plain = tail[HEADER_BYTES..].windows(DUE_BYTES);
+        let due_at = (codec == Codec::None).then(|| {
+            (plain.position(|window| window == PLACEHOLDER))
+                .expect("an uncompressed batch holds its first value")
+        });
+        let head = tail.split_to(HEADER_BYTES + due_at.map_or(0, |at| at + DUE_BYTES));
         Self {
             head: head.to_vec(),
             tail_crc: TailCrc::new(&tail),
@@ -88,11 +113,9 @@ impl BatchTemplate {
         put(head, PRODUCER_AT, producer.id.to_be_bytes());
         put(head, PRODUCER_AT + 8, producer.epoch.to_be_bytes());
         put(head, PRODUCER_AT + 10, sequence.to_be_bytes());
-        put(
-            head,
-            self.head.len() - PLACEHOLDER.len(),
-            due.0.to_be_bytes(),
-        );
+        if self.head.len() > HEADER_BYTES {
+            put(head, self.head.len() - DUE_BYTES, due.0.to_be_bytes());
+        }
         let crc = self
             .tail_crc
             .after(crc32c::crc32c(&head[CHECKSUMMED_FROM..]));
@@ -107,6 +130,13 @@ impl BatchTemplate {
         self.stamp(producer, sequence, due, &mut out);
         Vec::from_iter(out.pieces()).concat().into()
     }
+}
+
+/// Makes a value random, but for a share at its end that is left as it is: zeroes.
+pub fn fill_value(value: &mut [u8], compressibility: f64, random: &mut fastrand::Rng) {
+    let zeroes = (value.len() as f64 * compressibility) as usize;
+    let random_bytes = value.len() - zeroes;
+    random.fill(&mut value[..random_bytes]);
 }
 
 /// When the batch that opens with `first_value` was due.

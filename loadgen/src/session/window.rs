@@ -7,6 +7,8 @@
 
 use std::collections::VecDeque;
 
+use bytes::Bytes;
+
 use crate::clock::Time;
 use crate::workload::IN_FLIGHT;
 
@@ -21,11 +23,13 @@ pub enum State {
     Settled,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Debug)]
 pub struct Batch {
     pub partition: i32,
     pub sequence: i32,
     pub state: State,
+    /// Empty for a copy of a template.
+    pub bytes: Bytes,
 }
 
 impl Batch {
@@ -44,6 +48,7 @@ pub struct Write {
     pub unsettled: usize,
     /// The code of each batch that was refused for good.
     pub refusals: Vec<i16>,
+    pub is_dropped: bool,
 }
 
 #[derive(Default)]
@@ -68,15 +73,15 @@ impl Window {
         self.writes.front()
     }
 
-    /// Adds a write. Each batch is a partition and its first sequence number.
-    pub fn push(&mut self, due: Time, now: Time, new: impl Iterator<Item = (i32, i32)>) {
+    /// The number that the next write will have.
+    pub fn next_number(&self) -> u64 {
+        self.first + self.writes.len() as u64
+    }
+
+    /// Adds a write, whose batches `make` gives.
+    pub fn push(&mut self, due: Time, now: Time, make: impl FnOnce(&mut Vec<Batch>)) {
         let mut batches = self.spare.pop().unwrap_or_default();
-        batches.clear();
-        batches.extend(new.map(|(partition, sequence)| Batch {
-            partition,
-            sequence,
-            state: State::Unsent,
-        }));
+        make(&mut batches);
         self.writes.push_back(Write {
             due,
             begun: now,
@@ -84,6 +89,7 @@ impl Window {
             unsettled: batches.len(),
             batches,
             refusals: Vec::new(),
+            is_dropped: false,
         });
     }
 
@@ -104,10 +110,23 @@ impl Window {
             .any(|batch| batch.partition == partition && batch.state != State::Settled)
     }
 
+    /// Gives up every batch that is not in flight. Its write is then neither acknowledged nor failed.
+    pub fn drop_waiting(&mut self) {
+        for write in self.writes.iter_mut().filter(|write| write.waiting > 0) {
+            for batch in write.batches.iter_mut().filter(|batch| batch.is_waiting()) {
+                batch.state = State::Settled;
+            }
+            write.unsettled -= std::mem::take(&mut write.waiting);
+            write.is_dropped = true;
+        }
+        self.slide();
+    }
+
     /// Forgets the settled writes at the front.
     pub fn slide(&mut self) {
-        while let Some(write) = self.writes.pop_front_if(|write| write.unsettled == 0) {
+        while let Some(mut write) = self.writes.pop_front_if(|write| write.unsettled == 0) {
             self.first += 1;
+            write.batches.clear();
             self.spare.push(write.batches);
         }
     }
@@ -115,7 +134,7 @@ impl Window {
 
 impl Write {
     /// The batches of request `id`.
-    pub fn sent_in(&self, id: i32) -> impl Iterator<Item = &Batch> {
+    pub fn sent_in(&self, id: i32) -> impl Iterator<Item = &Batch> + Clone {
         (self.batches.iter()).filter(move |batch| batch.state == State::Sent(id))
     }
 

@@ -4,6 +4,7 @@
 //! must account for every transaction. Any fault ends the run with an error and no report.
 
 mod flags;
+mod holder;
 mod producers;
 mod protocol;
 #[cfg(test)]
@@ -17,8 +18,9 @@ use dhara_net::client::{Connection, topic_name};
 use serde::Serialize;
 
 pub use flags::TransactionsArgs;
+pub use holder::Holder;
 use producers::{Producer, Producers, Terms};
-use protocol::Protocol;
+pub use protocol::Protocol;
 
 use crate::cli::fresh_name;
 use crate::cpu::{CpuSample, CpuUsage};
@@ -26,9 +28,6 @@ use crate::report::Percentiles;
 use crate::session::BACKOFF;
 use crate::topic::retry;
 use crate::venue::Venue;
-
-/// The Java producer's `transaction.timeout.ms`.
-const TRANSACTION_TIMEOUT_MS: i32 = 60_000;
 
 const ONE_BROKER: &str =
     "this measurement needs one broker to lead every partition and coordinate every producer";
@@ -116,10 +115,8 @@ fn enlist(venue: &Venue, broker: &mut Connection) -> Result<Producer> {
     let (id, timeout) = (fresh_name(), venue.target.timeout);
     let coordinator = retry(timeout, || broker.find_transaction_coordinator(&id))?;
     ensure!(coordinator == broker.address(), ONE_BROKER);
-    let identity = retry(timeout, || {
-        broker.init_transactions(&id, TRANSACTION_TIMEOUT_MS)
-    })?;
-    Ok(Producer::new(id, identity, venue.topic.partition_count()))
+    let holder = retry(timeout, || Holder::claim(broker, &id))?;
+    Ok(Producer::new(holder, venue.topic.partition_count()))
 }
 
 /// Waits for the last markers, which a broker may write after it has acknowledged the commit.

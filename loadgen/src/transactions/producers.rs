@@ -3,16 +3,14 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use dhara_net::client::{Error, ProducerIdentity};
+use dhara_net::client::Error;
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::add_partitions_to_txn_request::AddPartitionsToTxnTopic;
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::{
-    AddPartitionsToTxnRequest, AddPartitionsToTxnResponse, EndTxnRequest, EndTxnResponse,
-    ProduceRequest, ProduceResponse, TopicName, TransactionalId,
+    AddPartitionsToTxnResponse, EndTxnResponse, ProduceRequest, ProduceResponse, TopicName,
 };
 
-use super::protocol::Protocol;
+use super::{Holder, Protocol};
 use crate::clock::Time;
 use crate::driver::Callers;
 use crate::exchange::{Answer, Ask};
@@ -67,8 +65,7 @@ enum Step {
 }
 
 pub struct Producer {
-    id: TransactionalId,
-    identity: ProducerIdentity,
+    holder: Holder,
     /// By partition.
     sequences: Vec<i32>,
     step: Step,
@@ -80,10 +77,9 @@ pub struct Producer {
 }
 
 impl Producer {
-    pub fn new(id: String, identity: ProducerIdentity, partitions: usize) -> Self {
+    pub fn new(holder: Holder, partitions: usize) -> Self {
         Self {
-            id: TransactionalId(id.into()),
-            identity,
+            holder,
             sequences: vec![0; partitions],
             step: Step::Idle,
             unwritten: Vec::new(),
@@ -102,21 +98,11 @@ impl Producer {
         };
     }
 
-    fn add(&self, terms: &Terms) -> AddPartitionsToTxnRequest {
-        let topic = AddPartitionsToTxnTopic::default()
-            .with_name(terms.topic.clone())
-            .with_partitions(self.unwritten.clone());
-        AddPartitionsToTxnRequest::default()
-            .with_v3_and_below_transactional_id(self.id.clone())
-            .with_v3_and_below_producer_id(self.identity.id.into())
-            .with_v3_and_below_producer_epoch(self.identity.epoch)
-            .with_v3_and_below_topics(vec![topic])
-    }
-
     fn write(&self, terms: &Terms) -> ProduceRequest {
         let partitions = self.unwritten.iter().map(|&partition| {
             let at = partition as usize;
-            let batch = terms.batches[at].stamped(self.identity, self.sequences[at], self.began_at);
+            let batch =
+                terms.batches[at].stamped(self.holder.identity, self.sequences[at], self.began_at);
             PartitionProduceData::default()
                 .with_index(partition)
                 .with_records(Some(batch))
@@ -125,18 +111,10 @@ impl Producer {
             .with_name(terms.topic.clone())
             .with_partition_data(partitions.collect());
         ProduceRequest::default()
-            .with_transactional_id(Some(self.id.clone()))
+            .with_transactional_id(Some(self.holder.id.clone()))
             .with_acks(-1)
             .with_timeout_ms(i32::try_from(terms.timeout.as_millis()).unwrap_or(i32::MAX))
             .with_topic_data(vec![topic])
-    }
-
-    fn commit(&self) -> EndTxnRequest {
-        EndTxnRequest::default()
-            .with_transactional_id(self.id.clone())
-            .with_producer_id(self.identity.id.into())
-            .with_producer_epoch(self.identity.epoch)
-            .with_committed(true)
     }
 
     fn handle_added(&mut self, reply: &AddPartitionsToTxnResponse) -> Result<()> {
@@ -186,16 +164,7 @@ impl Producer {
     }
 
     fn handle_committed(&mut self, terms: &Terms, reply: &EndTxnResponse) -> Result<()> {
-        Error::check(reply.error_code, None, || "commit a transaction".to_owned())?;
-        if terms.protocol == Protocol::New {
-            // The id changes too, once its epochs are spent.
-            let (id, epoch) = (reply.producer_id.0, reply.producer_epoch);
-            let next = ProducerIdentity { id, epoch };
-            ensure!(
-                id >= 0 && next != self.identity,
-                "the broker has transaction.version 2, but gave no new epoch with a commit"
-            );
-            self.identity = next;
+        if self.holder.handle_committed(terms.protocol, reply)? {
             self.sequences.fill(0);
         }
         self.step = Step::Idle;
@@ -265,9 +234,12 @@ impl Callers for Producers {
                 producer.begin(&self.terms, now);
                 self.ask(caller, now)
             }
-            Step::Add => Ask::AddPartitionsToTxn(producer.add(&self.terms)),
+            Step::Add => {
+                let partitions = producer.unwritten.clone();
+                Ask::AddPartitionsToTxn(producer.holder.add(&self.terms.topic, partitions))
+            }
             Step::Write => Ask::Produce(producer.write(&self.terms)),
-            Step::Commit => Ask::EndTxn(producer.commit()),
+            Step::Commit => Ask::EndTxn(producer.holder.commit()),
         }
     }
 

@@ -7,9 +7,11 @@ use kafka_protocol::messages::add_partitions_to_txn_response::{
     AddPartitionsToTxnPartitionResult, AddPartitionsToTxnTopicResult,
 };
 use kafka_protocol::messages::produce_response::{PartitionProduceResponse, TopicProduceResponse};
-use kafka_protocol::messages::{AddPartitionsToTxnResponse, EndTxnResponse, ProduceResponse};
+use kafka_protocol::messages::{
+    AddPartitionsToTxnResponse, EndTxnResponse, ProduceResponse, TransactionalId,
+};
 
-use super::{Producer, Producers, Protocol, Terms};
+use super::{Holder, Producer, Producers, Protocol, Terms};
 use crate::clock::Time;
 use crate::driver::Callers;
 use crate::exchange::{Answer, Ask};
@@ -22,7 +24,8 @@ const NOW: Time = Time(0);
 fn one(protocol: Protocol) -> Producers {
     let terms = Terms::new(protocol, topic_name("t"), 10, 3, Duration::from_secs(1));
     let identity = ProducerIdentity { id: 7, epoch: 0 };
-    Producers::new(terms, vec![Producer::new("p".into(), identity, 3)])
+    let id = TransactionalId("p".into());
+    Producers::new(terms, vec![Producer::new(Holder { id, identity }, 3)])
 }
 
 fn added(codes: &[i16]) -> Answer {

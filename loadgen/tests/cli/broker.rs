@@ -9,8 +9,10 @@ use std::io::{self, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread;
+use std::time::Duration;
 
 use bytes::Bytes;
+use dhara_storage::batch::{Codec, Header, checksum_holds};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::{Encodable, Request, decode_request_header_from_buffer};
@@ -26,6 +28,19 @@ pub enum Conduct {
     HangUp,
     /// Node 0 stores its tenth request, and then fails before it answers.
     FailOver(Failure),
+    /// It acknowledges every batch, but mishandles the one that would be partition 0's `nth`.
+    Mishandle(Mishap, usize),
+    /// It answers after this long.
+    Dawdle(Duration),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mishap {
+    Loses,
+    Repeats,
+    /// It goes before the last one.
+    Swaps,
+    Damages,
 }
 
 /// How node 0 behaves once it has failed. Node 1 takes over on the third Metadata request.
@@ -111,6 +126,7 @@ fn serve(mut stream: TcpStream, node: i32, state: &Mutex<State>) -> io::Result<(
         let call = Call { header, body };
 
         let mut state = state.lock().unwrap();
+        let mut is_awaited = true;
         let reply = match ApiKey::try_from(call.header.request_api_key).unwrap() {
             ApiKey::ApiVersions => call.answer(|_: ApiVersionsRequest| versions()),
             ApiKey::Metadata => call.answer(|_: MetadataRequest| state.metadata(node)),
@@ -123,16 +139,25 @@ fn serve(mut stream: TcpStream, node: i32, state: &Mutex<State>) -> io::Result<(
             ApiKey::Produce => match state.conduct {
                 Conduct::Ignore => continue,
                 Conduct::HangUp => return Ok(()),
-                _ => call.answer(|request| state.produce(node, request)),
+                _ => call.answer(|request: ProduceRequest| {
+                    is_awaited = request.acks != 0;
+                    state.produce(node, request)
+                }),
             },
             other => panic!("{other:?} was not advertised"),
         };
+        let conduct = state.conduct;
         match state.failure.filter(|_| node == 0) {
             Some(Failure::Dies) => return Ok(()),
             Some(Failure::Freezes) => continue,
             Some(Failure::Resigns) | None => drop(state),
         }
-        stream.write_all(&reply)?;
+        if let Conduct::Dawdle(pause) = conduct {
+            thread::sleep(pause);
+        }
+        if is_awaited {
+            stream.write_all(&reply)?;
+        }
     }
 }
 
@@ -282,6 +307,12 @@ impl State {
                 _ if !self.leads(node, data.index) => Err(ResponseError::NotLeaderOrFollower),
                 _ => self.partitions[data.index as usize].append(data.records.as_ref().unwrap()),
             };
+            if let (Conduct::Mishandle(mishap, nth), 0) = (self.conduct, data.index)
+                && self.partitions[0].batches.len() == nth
+            {
+                self.partitions[0].suffer(mishap);
+                self.conduct = Conduct::Serve;
+            }
             PartitionProduceResponse::default()
                 .with_base_offset(end)
                 .with_index(data.index)
@@ -298,19 +329,53 @@ impl State {
 
 impl Partition {
     fn append(&mut self, batch: &Bytes) -> Result<(), ResponseError> {
-        let decoded = RecordBatchDecoder::decode(&mut batch.clone());
-        let records = decoded.map_err(|_| ResponseError::CorruptMessage)?.records;
-        let sequence = self.sequences.entry(records[0].producer_id).or_default();
-        if (1..=5 * records.len() as i32).contains(&(*sequence - records[0].sequence)) {
-            return Ok(());
+        let header = Header::peek(batch).unwrap();
+        // That decoder is built without codecs.
+        let is_whole = match header.codec().unwrap() {
+            Codec::None => RecordBatchDecoder::decode(&mut batch.clone()).is_ok(),
+            _ => checksum_holds(batch),
+        };
+        if !is_whole {
+            return Err(ResponseError::CorruptMessage);
         }
-        if records[0].sequence != *sequence {
-            return Err(ResponseError::OutOfOrderSequenceNumber);
+        if header.producer_id() >= 0 {
+            let sequence = self.sequences.entry(header.producer_id()).or_default();
+            if (1..=5 * header.record_count()).contains(&(*sequence - header.base_sequence())) {
+                return Ok(());
+            }
+            if header.base_sequence() != *sequence {
+                return Err(ResponseError::OutOfOrderSequenceNumber);
+            }
+            *sequence += header.record_count();
         }
-        *sequence += records.len() as i32;
-        let placed = [&self.end.to_be_bytes(), &batch[8..]].concat();
-        self.end += records.len() as i64;
-        self.batches.push((self.end, placed));
+        self.push(batch);
         Ok(())
+    }
+
+    fn push(&mut self, batch: &[u8]) {
+        let placed = [&self.end.to_be_bytes(), &batch[8..]].concat();
+        self.end += i64::from(Header::peek(batch).unwrap().record_count());
+        self.batches.push((self.end, placed));
+    }
+
+    fn pop(&mut self) -> Vec<u8> {
+        let (_, batch) = self.batches.pop().unwrap();
+        self.end = Header::peek(&batch).unwrap().base_offset();
+        batch
+    }
+
+    /// Of the last batch.
+    fn suffer(&mut self, mishap: Mishap) {
+        let mut last = self.pop();
+        let stored = match mishap {
+            Mishap::Loses => vec![],
+            Mishap::Repeats => vec![last.clone(), last],
+            Mishap::Swaps => vec![last, self.pop()],
+            Mishap::Damages => {
+                last[100] ^= 1;
+                vec![last]
+            }
+        };
+        stored.iter().for_each(|batch| self.push(batch));
     }
 }

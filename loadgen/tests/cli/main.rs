@@ -1,6 +1,8 @@
 //! The real binary, over real sockets, against a cluster in memory.
 
 mod broker;
+mod reports;
+mod verifying;
 
 use std::io::{BufRead, BufReader};
 use std::net::TcpListener;
@@ -18,9 +20,12 @@ struct Output {
 }
 
 fn loadgen(address: &str, arguments: &str) -> Output {
+    offline(&format!("{arguments} --bootstrap {address}"))
+}
+
+fn offline(arguments: &str) -> Output {
     let output = Command::new(env!("CARGO_BIN_EXE_dhara-loadgen"))
         .args(arguments.split_whitespace())
-        .args(["--bootstrap", address])
         .output()
         .unwrap();
     Output {
@@ -54,6 +59,10 @@ fn reports_exactly_what_each_leader_stored() {
         ("--workload bulk --bytes 20MiB", 20 * 1024),
         ("--workload keyed --bytes 4MiB", 4 * 1024),
         ("--workload single --bytes 100kB", 1000),
+        ("--workload single --bytes 100kB --threads 5", 1000),
+        ("--acks 1 --bytes 1MiB", 1024),
+        ("--codec zstd --compressibility 0.9 --bytes 1MiB", 1024),
+        ("--workload hot --bytes 2MiB --connections 1", 2048),
         // One write cannot take all of these pieces.
         (
             "--workload keyed --batches-per-request 500 --bytes 5000KiB",

@@ -11,13 +11,17 @@ pub mod tests;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use dhara_net::client::Error;
+use dhara_net::client::{Error, TopicMetadata, topic_name};
+use kafka_protocol::messages::offset_commit_request::{
+    OffsetCommitRequestPartition, OffsetCommitRequestTopic,
+};
 use kafka_protocol::messages::sync_group_request::SyncGroupRequestAssignment;
-use kafka_protocol::messages::{GroupId, TopicName};
+use kafka_protocol::messages::{GroupId, OffsetCommitRequest, TopicName};
 use kafka_protocol::protocol::StrBytes;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use crate::cli::fresh_name;
 use crate::clock::Time;
 use crate::exchange::{Answer, Ask};
 use crate::session::BACKOFF;
@@ -25,7 +29,10 @@ use crate::session::BACKOFF;
 /// The Java client's `max.poll.interval.ms`.
 const REBALANCE_TIMEOUT_MS: i32 = 300_000;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, clap::ValueEnum)]
+/// The Java client's `heartbeat.interval.ms`.
+const USUAL_HEARTBEAT: Duration = Duration::from_secs(3);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum Protocol {
     /// JoinGroup and SyncGroup, with eager `range` assignment
@@ -44,6 +51,20 @@ pub struct Terms {
     pub partitions: usize,
     /// Between a classic member's heartbeats.
     pub heartbeat: Duration,
+}
+
+impl Terms {
+    /// Those of a group that has never existed.
+    pub fn fresh(protocol: Protocol, topic: &TopicMetadata) -> Self {
+        Self {
+            protocol,
+            group: GroupId(fresh_name().into()),
+            topic: topic_name(&topic.name),
+            topic_id: topic.id,
+            partitions: topic.partition_count(),
+            heartbeat: USUAL_HEARTBEAT,
+        }
+    }
 }
 
 /// The request that a member makes next, or awaits the answer to.
@@ -95,6 +116,7 @@ impl Member {
             Protocol::Consumer => format!("{:032x}", random.u128(..)).into(),
         };
         self.epoch = 0;
+        self.owned.clear();
         self.plan(Step::Join, now);
     }
 
@@ -121,6 +143,23 @@ impl Member {
             Protocol::Classic => self.ask_classic(),
             Protocol::Consumer => self.ask_consumer(),
         }
+    }
+
+    /// Each of `offsets` is a partition, and the next offset to read there.
+    pub fn commit(&self, offsets: impl Iterator<Item = (i32, i64)>) -> OffsetCommitRequest {
+        let partitions = offsets.map(|(partition, offset)| {
+            OffsetCommitRequestPartition::default()
+                .with_partition_index(partition)
+                .with_committed_offset(offset)
+        });
+        let topic = OffsetCommitRequestTopic::default()
+            .with_name(self.terms.topic.clone())
+            .with_partitions(partitions.collect());
+        OffsetCommitRequest::default()
+            .with_group_id(self.terms.group.clone())
+            .with_member_id(self.id.clone())
+            .with_generation_id_or_member_epoch(self.epoch)
+            .with_topics(vec![topic])
     }
 
     /// An `Err` is a refusal that an orderly member never earns, such as being fenced.

@@ -1,24 +1,28 @@
 //! One consumer, with one fetch in flight to each leader, as Kafka's clients have.
 //!
 //! It uses a fetch session where the broker grants one, and then names only the partitions that
-//! have moved. It checks offsets, but not checksums.
+//! have moved. What it reads goes to its [`Readership`].
 
+mod membership;
+mod readership;
 #[cfg(test)]
 mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
-use std::ops::ControlFlow;
+use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use dhara_net::client::{TopicMetadata, error_name, topic_name, wire};
-use dhara_storage::batch;
 use kafka_protocol::messages::FetchRequest;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 
-use super::{BACKOFF, Lines, SILENCE, Session, Shared, entry, is_retriable, template};
+pub use membership::Membership;
+pub use readership::Readership;
+
+use super::{BACKOFF, Lines, Peer, SILENCE, Session, Shared, entry, is_retriable};
 use crate::clock::Time;
 use crate::ledger::{Ledger, Volume};
 use crate::routes::{Broker, Routes};
@@ -32,13 +36,12 @@ const SESSIONS_FROM: i16 = 7;
 const LEADER_EPOCH_FROM: i16 = 9;
 const TOPIC_ID_FROM: i16 = 13;
 
-/// A topic's `compression.type` can make the broker compress what we wrote plain.
-const MAX_INFLATED_BYTES: usize = 128 << 20;
-
 pub enum Goal {
-    /// Receive all that this run's producers write, and time each batch from when it was due.
-    Follow,
-    /// Read each partition up to an offset.
+    /// Receive all that this run's producers write to these partitions.
+    Follow(Vec<i32>),
+    /// The same for the partitions that a group assigns.
+    Share(Box<Membership>),
+    /// Read each of these partitions up to an offset.
     Reach(Vec<(i32, i64)>),
 }
 
@@ -46,15 +49,18 @@ pub struct Consumer {
     /// Names the topic, and no partition.
     topic: FetchTopic,
     version: i16,
+    reads_committed: bool,
     goal: Goal,
+    readership: Arc<Readership>,
     /// The next offset wanted of each partition.
     positions: BTreeMap<i32, i64>,
     /// By broker.
     lanes: Vec<Lane>,
     routes_version: Option<u64>,
     has_leaderless: bool,
-    /// Since when records have been owed and none has come.
-    starved_since: Option<Time>,
+    /// Since when records have been owed and none has come, and how many had come by then.
+    starved_since: Option<(Time, u64)>,
+    is_done: bool,
     /// What has last gone wrong since records came.
     trouble: Option<String>,
 }
@@ -84,7 +90,19 @@ impl Lane {
 }
 
 impl Consumer {
-    pub fn new(topic: &TopicMetadata, version: i16, from: Vec<(i32, i64)>, goal: Goal) -> Self {
+    pub fn new(
+        topic: &TopicMetadata,
+        version: i16,
+        reads_committed: bool,
+        readership: Arc<Readership>,
+        goal: Goal,
+    ) -> Self {
+        let partitions = match &goal {
+            Goal::Follow(partitions) => partitions.clone(),
+            Goal::Share(_) => Vec::new(),
+            Goal::Reach(ends) => ends.iter().map(|end| end.0).collect(),
+        };
+        let place = |partition| Some((partition, readership.next_offset(partition)?));
         Self {
             topic: if version >= TOPIC_ID_FROM {
                 FetchTopic::default().with_topic_id(topic.id)
@@ -92,14 +110,60 @@ impl Consumer {
                 FetchTopic::default().with_topic(topic_name(&topic.name))
             },
             version,
+            reads_committed,
             goal,
-            positions: from.into_iter().collect(),
+            positions: partitions.into_iter().filter_map(place).collect(),
+            readership,
+            is_done: false,
             lanes: Vec::new(),
             routes_version: None,
             has_leaderless: false,
             starved_since: None,
             trouble: None,
         }
+    }
+
+    /// Takes up the partitions that the group has assigned, where their last owners left off.
+    fn follow_group(&mut self) -> Result<()> {
+        let Goal::Share(membership) = &self.goal else {
+            return Ok(());
+        };
+        if self.positions.keys().eq(membership.owned()) {
+            return Ok(());
+        }
+        let held = mem::take(&mut self.positions);
+        for &partition in membership.owned() {
+            let position = (held.get(&partition).copied())
+                .or_else(|| self.readership.next_offset(partition))
+                .with_context(|| format!("partition {partition} was assigned, but is not there"))?;
+            self.positions.insert(partition, position);
+        }
+        self.routes_version = None;
+        Ok(())
+    }
+
+    fn has_reached_goal(&self, ledger: &Ledger) -> bool {
+        match &self.goal {
+            Goal::Follow(_) | Goal::Share(_) => self.readership.has_everything(ledger),
+            Goal::Reach(ends) => (ends.iter()).all(|(index, end)| self.positions[index] >= *end),
+        }
+    }
+
+    /// While producers run, an empty reply may only mean that they are slow.
+    fn check_progress(&mut self, now: Time, shared: &Shared) -> Result<()> {
+        if shared.ledger.board.is_producing() {
+            return Ok(());
+        }
+        let read = self.readership.accounted();
+        self.starved_since.take_if(|(_, then)| *then != read);
+        let (since, _) = *self.starved_since.get_or_insert((now, read));
+        ensure!(
+            now.since(since) <= shared.timeout,
+            "no record was fetched within {:?} ({}; if it is only slow, raise --timeout)",
+            shared.timeout,
+            (self.trouble.as_deref()).unwrap_or("the broker made no progress")
+        );
+        Ok(())
     }
 
     /// Deals the partitions among their leaders. A fetch that no longer fits is given up, so
@@ -120,7 +184,7 @@ impl Consumer {
             if lane.epochs != epochs {
                 lane.epochs = epochs;
                 if lane.sent_at.is_some() {
-                    lines.close(broker);
+                    lines.close(Peer::Leader(broker));
                 }
                 lane.start_over();
             }
@@ -148,12 +212,12 @@ impl Consumer {
             let address = shared.routes.address(broker);
             self.trouble = Some(format!("{address} made no progress"));
             lane.start_over();
-            lines.close(broker);
+            lines.close(Peer::Leader(broker));
         }
         if lane.epochs.is_empty() || now < lane.resting_until {
             return Ok(());
         }
-        let Some(out) = lines.outbox(broker) else {
+        let Some(out) = lines.outbox(Peer::Leader(broker)) else {
             shared.routes.doubt();
             return Ok(());
         };
@@ -185,6 +249,7 @@ impl Consumer {
         let mut request = FetchRequest::default()
             .with_max_wait_ms(MAX_WAIT.as_millis() as i32)
             .with_min_bytes(1)
+            .with_isolation_level(self.reads_committed.into())
             .with_max_bytes(MAX_BYTES);
         if !topic.partitions.is_empty() {
             request.topics.push(topic);
@@ -196,73 +261,7 @@ impl Consumer {
         request
     }
 
-    /// Moves past the whole batches in `records`. A broker may cut the last one short.
-    fn consume(
-        &mut self,
-        broker: Broker,
-        partition: i32,
-        records: &[u8],
-        now: Time,
-        ledger: &mut Ledger,
-        volume: &mut Volume,
-    ) -> Result<()> {
-        let lane = &mut self.lanes[broker];
-        let position = (self.positions.get_mut(&partition))
-            .filter(|_| lane.epochs.contains_key(&partition))
-            .with_context(|| format!("a fetch returned partition {partition}, unasked"))?;
-        for (header, bytes) in batch::batches(records) {
-            ensure!(
-                header.next_offset() > *position,
-                "partition {partition} returned offset {} again",
-                header.base_offset()
-            );
-            *position = header.next_offset();
-            volume.records += u64::try_from(header.record_count()).unwrap_or(0);
-            volume.bytes += bytes.len() as u64;
-            lane.moved.insert(partition);
-            if matches!(self.goal, Goal::Follow)
-                && let Some(due) = due_time(bytes)?
-            {
-                ledger.record_delivery(due, now);
-            }
-        }
-        Ok(())
-    }
-}
-
-fn due_time(batch: &[u8]) -> Result<Option<Time>> {
-    let first = batch::visit_records(batch, MAX_INFLATED_BYTES, |record| {
-        ControlFlow::Break(record.value.and_then(template::due_time))
-    });
-    Ok(first.context("a fetched batch is damaged")?.flatten())
-}
-
-impl Session for Consumer {
-    fn advance(&mut self, now: Time, shared: &mut Shared, lines: &mut Lines) -> Result<()> {
-        if self.is_finished(&shared.ledger) {
-            self.starved_since = None;
-            return Ok(());
-        }
-        if self.routes_version != Some(shared.routes.version()) {
-            self.follow_leaders(&shared.routes, lines);
-        }
-        if self.has_leaderless {
-            shared.routes.doubt();
-        }
-        // While producers run, an empty reply may only mean that they are slow.
-        if !shared.ledger.is_producing()
-            && now.since(*self.starved_since.get_or_insert(now)) > shared.timeout
-        {
-            bail!(
-                "no record was fetched within {:?} ({}; if it is only slow, raise --timeout)",
-                shared.timeout,
-                (self.trouble.as_deref()).unwrap_or("the broker made no progress")
-            );
-        }
-        (0..self.lanes.len()).try_for_each(|broker| self.advance_lane(now, broker, shared, lines))
-    }
-
-    fn handle_reply(
+    fn handle_records(
         &mut self,
         now: Time,
         broker: Broker,
@@ -300,37 +299,82 @@ impl Session for Consumer {
             ledger.record_retriable(code);
         }
         let mut volume = Volume::default();
-        for partition in partitions().filter(|partition| partition.error_code == 0) {
-            let records = partition.records.as_deref().unwrap_or_default();
-            let index = partition.partition_index;
-            self.consume(broker, index, records, now, ledger, &mut volume)?;
-        }
-        if volume.bytes > 0 {
-            self.starved_since = None;
-            self.trouble = None;
+        for data in partitions().filter(|partition| partition.error_code == 0) {
+            let partition = data.partition_index;
+            let position = (self.positions.get_mut(&partition))
+                .filter(|_| lane.epochs.contains_key(&partition))
+                .with_context(|| format!("a fetch returned partition {partition}, unasked"))?;
+            let asked = *position;
+            volume.add(self.readership.read(data, position, now, ledger)?);
+            if *position != asked {
+                lane.moved.insert(partition);
+                self.starved_since = None;
+                self.trouble = None;
+            }
         }
         ledger.record_fetched(volume, sent_at, now);
         Ok(())
     }
+}
 
-    fn handle_broken(&mut self, now: Time, broker: Broker, cause: String) {
-        let lane = entry(&mut self.lanes, broker);
-        lane.start_over();
-        lane.resting_until = now + BACKOFF;
-        self.trouble = Some(cause);
+impl Session for Consumer {
+    fn advance(&mut self, now: Time, shared: &mut Shared, lines: &mut Lines) -> Result<()> {
+        let ledger = &shared.ledger;
+        self.is_done = self.is_done || ledger.board.has_failed() || self.has_reached_goal(ledger);
+        self.follow_group()?;
+        if let Goal::Share(membership) = &mut self.goal {
+            membership.advance(now, &self.positions, self.is_done, shared, lines)?;
+        }
+        if self.routes_version != Some(shared.routes.version()) {
+            self.follow_leaders(&shared.routes, lines);
+        }
+        if self.is_done || now < shared.ledger.start {
+            return Ok(());
+        }
+        if self.has_leaderless {
+            shared.routes.doubt();
+        }
+        self.check_progress(now, shared)?;
+        (0..self.lanes.len()).try_for_each(|broker| self.advance_lane(now, broker, shared, lines))
     }
 
-    fn next_due(&self) -> Option<Time> {
+    fn handle_reply(
+        &mut self,
+        now: Time,
+        peer: Peer,
+        payload: Bytes,
+        shared: &mut Shared,
+    ) -> Result<()> {
+        match (peer, &mut self.goal) {
+            (Peer::Leader(broker), _) => self.handle_records(now, broker, payload, shared),
+            (Peer::Coordinator, Goal::Share(member)) => member.handle_reply(now, payload, shared),
+            (Peer::Coordinator, _) => unreachable!("only a member opens that line"),
+        }
+    }
+
+    fn handle_broken(&mut self, now: Time, peer: Peer, cause: String) {
+        match (peer, &mut self.goal) {
+            (Peer::Leader(broker), _) => {
+                let lane = entry(&mut self.lanes, broker);
+                lane.start_over();
+                lane.resting_until = now + BACKOFF;
+                self.trouble = Some(cause);
+            }
+            (Peer::Coordinator, Goal::Share(member)) => {
+                member.coordinator.handle_broken(now, cause)
+            }
+            (Peer::Coordinator, _) => {}
+        }
+    }
+
+    fn next_due(&self, _: &Ledger) -> Option<Time> {
         None
     }
 
-    fn is_finished(&self, ledger: &Ledger) -> bool {
-        ledger.has_failed()
-            || match &self.goal {
-                Goal::Follow => !ledger.is_producing() && ledger.is_all_consumed(),
-                Goal::Reach(ends) => ends
-                    .iter()
-                    .all(|(index, end)| self.positions[index] >= *end),
-            }
+    fn is_finished(&self) -> bool {
+        match &self.goal {
+            Goal::Share(membership) => membership.has_left(),
+            Goal::Follow(_) | Goal::Reach(_) => self.is_done,
+        }
     }
 }

@@ -1,5 +1,8 @@
 use dhara_net::client::ProducerIdentity;
-use kafka_protocol::messages::fetch_response::{FetchableTopicResponse, PartitionData};
+use dhara_storage::batch::{Builder, Codec};
+use kafka_protocol::messages::fetch_response::{
+    AbortedTransaction, FetchableTopicResponse, PartitionData,
+};
 use kafka_protocol::messages::{FetchResponse, ResponseHeader};
 use kafka_protocol::protocol::Encodable;
 
@@ -25,12 +28,13 @@ impl Rig {
     fn new(goal: Goal, producers: usize) -> Self {
         let topic = topic(2);
         let mut lines = Lines::default();
-        lines.open(0);
+        lines.open(Peer::Leader(0));
+        let readership = Arc::new(Readership::new(&[10, 20], &[10, 20], None, true));
         Self {
-            consumer: Consumer::new(&topic, VERSION, vec![(0, 10), (1, 20)], goal),
+            consumer: Consumer::new(&topic, VERSION, false, readership, goal),
             shared: Shared {
                 routes: Routes::new(&topic, &[]),
-                ledger: Ledger::new(Time(0), Extent::default(), producers),
+                ledger: Ledger::alone(Extent::default(), producers),
                 timeout: Duration::from_secs(10),
             },
             lines,
@@ -67,7 +71,7 @@ impl Rig {
             .encode(&mut payload, VERSION)
             .unwrap();
         self.consumer
-            .handle_reply(Time(now), 0, payload.into(), &mut self.shared)
+            .handle_reply(Time(now), Peer::Leader(0), payload.into(), &mut self.shared)
     }
 }
 
@@ -85,7 +89,7 @@ fn two_records_at(offset: i64) -> PartitionData {
 #[test]
 fn a_session_hears_only_of_partitions_that_moved() {
     for (session_id, second) in [(7, (1, vec![(0, 12)])), (0, (0, vec![(0, 12), (1, 20)]))] {
-        let mut rig = Rig::new(Goal::Follow, 1);
+        let mut rig = Rig::new(Goal::Follow(vec![0, 1]), 1);
         assert_eq!(rig.advance(0), Some((0, vec![(0, 10), (1, 20)])));
         assert_eq!(rig.advance(1), None);
         rig.answer(2, session_id, two_records_at(10)).unwrap();
@@ -95,23 +99,41 @@ fn a_session_hears_only_of_partitions_that_moved() {
 
 #[test]
 fn a_follower_waits_for_every_acknowledged_record_and_times_it() {
-    let mut rig = Rig::new(Goal::Follow, 1);
-    rig.shared.ledger.record_acknowledged(
-        Volume {
-            records: 2,
-            bytes: 100,
-        },
-        Time(100),
-        Time(110),
-    );
+    let mut rig = Rig::new(Goal::Follow(vec![0, 1]), 1);
+    rig.shared.ledger.record_promised(2);
     rig.shared.ledger.record_producer_finished(0);
     rig.advance(120).unwrap();
     rig.answer(130, 7, PartitionData::default()).unwrap();
     rig.advance(130).unwrap();
 
     rig.answer(175, 7, two_records_at(10)).unwrap();
-    assert!(rig.consumer.is_finished(&rig.shared.ledger));
+    assert!(rig.advance(175).is_none() && rig.consumer.is_finished());
     assert_eq!(rig.shared.ledger.tally.end_to_end.0.max(), 75);
+}
+
+#[test]
+fn an_aborted_transaction_is_passed_over_as_far_as_its_marker() {
+    let batch = |offset: i64, is_marker: bool| {
+        let mut builder = Builder::new(Codec::None);
+        let builder = builder.producer(7, 0, 0).transactional();
+        let mut batch = builder.push(0, None, Some(&[0; 8])).finish();
+        batch[..8].copy_from_slice(&offset.to_be_bytes());
+        batch[22] |= u8::from(is_marker) << 5;
+        batch
+    };
+    let kinds = [false, true, false, false, true, false];
+    let records = Vec::from_iter((10..).zip(kinds).flat_map(|(at, kind)| batch(at, kind)));
+    let aborted = AbortedTransaction::default()
+        .with_producer_id(7.into())
+        .with_first_offset(12);
+    let data = PartitionData::default()
+        .with_records(Some(records.into()))
+        .with_aborted_transactions(Some(vec![aborted]));
+    let mut rig = Rig::new(Goal::Follow(vec![0]), 1);
+    rig.advance(0);
+    rig.answer(1, 0, data).unwrap();
+    assert_eq!(rig.consumer.readership.accounted(), 2);
+    assert_eq!(rig.advance(2), Some((0, vec![(0, 16)])));
 }
 
 #[test]
@@ -127,7 +149,7 @@ fn a_reader_stops_at_its_goal() {
 
 #[test]
 fn a_refusal_for_good_fails_the_run() {
-    let mut rig = Rig::new(Goal::Follow, 1);
+    let mut rig = Rig::new(Goal::Follow(vec![0, 1]), 1);
     rig.advance(0);
     rig.answer(1, 7, PartitionData::default().with_error_code(1))
         .unwrap();
@@ -137,19 +159,19 @@ fn a_refusal_for_good_fails_the_run() {
 
 #[test]
 fn a_retriable_error_is_followed_by_a_whole_fetch() {
-    let mut rig = Rig::new(Goal::Follow, 1);
+    let mut rig = Rig::new(Goal::Follow(vec![0, 1]), 1);
     let whole = rig.advance(0);
     rig.answer(0, 7, PartitionData::default().with_error_code(6))
         .unwrap();
     assert!(rig.shared.routes.next_question(Time(0)).is_some());
     assert_eq!(rig.advance(19 * MS), None);
     assert_eq!(rig.advance(20 * MS), whole);
-    assert!(!rig.shared.ledger.has_failed());
+    assert!(!rig.shared.ledger.board.has_failed());
 }
 
 #[test]
 fn a_frozen_leaders_partitions_are_fetched_from_its_successors() {
-    let mut rig = Rig::new(Goal::Follow, 1);
+    let mut rig = Rig::new(Goal::Follow(vec![0, 1]), 1);
     rig.advance(0);
     rig.answer(0, 7, two_records_at(10)).unwrap();
     rig.advance(0);
@@ -182,7 +204,7 @@ fn records_that_were_not_asked_for_are_an_error() {
         (two_records_at(8), "offset 8 again"),
         (two_records_at(10).with_partition_index(5), "unasked"),
     ] {
-        let mut rig = Rig::new(Goal::Follow, 1);
+        let mut rig = Rig::new(Goal::Follow(vec![0, 1]), 1);
         rig.advance(0);
         assert!(
             rig.answer(1, 0, data)

@@ -1,6 +1,5 @@
-//! One idempotent producer.
+//! One producer.
 //!
-//! It goes round its partitions, so a request never names one twice and each gets an equal share.
 //! A batch is sent again, unchanged, until it is acknowledged, refused for good or too old.
 //!
 //! Three rules keep each partition's batches in order:
@@ -10,34 +9,37 @@
 //! - When a leader moves, the connection that carries its batches is given up before any goes to
 //!   the new one.
 
+mod lane;
+mod source;
 #[cfg(test)]
-mod tests;
-
-use std::collections::VecDeque;
-use std::iter;
+pub mod tests;
+mod transactor;
 
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
-use dhara_net::client::{ProducerIdentity, error_name};
+use dhara_net::client::error_name;
 use kafka_protocol::ResponseError;
+
+use lane::{Lane, Request};
+pub use source::{ANONYMOUS, Source};
+pub use transactor::Transactor;
 
 use super::window::{Batch, State, Window};
 use super::{
-    BACKOFF, Lines, RequestTemplate, SILENCE, Schedule, Session, Shared, entry, is_retriable,
+    BACKOFF, Lines, Peer, RequestTemplate, SILENCE, Schedule, Session, Shared, entry, is_retriable,
     produce_reply,
 };
 use crate::clock::Time;
 use crate::ledger::Ledger;
 use crate::routes::{Broker, Routes};
-use crate::workload::IN_FLIGHT;
+use crate::workload::Acks;
 
 pub struct Producer {
-    identity: ProducerIdentity,
     template: RequestTemplate,
-    batches_per_write: usize,
-    rotation: Rotation,
+    source: Source,
     /// `None` is flat out: a write is due as soon as there is room for it.
     schedule: Option<Schedule>,
+    transactor: Option<Transactor>,
     window: Window,
     /// By broker.
     lanes: Vec<Lane>,
@@ -45,84 +47,29 @@ pub struct Producer {
     routes_version: u64,
     /// What last went wrong, and when, to explain a write that grows too old.
     trouble: Option<(Time, String)>,
+    /// Once it begins no more writes, how many that were due it leaves unsent.
+    unsent_writes: Option<u64>,
     finished: bool,
 }
 
-/// The partitions to write to, in turn, each with its next sequence number.
-struct Rotation {
-    sequences: Vec<(i32, i32)>,
-    next: usize,
-}
-
-impl Rotation {
-    fn take(&mut self, records: u64) -> (i32, i32) {
-        let entry = &mut self.sequences[self.next];
-        let taken = *entry;
-        // Sequence numbers go from `i32::MAX` back to zero.
-        entry.1 = entry.1.wrapping_add(records as i32) & i32::MAX;
-        self.next += 1;
-        if self.next == self.sequences.len() {
-            self.next = 0;
-        }
-        taken
-    }
-}
-
-/// The traffic to one broker.
-#[derive(Default)]
-struct Lane {
-    /// Oldest first.
-    in_flight: VecDeque<Request>,
-    last_progress: Time,
-    /// Set by an error.
-    resting_until: Option<Time>,
-}
-
-struct Request {
-    correlation_id: i32,
-    write: u64,
-    batches: usize,
-}
-
-impl Lane {
-    fn may_send(&mut self, now: Time) -> bool {
-        let is_drained = self.in_flight.is_empty();
-        (self.resting_until).take_if(|until| is_drained && now >= *until);
-        self.resting_until.is_none() && self.in_flight.len() < IN_FLIGHT
-    }
-
-    fn take_back_all(&mut self, window: &mut Window) {
-        for request in self.in_flight.drain(..) {
-            (window.write(request.write)).take_back(request.correlation_id);
-        }
-    }
-}
-
 impl Producer {
-    /// A producer that begins with `partitions[first]`.
     pub fn new(
-        identity: ProducerIdentity,
         template: RequestTemplate,
-        batches_per_write: usize,
-        partitions: &[i32],
-        first: usize,
+        source: Source,
         schedule: Option<Schedule>,
+        transactor: Option<Transactor>,
     ) -> Self {
-        assert!(batches_per_write <= partitions.len() && first < partitions.len());
         Self {
-            identity,
             template,
-            batches_per_write,
-            rotation: Rotation {
-                sequences: partitions.iter().map(|&partition| (partition, 0)).collect(),
-                next: first,
-            },
+            source,
             schedule,
+            transactor,
             window: Window::default(),
             lanes: Vec::new(),
             next_correlation_id: 0,
             routes_version: 0,
             trouble: None,
+            unsent_writes: None,
             finished: false,
         }
     }
@@ -138,7 +85,7 @@ impl Producer {
             });
             if is_misdirected {
                 lane.take_back_all(&mut self.window);
-                lines.close(broker);
+                lines.close(Peer::Leader(broker));
             }
         }
     }
@@ -154,7 +101,7 @@ impl Producer {
                 let address = shared.routes.address(broker);
                 self.trouble = Some((now, format!("{address} made no progress")));
                 lane.take_back_all(&mut self.window);
-                lines.close(broker);
+                lines.close(Peer::Leader(broker));
             }
         }
     }
@@ -180,58 +127,67 @@ impl Producer {
         for (broker, lane) in self.lanes.iter_mut().enumerate() {
             if !lane.in_flight.is_empty() {
                 lane.in_flight.clear();
-                lines.close(broker);
+                lines.close(Peer::Leader(broker));
             }
         }
         for (_, write) in self.window.iter_mut().filter(|(_, w)| w.unsettled > 0) {
-            write.unsettled = 0;
+            (write.unsettled, write.waiting) = (0, 0);
             shared.ledger.record_expiry(&write.refusals, &cause);
         }
         self.window.slide();
     }
 
+    fn has_room(&self) -> bool {
+        self.unsent_writes.is_none()
+            && self.window.has_room()
+            && self.transactor.as_ref().is_none_or(Transactor::has_room)
+    }
+
     /// Fills the window with the writes that are due.
     fn begin_writes(&mut self, now: Time, ledger: &mut Ledger) {
-        while !self.finished && self.window.has_room() {
-            let due = self.schedule.map_or(now, |schedule| schedule.due());
+        while now >= ledger.start && self.has_room() {
+            let due = (self.schedule).map_or(now, |schedule| schedule.due(ledger.start));
             if !ledger.admits(due) {
-                self.wind_down(0, ledger);
+                self.unsent_writes = Some(0);
             } else if ledger.is_closed(now) {
-                let backlog = self
-                    .schedule
-                    .map(|schedule| schedule.due_before(ledger.end()));
-                self.wind_down(backlog.unwrap_or(0), ledger);
-            } else if due <= now {
+                let backlog = |schedule: Schedule| schedule.due_before(ledger.start, ledger.end());
+                self.unsent_writes = Some(self.schedule.map_or(0, backlog));
+            } else if due > now {
+                break;
+            } else if ledger.board.take_bytes(self.source.volume().bytes) {
                 self.begin_write(due, now, ledger);
-                continue;
             }
-            break;
         }
     }
 
     fn begin_write(&mut self, due: Time, now: Time, ledger: &mut Ledger) {
-        let records = self.template.volume(1).records;
-        let batches = iter::repeat_with(|| self.rotation.take(records));
-        (self.window).push(due, now, batches.take(self.batches_per_write));
-        ledger.record_sent(self.template.volume(self.batches_per_write));
+        (self.window).push(due, now, |batches| self.source.make(due, batches));
+        if let Some(transactor) = &mut self.transactor {
+            transactor.add_write(due);
+        }
         if let Some(schedule) = &mut self.schedule {
             schedule.step();
             ledger.record_send_lag(due, now);
         }
     }
 
-    /// Finishes, once every write is settled.
-    fn wind_down(&mut self, unsent_requests: u64, ledger: &mut Ledger) {
-        if self.window.is_empty() {
+    /// Finishes, once it has no more to write and all that it wrote is settled.
+    fn wind_down(&mut self, ledger: &mut Ledger) {
+        if ledger.board.has_failed() {
+            self.unsent_writes.get_or_insert(0);
+        }
+        let is_open = self.transactor.as_ref().is_some_and(Transactor::is_open);
+        if let Some(unsent) = (self.unsent_writes).filter(|_| self.window.is_empty() && !is_open) {
             self.finished = true;
-            ledger.record_producer_finished(unsent_requests);
+            ledger.record_producer_finished(unsent);
         }
     }
 
     /// Sends each waiting batch whose leader can take it.
     fn send(&mut self, now: Time, shared: &mut Shared, lines: &mut Lines) {
         let Shared { routes, ledger, .. } = shared;
-        for (number, write) in self.window.iter_mut() {
+        let is_cleared = |write| (self.transactor.as_ref()).is_none_or(|it| it.may_send(write));
+        for (number, write) in self.window.iter_mut().filter(|it| is_cleared(it.0)) {
             for first in 0..write.batches.len() {
                 if write.waiting == 0 {
                     break;
@@ -248,7 +204,7 @@ impl Producer {
                 if !lane.may_send(now) {
                     continue;
                 }
-                let Some(out) = lines.outbox(broker) else {
+                let Some(out) = lines.outbox(Peer::Leader(broker)) else {
                     routes.doubt();
                     continue;
                 };
@@ -264,8 +220,7 @@ impl Producer {
                     }
                 }
                 write.waiting -= count;
-                let chosen = write.sent_in(id).map(|b| (b.partition, b.sequence));
-                (self.template).write(id, self.identity, write.due, count, chosen, out);
+                (self.template).write(id, &self.source, write.due, count, write.sent_in(id), out);
                 if lane.in_flight.is_empty() {
                     lane.last_progress = now;
                 }
@@ -316,31 +271,18 @@ impl Producer {
         }
         Ok(())
     }
-}
 
-impl Session for Producer {
-    fn advance(&mut self, now: Time, shared: &mut Shared, lines: &mut Lines) -> Result<()> {
-        if self.routes_version != shared.routes.version() {
-            self.follow_leaders(&shared.routes, lines);
-        }
-        self.expire(now, shared, lines);
-        self.notice_silence(now, shared, lines);
-        self.begin_writes(now, &mut shared.ledger);
-        self.send(now, shared, lines);
-        Ok(())
-    }
-
-    fn handle_reply(
+    fn handle_acknowledgement(
         &mut self,
         now: Time,
         broker: Broker,
-        payload: Bytes,
+        payload: &[u8],
         shared: &mut Shared,
     ) -> Result<()> {
         let lane = entry(&mut self.lanes, broker);
         let request = (lane.in_flight.pop_front()).context("a reply came with no request")?;
         lane.last_progress = now;
-        let reply = produce_reply::parse(&payload, self.template.version)
+        let reply = produce_reply::parse(payload, self.template.version)
             .context("a reply to Produce is malformed")?;
         ensure!(
             reply.correlation_id == request.correlation_id,
@@ -357,44 +299,109 @@ impl Session for Producer {
         for error in reply.errors {
             self.handle_error(now, broker, &request, error, shared)?;
         }
+        self.settle(now, &request, shared);
+        Ok(())
+    }
 
+    /// Takes the batches of `request` that are still `Sent` as acknowledged.
+    fn settle(&mut self, now: Time, request: &Request, shared: &mut Shared) {
+        let Shared { routes, ledger, .. } = shared;
         let write = self.window.write(request.write);
         for batch in &mut write.batches {
             if batch.state == State::Sent(request.correlation_id) {
                 batch.state = State::Settled;
                 write.unsettled -= 1;
-                if (shared.routes).ends_wait_for_leader(batch.partition, write.due) {
-                    shared.ledger.tally.resumed_at = Some(now);
+                if routes.ends_wait_for_leader(batch.partition, write.due) {
+                    ledger.tally.resumed_at = Some(now);
                 }
             }
         }
-        if write.unsettled == 0 {
-            if write.refusals.is_empty() {
-                let volume = self.template.volume(self.batches_per_write);
-                shared.ledger.record_acknowledged(volume, write.due, now);
-            } else {
-                shared.ledger.record_failure(&write.refusals);
-            }
-            self.window.slide();
+        if write.unsettled > 0 {
+            return;
         }
+        if !write.refusals.is_empty() {
+            ledger.record_failure(&write.refusals);
+        } else if !write.is_dropped {
+            let volume = self.source.volume();
+            ledger.record_acknowledged(volume, write.due, now);
+            if self.transactor.is_none() {
+                ledger.record_promised(volume.records);
+            }
+        }
+        self.window.slide();
+    }
+}
+
+impl Session for Producer {
+    fn advance(&mut self, now: Time, shared: &mut Shared, lines: &mut Lines) -> Result<()> {
+        if self.finished {
+            return Ok(());
+        }
+        if self.routes_version != shared.routes.version() {
+            self.follow_leaders(&shared.routes, lines);
+        }
+        self.expire(now, shared, lines);
+        self.notice_silence(now, shared, lines);
+        self.begin_writes(now, &mut shared.ledger);
+        if let Some(transactor) = &mut self.transactor {
+            let is_last = self.unsent_writes.is_some();
+            transactor.advance(now, &mut self.window, is_last, shared, lines)?;
+        }
+        self.send(now, shared, lines);
+        self.wind_down(&mut shared.ledger);
         Ok(())
     }
 
-    fn handle_broken(&mut self, now: Time, broker: Broker, cause: String) {
-        let lane = entry(&mut self.lanes, broker);
-        lane.take_back_all(&mut self.window);
-        lane.resting_until = Some(now + BACKOFF);
-        self.trouble = Some((now, cause));
+    fn handle_reply(
+        &mut self,
+        now: Time,
+        peer: Peer,
+        payload: Bytes,
+        shared: &mut Shared,
+    ) -> Result<()> {
+        match (peer, &mut self.transactor) {
+            (Peer::Leader(broker), _) => self.handle_acknowledgement(now, broker, &payload, shared),
+            (Peer::Coordinator, transactor) => {
+                let transactor = transactor.as_mut().expect("only it opens that line");
+                transactor.handle_reply(now, payload, &mut self.source, shared)
+            }
+        }
     }
 
-    fn next_due(&self) -> Option<Time> {
-        let has_room = !self.finished && self.window.has_room();
-        self.schedule
-            .filter(|_| has_room)
-            .map(|schedule| schedule.due())
+    fn handle_sent(&mut self, now: Time, peer: Peer, shared: &mut Shared) {
+        if let (Acks::None, Peer::Leader(broker)) = (self.template.acks, peer) {
+            while let Some(request) = entry(&mut self.lanes, broker).in_flight.pop_front() {
+                self.settle(now, &request, shared);
+            }
+        }
     }
 
-    fn is_finished(&self, _: &Ledger) -> bool {
+    fn handle_broken(&mut self, now: Time, peer: Peer, cause: String) {
+        match (peer, &mut self.transactor) {
+            (Peer::Leader(broker), _) => {
+                let lane = entry(&mut self.lanes, broker);
+                lane.take_back_all(&mut self.window);
+                lane.resting_until = Some(now + BACKOFF);
+                self.trouble = Some((now, cause));
+            }
+            (Peer::Coordinator, Some(transactor)) => {
+                transactor.coordinator.handle_broken(now, cause)
+            }
+            (Peer::Coordinator, None) => {}
+        }
+    }
+
+    fn next_due(&self, ledger: &Ledger) -> Option<Time> {
+        if self.finished || ledger.start == Time::NEVER {
+            return None;
+        }
+        let due = (self.schedule).map_or(ledger.start, |schedule| schedule.due(ledger.start));
+        let write = (self.has_room() && ledger.admits(due)).then_some(due);
+        let retry = (self.transactor.as_ref()).and_then(|it| it.coordinator.resting_until());
+        write.into_iter().chain(retry).min()
+    }
+
+    fn is_finished(&self) -> bool {
         self.finished
     }
 }

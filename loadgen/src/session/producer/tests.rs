@@ -1,14 +1,16 @@
-use std::collections::{BTreeMap, BTreeSet};
-use std::rc::Rc;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
 use std::time::Duration;
 
+use dhara_net::client::ProducerIdentity;
 use kafka_protocol::messages::ProduceRequest;
 use kafka_protocol::records::RecordBatchDecoder;
 
 use super::*;
 use crate::routes::tests::{answer, topic};
 use crate::session::BatchTemplate;
-use crate::workload::Extent;
+use crate::verify::Author;
+use crate::workload::{Extent, Name, Workload};
 
 const VERSION: i16 = 13;
 const MS: u64 = 1_000_000;
@@ -21,6 +23,23 @@ const DUPLICATE: i16 = 46;
 
 /// A request's broker, and the partition and first sequence number of each batch.
 type Sent = (Broker, Vec<(i32, i32)>);
+
+/// Producer 1, which goes round the first `partitions` with copies of one batch.
+pub fn copying_source(workload: &Workload, partitions: i32) -> Source {
+    let identity = ProducerIdentity { id: 1, epoch: 0 };
+    let author = Author {
+        run: 0,
+        producer: 0,
+    };
+    let template = Some(Arc::new(BatchTemplate::of(workload)));
+    Source::new(
+        workload,
+        identity,
+        author,
+        template,
+        (&Vec::from_iter(0..partitions), 0),
+    )
+}
 
 /// A producer of batches of two 10-byte records, with a timeout of ten seconds.
 struct Rig {
@@ -50,20 +69,28 @@ impl Rig {
         Self::shaped(2, 2, None, extent)
     }
 
-    fn shaped(partitions: i32, batches: usize, rate: Option<u32>, extent: Extent) -> Self {
+    fn shaped(partitions: i32, batches: u32, rate: Option<u32>, extent: Extent) -> Self {
         let topic = topic(partitions);
-        let batch = BatchTemplate::new(2, 10, &mut fastrand::Rng::with_seed(1));
-        let template = RequestTemplate::new(&topic, VERSION, Rc::new(batch));
-        let identity = ProducerIdentity { id: 1, epoch: 0 };
-        let schedule = rate.map(|rate| Schedule::new(Time(0), rate, 0, 1));
-        let partitions = &topic.leaders[0].partitions;
+        let workload = Workload {
+            batches_per_request: batches,
+            records_per_batch: 2,
+            record_bytes: 10,
+            ..Workload::named(Name::Bulk)
+        };
+        let template = RequestTemplate::new(&topic, VERSION, Acks::All, None);
+        let schedule = rate.map(|rate| Schedule::new(rate, 0, 1));
         let mut lines = Lines::default();
-        lines.open(0);
+        lines.open(Peer::Leader(0));
         Self {
-            producer: Producer::new(identity, template, batches, partitions, 0, schedule),
+            producer: Producer::new(
+                template,
+                copying_source(&workload, partitions),
+                schedule,
+                None,
+            ),
             shared: Shared {
                 routes: Routes::new(&topic, &[]),
-                ledger: Ledger::new(Time(0), extent, 1),
+                ledger: Ledger::alone(extent, 1),
                 timeout: Duration::from_secs(10),
             },
             lines,
@@ -97,7 +124,12 @@ impl Rig {
         let partitions = batches.iter().map(|batch| batch.0);
         let answers: Vec<_> = partitions.zip(codes.iter().copied()).collect();
         let payload = produce_reply::tests::encode(id, &answers, VERSION);
-        (self.producer).handle_reply(Time(ms * MS), broker, payload.into(), &mut self.shared)
+        (self.producer).handle_reply(
+            Time(ms * MS),
+            Peer::Leader(broker),
+            payload.into(),
+            &mut self.shared,
+        )
     }
 
     fn acknowledge_all(&mut self, ms: u64) {
@@ -153,29 +185,30 @@ fn every_partition_gets_an_equal_share_in_unbroken_sequence() {
 }
 
 #[test]
-fn sequence_numbers_wrap_to_zero() {
-    let mut rotation = Rotation {
-        sequences: vec![(0, i32::MAX - 1)],
-        next: 0,
-    };
-    rotation.take(3);
-    assert_eq!(rotation.take(3), (0, 1));
+fn without_acknowledgements_a_write_counts_once_the_socket_has_it() {
+    let mut rig = Rig::new(None, None, None);
+    rig.producer.template.acks = Acks::None;
+    assert_eq!(rig.advance(0).len(), 5);
+    assert_eq!(rig.producer.next_due(&rig.shared.ledger), None);
+    (rig.producer).handle_sent(Time(MS), Peer::Leader(0), &mut rig.shared);
+    assert_eq!(rig.counts(), (5, 0, 0));
+    assert_eq!(rig.producer.next_due(&rig.shared.ledger), Some(Time(0)));
 }
 
 #[test]
 fn a_stall_counts_against_the_requests_that_it_held_up() {
     let mut rig = Rig::new(Some(1000), Some(6), None);
     assert_eq!(rig.advance(0).len(), 1);
-    assert_eq!(rig.producer.next_due(), Some(Time(MS)));
+    assert_eq!(rig.producer.next_due(&rig.shared.ledger), Some(Time(MS)));
     assert_eq!(rig.advance(4).len(), 4);
-    assert_eq!(rig.producer.next_due(), None);
+    assert_eq!(rig.producer.next_due(&rig.shared.ledger), None);
     rig.acknowledge_all(105);
     // This one is sent and answered at once, but was due at 5 ms.
     assert_eq!(rig.advance(105).len(), 1);
     rig.acknowledge_all(105);
     let latency = &rig.shared.ledger.tally.produced.latency.0;
     assert!(latency.equivalent(latency.min(), 100 * MS));
-    assert!(rig.advance(105).is_empty() && !rig.shared.ledger.is_producing());
+    assert!(rig.advance(105).is_empty() && !rig.shared.ledger.board.is_producing());
 }
 
 #[test]
@@ -191,9 +224,9 @@ fn requests_that_never_found_room_are_counted() {
 fn stops_at_the_byte_total_once_all_is_answered() {
     let mut rig = Rig::new(None, None, Some(121));
     assert_eq!(rig.advance(0).len(), 3);
-    assert!(!rig.producer.is_finished(&rig.shared.ledger));
+    assert!(!rig.producer.is_finished());
     rig.acknowledge_all(1);
-    assert!(rig.advance(1).is_empty() && rig.producer.is_finished(&rig.shared.ledger));
+    assert!(rig.advance(1).is_empty() && rig.producer.is_finished());
     assert_eq!(rig.shared.ledger.tally.produced.volume.bytes, 180);
 }
 
@@ -241,8 +274,9 @@ fn a_broken_connections_requests_are_sent_again_as_they_were() {
     let mut rig = Rig::of_writes(3);
     let first = rig.advance(0);
     rig.answer(1, &[0, 0]).unwrap();
-    rig.lines.close(0);
-    rig.producer.handle_broken(Time(MS), 0, "gone".to_owned());
+    rig.lines.close(Peer::Leader(0));
+    rig.producer
+        .handle_broken(Time(MS), Peer::Leader(0), "gone".to_owned());
     assert_eq!(rig.advance(2), []);
     assert_eq!(rig.advance(21), first[1..]);
 }
@@ -279,7 +313,7 @@ fn a_silent_connection_is_replaced_and_then_its_writes_expire() {
     assert_eq!(rig.advance(5001), first);
     assert_eq!(rig.advance(10_001), []);
     assert_eq!(rig.counts(), (0, 5, 15));
-    assert!(rig.producer.is_finished(&rig.shared.ledger));
+    assert!(rig.producer.is_finished());
     let cause = rig.shared.ledger.tally.expiry.unwrap();
     assert!(cause.contains("node:0 made no progress"), "{cause}");
 }

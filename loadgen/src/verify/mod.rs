@@ -1,0 +1,79 @@
+//! Finding lost, repeated, reordered and damaged records, free of I/O.
+//!
+//! A producer numbers the records that it writes to each partition, and [`seal`]s each value. A
+//! reader gives a partition's records to a [`Check`], which follows each producer's numbers. A key
+//! has one partition, so every key's records are in order if those are.
+
+mod check;
+mod seal;
+
+use serde::{Deserialize, Serialize};
+
+pub use check::Check;
+pub use seal::{Author, SEAL_BYTES, seal};
+
+const MAX_EXAMPLES: usize = 10;
+
+/// What a reader found wrong, in records.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Findings {
+    /// Over all readers.
+    pub checked: u64,
+    /// These four are each that of the reader who found most.
+    pub lost: u64,
+    pub repeated: u64,
+    pub reordered: u64,
+    pub damaged: u64,
+    pub examples: Vec<String>,
+}
+
+impl Findings {
+    /// Adds what was found in other records.
+    pub fn add(&mut self, other: &Self) {
+        self.combine(other, u64::saturating_add);
+    }
+
+    /// Takes in what another reader found in the same records.
+    pub fn confirm(&mut self, other: &Self) {
+        self.combine(other, u64::max);
+    }
+
+    fn combine(&mut self, other: &Self, with: fn(u64, u64) -> u64) {
+        self.checked = self.checked.saturating_add(other.checked);
+        self.lost = with(self.lost, other.lost);
+        self.repeated = with(self.repeated, other.repeated);
+        self.reordered = with(self.reordered, other.reordered);
+        self.damaged = with(self.damaged, other.damaged);
+        for example in &other.examples {
+            self.note(|| example.clone());
+        }
+    }
+
+    fn note(&mut self, example: impl FnOnce() -> String) {
+        if self.examples.len() < MAX_EXAMPLES {
+            let example = example();
+            if !self.examples.contains(&example) {
+                self.examples.push(example);
+            }
+        }
+    }
+
+    /// Adds promised records that left no gap to show where they were.
+    pub fn add_missing(&mut self, records: u64) {
+        if records > 0 {
+            self.lost += records;
+            self.note(|| format!("{records} records are missing from the ends of partitions"));
+        }
+    }
+
+    pub fn is_clean(&self) -> bool {
+        [self.lost, self.repeated, self.reordered, self.damaged] == [0; 4]
+    }
+
+    pub fn summary(&self) -> String {
+        format!(
+            "{} lost, {} repeated, {} reordered, {} damaged",
+            self.lost, self.repeated, self.reordered, self.damaged
+        )
+    }
+}
