@@ -1,15 +1,14 @@
 //! The glommio executor that a shard runs on. The rest of the broker reaches it through here.
 
+use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
-use glommio::{
-    CpuSet, Latency, LocalExecutorBuilder, Placement, PoolPlacement, Shares, TaskQueueHandle,
-};
+use anyhow::{Context, Result, anyhow};
+use dhara_storage::disk::Ring;
+use glommio::{Latency, LocalExecutorBuilder, Placement, PoolPlacement, Shares, TaskQueueHandle};
 
 pub use dhara_net::reactor::{give_way, yield_if_needed};
 pub use dhara_net::timer::{Sleep, sleep};
-pub use glommio::io::{PollState, PollableFd};
 
 /// Never, in effect: tasks give way through [`yield_if_needed`], which says why.
 const PREEMPT: Duration = Duration::from_secs(365 * 24 * 3600);
@@ -21,31 +20,32 @@ pub fn prepare() {
     glommio::early_init();
 }
 
-/// Runs a future on a new executor on this thread, which spins for `spin` before it sleeps.
-pub fn run<T>(spin: Duration, future: impl Future<Output = Result<T>>) -> Result<T> {
-    let builder = LocalExecutorBuilder::new(placement(spin)?)
+/// Runs a future on a new executor on this thread.
+pub fn run<T>(future: impl Future<Output = Result<T>>) -> Result<T> {
+    let builder = LocalExecutorBuilder::new(Placement::Unbound)
         .blocking_thread_pool_placement(PoolPlacement::Unbound(1))
         // Storage has buffers and a ring of its own.
         .io_memory(0)
-        .preempt_timer(PREEMPT)
-        .spin_before_park(spin);
+        .preempt_timer(PREEMPT);
     let executor = builder.make().map_err(|error| {
         anyhow!("cannot make a shard's io_uring: {error}. Raise `ulimit -l`, or use fewer --shards")
     })?;
     executor.run(future)
 }
 
-/// glommio ignores `spin` on an executor that it has not placed itself, so one that spins is fenced
-/// to the CPUs that its thread already has. That reads `/sys`, which others can then do without.
-fn placement(spin: Duration) -> Result<Placement> {
-    if spin.is_zero() {
-        return Ok(Placement::Unbound);
-    }
-    let own = rustix::thread::sched_getaffinity(None)?;
-    let online = CpuSet::online().map_err(|error| {
-        anyhow!("cannot spin without the CPUs' topology in /sys: {error}. Set `spin_us = 0`")
-    })?;
-    Ok(Placement::Fenced(online.filter(|it| own.is_set(it.cpu))))
+/// The same with sockets and timers, on a thread that sleeps in its own ring once it has been idle for
+/// `spin`. The ring holds `guard` open.
+pub fn run_shard(
+    spin: Duration,
+    guard: BorrowedFd<'_>,
+    shard: impl AsyncFnOnce(Ring) -> Result<()>,
+) -> Result<()> {
+    run(async {
+        let ring = Ring::start_attended(guard).context("cannot make a shard's io_uring")?;
+        let own = ring.clone();
+        let running = dhara_net::reactor::run(spin, move |fd| own.wait(fd), shard(ring));
+        running.await.context("cannot wait on sockets")?
+    })
 }
 
 pub fn spawn(task: impl Future<Output = ()> + 'static) {
@@ -96,8 +96,7 @@ mod tests {
 
     #[test]
     fn glommio_is_never_due_to_preempt_and_a_long_task_still_gives_way() {
-        let test = async {
-            dhara_net::reactor::start()?;
+        let test = async |_| {
             let mut timer = std::pin::pin!(sleep(Duration::from_millis(1)));
             while futures_lite::future::poll_once(&mut timer).await.is_none() {
                 std::thread::sleep(Duration::from_millis(150));
@@ -106,6 +105,7 @@ mod tests {
             }
             Ok(())
         };
-        run(Duration::ZERO, test).unwrap();
+        let guard = tempfile::tempfile().unwrap();
+        run_shard(Duration::ZERO, std::os::fd::AsFd::as_fd(&guard), test).unwrap();
     }
 }

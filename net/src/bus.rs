@@ -140,7 +140,7 @@ impl<T> Endpoint<T> {
     }
 
     /// Asks to be woken, and says whether there is nothing to do until then. If so, wait for the
-    /// [doorbell](Endpoint::doorbell) to be readable, and then [silence](Endpoint::silence) it.
+    /// [doorbell](Endpoint::doorbell) to ring.
     pub fn prepare_to_wait(&self) -> bool {
         let own = &self.doorbells[self.number];
         own.is_waiting.store(true, Ordering::Relaxed);
@@ -158,7 +158,7 @@ impl<T> Endpoint<T> {
         self.doorbells[self.number].event.as_fd()
     }
 
-    pub fn silence(&self) {
+    fn silence(&self) {
         // This fails only if it is silent already.
         let _ = rustix::io::read(self.doorbell(), &mut [0; 8]);
     }

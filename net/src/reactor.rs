@@ -1,21 +1,25 @@
-//! Readiness for all of a shard's sockets, as one edge-triggered epoll set that glommio waits on.
+//! What a shard does between its tasks' turns: it looks at its sockets, timers and disk, and if none
+//! has work, sleeps until one does.
 //!
-//! A socket is registered once, where glommio would submit a poll for every request. And glommio
-//! then never has many completions at once, which would make it preempt: see [`yield_if_needed`].
+//! Sockets are one edge-triggered epoll set, which the shard's own io_uring watches beside its disk
+//! I/O, so that a sleep is one system call. glommio runs the tasks, but is never left to go idle:
+//! its own sleep takes a dozen calls.
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::future::poll_fn;
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::rc::Rc;
 use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
-use glommio::io::{PollState, PollableFd};
+use glommio::{Latency, Shares};
 use rustix::buffer::spare_capacity;
+use rustix::event::Timespec;
 use rustix::event::epoll::{self, EventData, EventFlags};
-use rustix::event::{EventfdFlags, Timespec, eventfd};
 use slab::Slab;
+
+use crate::timer::Alarm;
 
 /// How long tasks may run before sockets, the bus and the disk are looked at again.
 const SLICE: Duration = Duration::from_millis(1);
@@ -47,13 +51,11 @@ struct Source {
 }
 
 struct Reactor {
-    epoll: PollableFd<OwnedFd>,
-    /// Always writable, so a wait for that ends with the executor's next look at its rings.
-    turnstile: PollableFd<OwnedFd>,
+    epoll: OwnedFd,
     sources: RefCell<Slab<Source>>,
     yielded: RefCell<Vec<Waker>>,
     turn_began: Cell<Instant>,
-    driver: Cell<Option<Waker>>,
+    is_over: Cell<bool>,
 }
 
 thread_local! {
@@ -64,52 +66,90 @@ fn with_reactor<T>(use_it: impl FnOnce(&Reactor) -> T) -> T {
     REACTOR.with(|reactor| use_it(reactor.get().expect("the reactor is started")))
 }
 
-/// Starts the tasks behind sockets and [timers](crate::timer), once, on this thread's executor.
-pub fn start() -> io::Result<()> {
+/// Runs `future` on this thread's executor, with sockets and [timers](crate::timer). No task may wait
+/// for glommio's own I/O or timers meanwhile, or be woken from another thread.
+///
+/// `wait` wakes the tasks whose other I/O has finished, and says whether there were any. If it is
+/// given a descriptor, it first sleeps until there are, or until that is readable. It is given one
+/// once the thread has been idle for `spin`.
+pub async fn run<T>(
+    spin: Duration,
+    wait: impl FnMut(Option<BorrowedFd<'_>>) -> bool + 'static,
+    future: impl Future<Output = T>,
+) -> io::Result<T> {
     let reactor = Rc::new(Reactor {
-        epoll: PollableFd::new(epoll::create(epoll::CreateFlags::CLOEXEC)?)?,
-        turnstile: PollableFd::new(eventfd(0, EventfdFlags::CLOEXEC)?)?,
+        epoll: epoll::create(epoll::CreateFlags::CLOEXEC)?,
         sources: RefCell::default(),
         yielded: RefCell::default(),
         turn_began: Cell::new(Instant::now()),
-        driver: Cell::new(None),
+        is_over: Cell::new(false),
     });
     let is_first = REACTOR.with(|slot| slot.set(Rc::clone(&reactor)).is_ok());
     assert!(is_first, "a thread has one reactor");
-    glommio::spawn_local(async move { reactor.drive().await }).detach();
-    glommio::spawn_local(crate::timer::drive()).detach();
-    Ok(())
+    let alarm = Alarm::new()?;
+    let no_source = EventData::new_u64(u64::MAX);
+    epoll::add(
+        &reactor.epoll,
+        &alarm,
+        no_source,
+        EventFlags::IN | EventFlags::ET,
+    )?;
+
+    // glommio starts a queue that wakes level with the least served, and runs that one until it is
+    // empty. So a queue that has just been served, with the least shares, is always the last.
+    let last =
+        glommio::executor().create_task_queue(Shares::Static(1), Latency::NotImportant, "idle");
+    let own = Rc::clone(&reactor);
+    let driver = glommio::spawn_local_into(async move { own.drive(spin, alarm, wait).await }, last);
+    let driver = driver.expect("the queue has just been made");
+    let output = future.await;
+    reactor.is_over.set(true);
+    driver.await;
+    Ok(output)
 }
 
 impl Reactor {
-    async fn drive(&self) {
-        let (mut readable, mut turned) = (PollState::new(), PollState::new());
+    async fn drive(
+        &self,
+        spin: Duration,
+        mut alarm: Alarm,
+        mut wait: impl FnMut(Option<BorrowedFd<'_>>) -> bool,
+    ) {
         let mut events = Vec::with_capacity(EVENTS_PER_TURN);
-        poll_fn(|cx| {
-            while self.epoll.poll_readable(cx, &mut readable).is_ready() {
-                self.turn_began.set(Instant::now());
-                self.dispatch(&mut events);
+        let mut idle_since = None;
+        loop {
+            glommio::executor().yield_task_queue_now().await;
+            if self.is_over.get() {
+                return;
             }
-            let mut yielded = self.yielded.borrow_mut();
-            if !yielded.is_empty() && self.turnstile.poll_writable(cx, &mut turned).is_ready() {
-                self.turn_began.set(Instant::now());
-                yielded.drain(..).for_each(Waker::wake);
+            let (now, has_yielded) = (Instant::now(), !self.yielded.borrow().is_empty());
+            let may_sleep = !has_yielded && now - *idle_since.get_or_insert(now) >= spin;
+            if may_sleep {
+                alarm.set(now);
             }
-            self.driver.set(Some(cx.waker().clone()));
-            Poll::Pending
-        })
-        .await
+            let has_finished = wait(may_sleep.then(|| self.epoll.as_fd()));
+            let has_events = self.dispatch(&mut events);
+            self.turn_began.set(Instant::now());
+            let has_rung = crate::timer::wake_due(self.turn_began.get());
+            self.yielded.borrow_mut().drain(..).for_each(Waker::wake);
+            if has_yielded || has_finished || has_events || has_rung {
+                idle_since = None;
+            }
+        }
     }
 
-    fn dispatch(&self, events: &mut Vec<epoll::Event>) {
+    /// Wakes the tasks whose sockets are ready, and says whether there were any.
+    fn dispatch(&self, events: &mut Vec<epoll::Event>) -> bool {
         let at_once = Timespec::default();
-        let found = epoll::wait(self.epoll.get_ref(), spare_capacity(events), Some(&at_once));
+        let found = epoll::wait(&self.epoll, spare_capacity(events), Some(&at_once));
         found.expect("a valid set, and a wait too short to interrupt");
+        let mut is_any = false;
         let mut sources = self.sources.borrow_mut();
         for epoll::Event { flags, data, .. } in events.drain(..) {
             let Some(source) = sources.get_mut(data.u64() as usize) else {
                 continue;
             };
+            is_any = true;
             let is_broken = flags.intersects(EventFlags::HUP | EventFlags::ERR);
             let has_left = is_broken || flags.contains(EventFlags::RDHUP);
             source.read.handle(flags.contains(EventFlags::IN), has_left);
@@ -117,6 +157,7 @@ impl Reactor {
                 .write
                 .handle(flags.contains(EventFlags::OUT), is_broken);
         }
+        is_any
     }
 }
 
@@ -137,10 +178,7 @@ pub async fn give_way() {
         if !std::mem::take(&mut is_due) {
             return Poll::Ready(());
         }
-        with_reactor(|reactor| {
-            reactor.yielded.borrow_mut().push(cx.waker().clone());
-            reactor.driver.take().into_iter().for_each(Waker::wake);
-        });
+        with_reactor(|reactor| reactor.yielded.borrow_mut().push(cx.waker().clone()));
         Poll::Pending
     })
     .await;
@@ -148,18 +186,27 @@ pub async fn give_way() {
 
 /// A non-blocking descriptor in this thread's reactor. Wait only after a call has come up short. A
 /// wait may end although the next call will too.
-pub(crate) struct Registered {
-    pub fd: OwnedFd,
+pub struct Registered {
+    pub(crate) fd: OwnedFd,
     key: usize,
 }
 
 impl Registered {
-    pub fn new(fd: OwnedFd) -> io::Result<Self> {
+    pub(crate) fn new(fd: OwnedFd) -> io::Result<Self> {
+        Self::watching(fd, EventFlags::IN | EventFlags::OUT | EventFlags::RDHUP)
+    }
+
+    /// For an eventfd, which need never be read: each write to it is an edge.
+    pub fn doorbell(fd: OwnedFd) -> io::Result<Self> {
+        Self::watching(fd, EventFlags::IN)
+    }
+
+    fn watching(fd: OwnedFd, flags: EventFlags) -> io::Result<Self> {
         let key = with_reactor(|reactor| reactor.sources.borrow_mut().insert(Source::default()));
         let registered = Self { fd, key };
-        let flags = EventFlags::IN | EventFlags::OUT | EventFlags::RDHUP | EventFlags::ET;
+        let flags = flags | EventFlags::ET;
         let (fd, data) = (registered.fd.as_fd(), EventData::new_u64(key as u64));
-        with_reactor(|reactor| epoll::add(reactor.epoll.get_ref(), fd, data, flags))?;
+        with_reactor(|reactor| epoll::add(&reactor.epoll, fd, data, flags))?;
         Ok(registered)
     }
 
@@ -211,5 +258,60 @@ impl Drop for Registered {
     fn drop(&mut self) {
         // Closing the descriptor takes it out of the set.
         with_reactor(|reactor| reactor.sources.borrow_mut().remove(self.key));
+    }
+}
+
+#[cfg(test)]
+pub(crate) mod tests {
+    use rustix::event::{PollFd, PollFlags, poll};
+
+    use super::*;
+    use crate::timer::sleep;
+
+    /// Runs a future with a reactor, which calls `on_sleep` before each sleep.
+    pub fn run_with(mut on_sleep: impl FnMut() + 'static, future: impl Future<Output = ()>) {
+        let wait = move |fd: Option<BorrowedFd<'_>>| {
+            if let Some(fd) = fd {
+                on_sleep();
+                let _ = poll(&mut [PollFd::from_borrowed_fd(fd, PollFlags::IN)], None);
+            }
+            false
+        };
+        let executor =
+            glommio::LocalExecutorBuilder::default().preempt_timer(Duration::from_secs(3600));
+        (executor
+            .make()
+            .unwrap()
+            .run(run(Duration::ZERO, wait, future)))
+        .unwrap();
+    }
+
+    #[test]
+    fn the_thread_sleeps_only_when_no_task_of_any_queue_can_run() {
+        let (runnable, sleeps) = (Rc::new(Cell::new(0)), Rc::new(Cell::new(0)));
+        let (seen, counted) = (Rc::clone(&runnable), Rc::clone(&sleeps));
+        let on_sleep = move || {
+            assert_eq!(seen.get(), 0);
+            counted.update(|sleeps| sleeps + 1);
+        };
+        run_with(on_sleep, async {
+            let shares = Shares::Static(250);
+            let other = glommio::executor().create_task_queue(shares, Latency::NotImportant, "");
+            for round in 0..50 {
+                runnable.set(1);
+                for step in 0..round {
+                    let work = async move {
+                        // A queue that has been served for long must still come first.
+                        std::thread::sleep(Duration::from_micros(100 * (step % 3)));
+                        give_way().await;
+                    };
+                    glommio::spawn_local_into(work, other).unwrap().await;
+                    futures_lite::future::yield_now().await;
+                }
+                runnable.set(0);
+                sleep(Duration::from_millis(1)).await;
+            }
+        });
+        assert!(sleeps.get() >= 50);
     }
 }

@@ -1,18 +1,19 @@
-//! Timers for a shard's tasks, all behind one of glommio's.
-//!
-//! glommio scans every timer on each turn of its loop, and registers a timer anew each time that it
-//! is polled. With a timer for each connection that took a third of a busy shard.
+//! Timers for a shard's tasks, all behind one timerfd, which is set only when the shard sleeps.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
-use std::future::poll_fn;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
-/// A timer that fires just as it is cancelled can still trip the fault that
-/// [`yield_if_needed`](crate::reactor::yield_if_needed) describes. So the executor always has a
-/// later one, to wake it again.
+use rustix::time::{
+    Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, timerfd_create, timerfd_settime,
+};
+
+/// glommio counts a sleep as a task's running time, and its sums overflow on one of an hour. They
+/// also start again every few months, which can put one sleep before a task that could run.
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 
 /// A deadline, and a number that tells equal ones apart.
@@ -22,40 +23,59 @@ type Key = (Instant, u64);
 struct Timers {
     sleepers: RefCell<BTreeMap<Key, Waker>>,
     next_number: Cell<u64>,
-    /// When [`drive`] will next look, once it has run.
-    alarm: Cell<Option<Instant>>,
-    driver: Cell<Option<Waker>>,
 }
 
 thread_local! {
     static TIMERS: Timers = Timers::default();
 }
 
-/// Wakes this thread's sleepers.
-pub(crate) async fn drive() {
-    let mut alarms = Vec::new();
-    poll_fn(|cx| {
-        TIMERS.with(|timers| {
-            let (now, mut sleepers) = (Instant::now(), timers.sleepers.borrow_mut());
-            while let Some(due) = sleepers.first_entry().filter(|first| first.key().0 <= now) {
-                due.remove().wake();
-            }
-            let next = sleepers
-                .first_key_value()
-                .map(|((deadline, _), _)| *deadline);
-            let next = next.map_or(now + LONGEST_SLEEP, |next| next.min(now + LONGEST_SLEEP));
-            timers.alarm.set(Some(next));
-            timers.driver.set(Some(cx.waker().clone()));
-            alarms = [next - now, next - now + LONGEST_SLEEP]
-                .map(glommio::timer::Timer::new)
-                .into();
-            if (alarms.iter_mut()).any(|alarm| Pin::new(alarm).poll(cx).is_ready()) {
-                cx.waker().wake_by_ref();
-            }
-        });
-        Poll::Pending
+/// Wakes this thread's sleepers whose time has come, and says whether there were any.
+pub(crate) fn wake_due(now: Instant) -> bool {
+    TIMERS.with(|timers| {
+        let mut sleepers = timers.sleepers.borrow_mut();
+        let before = sleepers.len();
+        while let Some(due) = sleepers.first_entry().filter(|first| first.key().0 <= now) {
+            due.remove().wake();
+        }
+        sleepers.len() < before
     })
-    .await
+}
+
+/// A descriptor that ends the thread's sleep.
+pub(crate) struct Alarm {
+    timer: OwnedFd,
+    set_for: Instant,
+}
+
+impl Alarm {
+    pub fn new() -> io::Result<Self> {
+        Ok(Self {
+            timer: timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?,
+            set_for: Instant::now(),
+        })
+    }
+
+    /// Has it ring no later than the first sleeper's deadline. Too early is harmless.
+    pub fn set(&mut self, now: Instant) {
+        let first = TIMERS.with(|timers| Some(timers.sleepers.borrow().first_key_value()?.0.0));
+        let wanted = first.into_iter().fold(now + LONGEST_SLEEP, Instant::min);
+        if self.set_for <= now || wanted < self.set_for {
+            self.set_for = wanted;
+            // Zero would switch it off.
+            let after = (wanted - now).max(Duration::from_nanos(1));
+            let once = Itimerspec {
+                it_interval: Default::default(),
+                it_value: after.try_into().expect("it is at most a second"),
+            };
+            timerfd_settime(&self.timer, TimerfdTimerFlags::empty(), &once).expect("a valid time");
+        }
+    }
+}
+
+impl AsFd for Alarm {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.timer.as_fd()
+    }
 }
 
 /// Resolves once some time has passed. It is cheap to poll often.
@@ -88,9 +108,6 @@ impl Future for Sleep {
             };
             sleepers.insert(key, cx.waker().clone());
             self.registered = Some((key, cx.waker().clone()));
-            if timers.alarm.get().is_none_or(|alarm| key.0 < alarm) {
-                timers.driver.take().into_iter().for_each(Waker::wake);
-            }
             Poll::Pending
         })
     }
@@ -112,8 +129,7 @@ mod tests {
 
     #[test]
     fn an_earlier_sleep_overtakes_a_later_one_and_neither_leaves_a_trace() {
-        glommio::LocalExecutor::default().run(async {
-            glommio::spawn_local(drive()).detach();
+        crate::reactor::tests::run_with(|| (), async {
             let mut long = sleep(Duration::from_secs(3600));
             for _ in 0..3 {
                 assert_eq!(poll_once(&mut long).await, None);

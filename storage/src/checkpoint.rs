@@ -196,6 +196,11 @@ impl<D: Disk> Writer<D> {
         (self.target, self.preamble.version) = (None, version);
     }
 
+    /// Takes effect with the next draft.
+    pub fn set_journal_bytes(&mut self, bytes: u64) {
+        self.preamble.journal_bytes = bytes;
+    }
+
     /// Takes the space for a frame. After a shortage it may be called again.
     pub async fn reserve(&mut self, payload_bytes: usize) -> Result<(), Error> {
         let target = match &mut self.target {

@@ -7,7 +7,7 @@
 use std::fs::{self, File};
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering};
 
 use rustix::fs::FallocateFlags;
 
@@ -26,6 +26,8 @@ struct Shared {
     bytes: AtomicI64,
     /// On all shards.
     awake_logs: AtomicI64,
+    /// How much longer all the journals are than at the start.
+    journal_growth_bytes: AtomicU64,
     starved: AtomicBool,
 }
 
@@ -55,6 +57,11 @@ impl Allowance {
     /// Reports a change in how many logs a shard has awake. The reserve holds space for each.
     pub fn count_awake(&self, change: i64) {
         self.0.awake_logs.fetch_add(change, Ordering::Relaxed);
+    }
+
+    /// Reports that a shard's journal has become so much longer. The reserve follows.
+    pub fn count_journal_growth(&self, bytes: u64) {
+        (self.0.journal_growth_bytes).fetch_add(bytes, Ordering::Relaxed);
     }
 
     pub fn spare_bytes(&self) -> u64 {
@@ -96,7 +103,7 @@ impl SpaceKeeper {
         })
     }
 
-    /// Chooses the size of each shard's journal, and of the reserve with it. Journalled bytes stay
+    /// Chooses the first size of each shard's journal, and of the reserve with it. Journalled bytes stay
     /// in memory until they are drained, so a journal much larger than that memory is never filled.
     pub fn plan_journals(
         &mut self,
@@ -123,7 +130,9 @@ impl SpaceKeeper {
     pub fn check(&mut self) -> Result<(), Error> {
         let mut held = self.reserve.metadata().during("measure", &self.path)?.len();
         let awake_logs = self.allowance.0.awake_logs.load(Ordering::Relaxed) as u64;
-        let wanted = self.base_bytes + awake_logs.next_multiple_of(16) * AWAKE_LOG_BYTES;
+        let growth = (self.allowance.0.journal_growth_bytes).load(Ordering::Relaxed);
+        let wanted =
+            self.base_bytes + growth / 4 * 5 + awake_logs.next_multiple_of(16) * AWAKE_LOG_BYTES;
         if held > wanted {
             held = wanted;
             self.reserve.set_len(held).during("truncate", &self.path)?;

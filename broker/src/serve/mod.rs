@@ -296,7 +296,7 @@ fn recover(
         now_ms: clock::wall_ms(),
     };
     let began = Instant::now();
-    let (handovers, report) = executor::run(Duration::ZERO, async {
+    let (handovers, report) = executor::run(async {
         let ring = Ring::start(folder.ring_guard()).context("cannot make an io_uring")?;
         Ok(
             dhara_storage::recover(&UringDisk::new(ring, folder.direct).for_recovery(), &plan)

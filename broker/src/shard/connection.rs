@@ -130,7 +130,10 @@ impl Connection<'_> {
                 // Boxed, so that a connection does not always carry the largest handler's state.
                 Box::pin(self.answer_alone(request)).await?;
             }
-            executor::yield_if_needed().await;
+            // Requests that came together share a commit, and then their replies share a write.
+            if !frames.has_next() {
+                executor::yield_if_needed().await;
+            }
         }
         Ok(())
     }

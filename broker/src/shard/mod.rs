@@ -188,6 +188,7 @@ impl Shard {
             drained_bytes = store.drained_bytes,
             journal_bytes = store.journal_bytes,
             journal_frames = store.journal_frames,
+            journal_lengthenings = store.journal_lengthenings,
             checkpoints = store.checkpoints,
             cached_read_bytes = store.cached_read_bytes,
             disk_read_bytes = store.disk_read_bytes,

@@ -3,7 +3,6 @@
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
 use std::net::TcpListener;
-use std::os::fd::AsRawFd;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -11,16 +10,17 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::task::Poll;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use dhara_net::budget::Budget;
 use dhara_net::bus::Endpoint;
+use dhara_net::reactor::Registered;
 use dhara_net::server::{Listener, Pipes};
 use dhara_replication::link::Envelope;
 use dhara_replication::partitions::{
     Intervals, LogSettings, Outbox, Pacers, Partitions, ProducerLimits, Setup,
 };
 use dhara_replication::replica::ReplicaState;
-use dhara_storage::disk::{Ring, UringDisk};
+use dhara_storage::disk::UringDisk;
 use dhara_storage::{
     Allowance, BLOCK, Compaction, DataFolder, Handover, Limits, Retention, Rolling, Store,
 };
@@ -31,7 +31,7 @@ use crate::api::fetch::Sessions;
 use crate::clock;
 use crate::config::Settings;
 use crate::coordinator::{self, Coordinators};
-use crate::executor::{self, Background, PollState, PollableFd, Sleep};
+use crate::executor::{self, Background, Sleep};
 use crate::serve::Sizing;
 
 /// A partition keeps about so many aborted transactions in memory, at 40 bytes each.
@@ -69,12 +69,10 @@ pub struct Start {
 
 /// Runs a shard on this thread until the process ends. It returns only if the shard cannot start.
 pub fn run(start: Start) -> Result<()> {
-    executor::run(start.spin, async {
+    let host = Arc::clone(&start.node);
+    executor::run_shard(start.spin, host.folder.ring_guard(), async |ring| {
         let Start { number, node, .. } = start;
         let sizing = node.sizing;
-        dhara_net::reactor::start().context("cannot wait on sockets")?;
-        let ring =
-            Ring::start(node.folder.ring_guard()).context("cannot make a shard's io_uring")?;
         if let Some(Err(error)) = start.workers.map(|cpus| ring.move_workers(&cpus)) {
             tracing::warn!("`io_workers` needs Linux 5.14, and has no effect here: {error}");
         }
@@ -209,9 +207,9 @@ fn coordinator_setup(node: &Arc<Node>, shard: usize, memory_bytes: usize) -> coo
 }
 
 async fn drive_bus(shard: &Rc<Shard>) -> Result<()> {
-    let doorbell = PollableFd::new(shard.bus.borrow().doorbell().as_raw_fd());
-    let doorbell = doorbell.map_err(std::io::Error::from)?;
-    let (mut armed, mut messages) = (PollState::new(), Vec::new());
+    let doorbell = shard.bus.borrow().doorbell().try_clone_to_owned()?;
+    let doorbell = Registered::doorbell(doorbell)?;
+    let mut messages = Vec::new();
     loop {
         shard.bus.borrow_mut().receive(&mut messages);
         let is_busy = !messages.is_empty();
@@ -229,19 +227,14 @@ async fn drive_bus(shard: &Rc<Shard>) -> Result<()> {
             executor::yield_if_needed().await;
             continue;
         }
-        poll_fn(|cx| {
-            let bus = shard.bus.borrow();
+        let has_work = poll_fn(|cx| {
             shard.bus_signal.arm(cx);
-            while doorbell.poll_readable(cx, &mut armed).is_ready() {
-                bus.silence();
+            match shard.bus.borrow().prepare_to_wait() {
+                true => Poll::Pending,
+                false => Poll::Ready(()),
             }
-            if bus.prepare_to_wait() {
-                Poll::Pending
-            } else {
-                Poll::Ready(())
-            }
-        })
-        .await;
+        });
+        futures_lite::future::or(doorbell.readable(), has_work).await;
     }
 }
 

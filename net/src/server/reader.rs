@@ -1,7 +1,7 @@
 //! Reads length-prefixed frames, each straight into memory of its own that a budget has granted.
 //!
-//! Between frames a connection holds 192 bytes at most. Everything else waits in the kernel, so when the
-//! budget is spent, clients are held back by TCP. A large frame is not granted memory until the
+//! A connection reads at most 2 KiB ahead of that, and nothing while the budget is spent. Everything else
+//! waits in the kernel, so clients are held back by TCP. A large frame is not granted memory until the
 //! kernel has gathered it, so a length alone claims nothing.
 
 use std::io;
@@ -15,8 +15,8 @@ use super::socket::{Patience, Socket};
 use crate::budget::{Budget, Permit};
 
 const LENGTH_BYTES: usize = 4;
-/// Enough for a heartbeat or a commit, which then takes one call.
-const HEAD_BYTES: usize = 192;
+/// Enough for a producer's five small requests, which then take one call.
+const AHEAD_BYTES: usize = 2 << 10;
 /// Smaller frames are nearly always there with their length.
 const GATHERED_FROM_BYTES: usize = 16 << 10;
 
@@ -40,9 +40,9 @@ pub struct FrameReader<'a> {
     socket: &'a Socket,
     budget: &'a Budget,
     max_frame_bytes: usize,
-    /// What has arrived of the next frames.
-    head: [u8; HEAD_BYTES],
-    head_filled: usize,
+    /// What has arrived of the next frames, from `taken` on. When that is nothing, it has no memory.
+    head: Vec<u8>,
+    taken: usize,
     /// The last read came up short, so there is nothing to find before the socket is readable.
     is_drained: bool,
 }
@@ -53,38 +53,74 @@ impl<'a> FrameReader<'a> {
             socket,
             budget,
             max_frame_bytes,
-            head: [0; HEAD_BYTES],
-            head_filled: 0,
+            head: Vec::new(),
+            taken: 0,
             is_drained: true,
+        }
+    }
+
+    fn held(&self) -> &[u8] {
+        &self.head[self.taken..]
+    }
+
+    /// The next frame's size with its length, once that has arrived.
+    fn next_bytes(&self) -> Option<usize> {
+        let length = self.held().first_chunk()?;
+        Some(LENGTH_BYTES + u32::from_be_bytes(*length) as usize)
+    }
+
+    /// Whether the next frame has been read ahead whole.
+    pub fn has_next(&self) -> bool {
+        (self.next_bytes()).is_some_and(|bytes| bytes <= self.held().len())
+    }
+
+    /// Reads until the next length is there, and a small frame too if it has arrived. False once the
+    /// client has closed its end.
+    async fn read_ahead(&mut self) -> io::Result<bool> {
+        loop {
+            let is_worth_it = |bytes| {
+                (self.held().len() + 1..=AHEAD_BYTES / 2).contains(&bytes)
+                    && !self.is_drained
+                    && !self.budget.is_contended()
+            };
+            if !self.next_bytes().is_none_or(is_worth_it) {
+                return Ok(true);
+            }
+            self.head.drain(..std::mem::take(&mut self.taken));
+            if self.is_drained {
+                self.head.shrink_to_fit();
+                self.socket.readable().await;
+            }
+            let room = match self.budget.is_contended() {
+                true => LENGTH_BYTES,
+                false => AHEAD_BYTES,
+            };
+            self.head.reserve_exact(room - self.head.len());
+            match recv(
+                self.socket,
+                spare_capacity(&mut self.head),
+                RecvFlags::empty(),
+            ) {
+                Ok((0, _)) => return Ok(false),
+                Ok(_) | Err(Errno::AGAIN) => {
+                    self.is_drained = self.head.len() < self.head.capacity()
+                }
+                Err(Errno::INTR) => self.is_drained = false,
+                Err(error) => return Err(error.into()),
+            }
         }
     }
 
     /// The next frame, or none once the client has closed its end.
     pub async fn next(&mut self) -> Result<Option<Frame>, FrameError> {
-        while self.head_filled < LENGTH_BYTES {
-            if std::mem::replace(&mut self.is_drained, true) {
-                self.socket.readable().await;
-            }
-            match recv(
-                self.socket,
-                &mut self.head[self.head_filled..],
-                RecvFlags::empty(),
-            ) {
-                Ok((0, _)) => return Ok(None),
-                Ok((count, _)) => {
-                    self.head_filled += count;
-                    self.is_drained = self.head_filled < HEAD_BYTES;
-                }
-                Err(Errno::AGAIN) => {}
-                Err(Errno::INTR) => self.is_drained = false,
-                Err(error) => return Err(io::Error::from(error).into()),
-            }
+        if !self.read_ahead().await? {
+            return Ok(None);
         }
-        let claimed = i32::from_be_bytes(*self.head.first_chunk().expect("it is longer"));
+        let claimed = i32::from_be_bytes(*self.held().first_chunk().expect("it was read"));
         let limit = self.max_frame_bytes;
         let len = usize::try_from(claimed).ok().filter(|len| *len <= limit);
         let len = len.ok_or(FrameError::Length { claimed, limit })?;
-        let had = len.min(self.head_filled - LENGTH_BYTES);
+        let had = len.min(self.held().len() - LENGTH_BYTES);
         if len >= GATHERED_FROM_BYTES {
             self.socket.gathered(len - had).await?;
         }
@@ -92,10 +128,11 @@ impl<'a> FrameReader<'a> {
 
         // The call that ends this frame brings the next length, if it is there.
         let mut buffer = Vec::with_capacity(len + LENGTH_BYTES);
-        buffer.extend_from_slice(&self.head[LENGTH_BYTES..][..had]);
-        self.head
-            .copy_within(LENGTH_BYTES + had..self.head_filled, 0);
-        self.head_filled -= LENGTH_BYTES + had;
+        buffer.extend_from_slice(&self.held()[LENGTH_BYTES..][..had]);
+        self.taken += LENGTH_BYTES + had;
+        if self.held().is_empty() {
+            (self.head, self.taken) = (Vec::new(), 0);
+        }
         let budgets = [self.budget];
         let mut patience = Patience::holding(&budgets);
         while buffer.len() < len {
@@ -107,9 +144,8 @@ impl<'a> FrameReader<'a> {
             }
         }
         if had < len {
-            self.head_filled = buffer.len() - len;
-            self.head[..self.head_filled].copy_from_slice(&buffer[len..]);
-            self.is_drained = self.head_filled < LENGTH_BYTES;
+            self.head = buffer[len..].to_vec();
+            self.is_drained = self.head.len() < LENGTH_BYTES;
         }
         buffer.truncate(len);
         let bytes = buffer.into();

@@ -224,8 +224,9 @@ pub struct Partitions<D: Disk, T> {
     ids: FxHashMap<LogKey, LogId>,
     served: SecondaryMap<LogId, Partition>,
     roles: roles::Roles,
-    /// How many logs the allowance knows to be awake.
+    /// What the allowance knows of the store.
     awake_logs: usize,
+    journal_growth_bytes: u64,
     produces: append::Produces<T>,
     producers: producer_room::ProducerRoom,
     watches: watch::Watches<T>,
@@ -254,6 +255,7 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
             served: SecondaryMap::new(),
             roles: Default::default(),
             awake_logs: 0,
+            journal_growth_bytes: 0,
             produces: Default::default(),
             watches: Default::default(),
             own: Default::default(),
@@ -307,6 +309,19 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
         }
     }
 
+    fn tell_allowance(&mut self) {
+        let allowance = &self.setup.allowance;
+        let before = std::mem::replace(&mut self.awake_logs, self.store.awake_logs());
+        if before != self.awake_logs {
+            allowance.count_awake(self.awake_logs as i64 - before as i64);
+        }
+        let growth = self.store.journal_growth_bytes();
+        let before = std::mem::replace(&mut self.journal_growth_bytes, growth);
+        if before != growth {
+            allowance.count_journal_growth(growth - before);
+        }
+    }
+
     /// Drives the disk and the links, and fills the outbox. Call it after any other call. An error
     /// is final, as for [`Store::poll`].
     pub fn poll(&mut self, cx: &mut Context<'_>, now: Now) -> Result<(), Error> {
@@ -328,10 +343,7 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
         self.events = events;
         self.catch_up(cx, now);
         self.tend_links(now);
-        let before = std::mem::replace(&mut self.awake_logs, self.store.awake_logs());
-        if before != self.awake_logs {
-            (self.setup.allowance).count_awake(self.awake_logs as i64 - before as i64);
-        }
+        self.tell_allowance();
         if self.producers.sweep(&mut self.store, now) || self.roles.take_is_unpolled() {
             cx.waker().wake_by_ref();
         }

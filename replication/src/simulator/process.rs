@@ -30,6 +30,8 @@ const LIMITS: Limits = Limits {
     },
     unchecked_bytes: 100_000,
     checkpoint_file_bytes: 12 * BLOCK as u64,
+    journal_bytes_per_log: 40 * BLOCK as u64,
+    longest_journal_bytes: 300 * BLOCK as u64,
     idle_ms: 1_500,
 };
 /// As in the broker.

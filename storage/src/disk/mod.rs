@@ -106,6 +106,8 @@ pub trait Disk: Clone + 'static {
     async fn allocate(&self, file: &Self::Handle, range: Range<u64>) -> io::Result<()>;
     async fn truncate(&self, file: &Self::Handle, len: u64) -> io::Result<()>;
     async fn len(&self, file: &Self::Handle) -> io::Result<u64>;
+    /// How much of the file is known to have been written, and not only reserved.
+    async fn written_len(&self, file: &Self::Handle) -> io::Result<u64>;
 
     /// Creates a folder unless it exists.
     async fn create_folder(&self, path: &Path) -> io::Result<()>;

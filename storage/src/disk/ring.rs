@@ -1,4 +1,4 @@
-//! A shard's own io_uring, for disk I/O and splice, awaited from its glommio executor.
+//! A shard's own io_uring, for disk I/O and splice. The shard sleeps in it.
 //!
 //! Everything that a submitted operation points to is owned by the ring until the kernel has
 //! finished with it, also when the future that asked for it is dropped.
@@ -15,11 +15,14 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
 use glommio::io::{PollState, PollableFd};
-use io_uring::{IoUring, Probe, opcode, squeue, types};
+use io_uring::{EnterFlags, IoUring, Probe, opcode, squeue, types};
 use slab::Slab;
 
 /// A full queue is submitted at once, so this bounds a batch and not the work in flight.
 const DEPTH: u32 = 128;
+
+/// Stands where an operation's key would, for the poll of the descriptor that ends a sleep.
+const WATCH: u64 = u64::MAX;
 
 enum Operation {
     Running(Option<Waker>),
@@ -31,6 +34,7 @@ struct Shared {
     uring: RefCell<IoUring>,
     operations: RefCell<Slab<Operation>>,
     pump: Cell<Option<Waker>>,
+    is_watching: Cell<bool>,
     probe: Probe,
 }
 
@@ -39,28 +43,56 @@ struct Shared {
 pub struct Ring(Rc<Shared>);
 
 impl Ring {
-    /// Makes a ring and starts the task that drives it, on the current executor.
+    /// Makes a ring on the current executor, which waits for it.
     ///
     /// The kernel keeps `guard` open until the ring's last operation has ended, which can be after
     /// the process has. A lock on it therefore tells the next process when stray writes are over.
     pub fn start(guard: BorrowedFd<'_>) -> io::Result<Self> {
+        let ring = Self::start_attended(guard)?;
+        let shared = Rc::clone(&ring.0);
+        let completions = PollableFd::new(shared.uring.borrow().as_raw_fd())?;
+        let mut armed = PollState::new();
+        let reap = poll_fn(move |cx| {
+            while completions.poll_readable(cx, &mut armed).is_ready() {
+                shared.submit_and_reap(&mut shared.uring.borrow_mut(), 0);
+            }
+            Poll::<()>::Pending
+        });
+        glommio::spawn_local(reap).detach();
+        Ok(ring)
+    }
+
+    /// The same for a thread that calls [`Ring::wait`] whenever its tasks have run.
+    pub fn start_attended(guard: BorrowedFd<'_>) -> io::Result<Self> {
         let uring = IoUring::new(DEPTH)?;
         let mut probe = Probe::new();
         uring.submitter().register_probe(&mut probe)?;
         uring.submitter().register_files(&[guard.as_raw_fd()])?;
         confine_workers(&uring);
-        let completions = PollableFd::new(uring.as_raw_fd())?;
         let ring = Self(Rc::new(Shared {
             uring: RefCell::new(uring),
             operations: RefCell::default(),
             pump: Cell::new(None),
+            is_watching: Cell::new(false),
             probe,
         }));
         let shared = Rc::clone(&ring.0);
-        let mut armed = PollState::new();
-        let pump = poll_fn(move |cx| shared.pump(cx, &completions, &mut armed));
-        glommio::spawn_local(pump).detach();
+        glommio::spawn_local(poll_fn(move |cx| shared.pump(cx))).detach();
         Ok(ring)
+    }
+
+    /// Wakes the tasks whose operations have finished, and says whether there were any. Given a
+    /// descriptor, always the same, it first sleeps until there are or that is readable.
+    pub fn wait(&self, or_readable: Option<BorrowedFd<'_>>) -> bool {
+        let mut uring = self.0.uring.borrow_mut();
+        if let Some(fd) = or_readable.filter(|_| !self.0.is_watching.get()) {
+            let poll = opcode::PollAdd::new(types::Fd(fd.as_raw_fd()), libc::POLLIN as u32);
+            // SAFETY: the entry points to no memory.
+            let pushed = unsafe { uring.submission().push(&poll.build().user_data(WATCH)) };
+            self.0.is_watching.set(pushed.is_ok());
+        }
+        let sleeps = or_readable.is_some() && self.0.is_watching.get();
+        self.0.submit_and_reap(&mut uring, sleeps.into())
     }
 
     /// Has the kernel's workers run on `cpus` instead of this thread's own. The workers belong to
@@ -123,7 +155,7 @@ impl Ring {
             // SAFETY: `submitted` owns what the entry points to until the completion arrives, and
             // passes it to the ring if it is dropped before that.
             while unsafe { uring.submission().push(&entry) }.is_err() {
-                self.0.submit_and_reap(&mut uring);
+                self.0.submit_and_reap(&mut uring, 0);
             }
         }
         self.poke();
@@ -144,6 +176,22 @@ impl Ring {
     }
 }
 
+/// Submits, and waits for so many completions.
+fn enter(uring: &mut IoUring, awaited: usize) -> io::Result<usize> {
+    // A poll is always in flight, so an idle shard would count as waiting for its disk.
+    if awaited > 0 && uring.params().is_feature_no_iowait() {
+        let queued = uring.submission().len() as u32;
+        let flags = (EnterFlags::GETEVENTS | EnterFlags::NO_IOWAIT).bits();
+        // SAFETY: the call is given no pointer.
+        return unsafe {
+            uring
+                .submitter()
+                .enter::<()>(queued, awaited as u32, flags, None)
+        };
+    }
+    uring.submit_and_wait(awaited)
+}
+
 /// Keeps the kernel's workers for this ring on the CPUs of the thread that made it. Kernels before
 /// 5.14 cannot, and then they roam.
 fn confine_workers(uring: &IoUring) {
@@ -159,32 +207,35 @@ fn confine_workers(uring: &IoUring) {
 }
 
 impl Shared {
-    fn pump(&self, cx: &mut Context<'_>, fd: &PollableFd<i32>, armed: &mut PollState) -> Poll<()> {
+    fn pump(&self, cx: &mut Context<'_>) -> Poll<()> {
         let mut uring = self.uring.borrow_mut();
-        loop {
-            self.submit_and_reap(&mut uring);
-            if !uring.submission().is_empty() {
-                cx.waker().wake_by_ref();
-            }
-            if fd.poll_readable(cx, armed).is_pending() {
-                self.pump.set(Some(cx.waker().clone()));
-                return Poll::Pending;
-            }
+        self.submit_and_reap(&mut uring, 0);
+        if !uring.submission().is_empty() {
+            cx.waker().wake_by_ref();
         }
+        self.pump.set(Some(cx.waker().clone()));
+        Poll::Pending
     }
 
-    fn submit_and_reap(&self, uring: &mut IoUring) {
+    /// Waits for `awaited` completions, or a signal. True if an operation has finished.
+    fn submit_and_reap(&self, uring: &mut IoUring, awaited: usize) -> bool {
         let has_work = {
             let queue = uring.submission();
-            !queue.is_empty() || queue.cq_overflow()
+            awaited > 0 || !queue.is_empty() || queue.cq_overflow()
         };
-        if has_work && let Err(error) = uring.submit() {
+        if has_work && let Err(error) = enter(uring, awaited) {
             let passing = [libc::EAGAIN, libc::EBUSY, libc::EINTR];
             let code = error.raw_os_error().unwrap_or_default();
             assert!(passing.contains(&code), "io_uring refused a call: {error}");
         }
         let mut operations = self.operations.borrow_mut();
+        let mut is_any = false;
         for completion in uring.completion() {
+            if completion.user_data() == WATCH {
+                self.is_watching.set(false);
+                continue;
+            }
+            is_any = true;
             let key = completion.user_data() as usize;
             let finished = Operation::Finished(completion.result());
             match std::mem::replace(&mut operations[key], finished) {
@@ -193,6 +244,7 @@ impl Shared {
                 Operation::Finished(_) => unreachable!("an operation completed twice"),
             }
         }
+        is_any
     }
 }
 

@@ -402,6 +402,10 @@ impl Disk for SimDisk {
         Ok(file.inode.borrow().bytes.len() as u64)
     }
 
+    async fn written_len(&self, _: &SimFile) -> io::Result<u64> {
+        Ok(0)
+    }
+
     async fn create_folder(&self, path: &Path) -> io::Result<()> {
         self.turn().await;
         let mut state = self.0.borrow_mut();

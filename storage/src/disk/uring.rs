@@ -11,7 +11,6 @@ use std::path::Path;
 use std::sync::{Arc, mpsc};
 use std::{fs, io, thread};
 
-use glommio::io::PollableFd;
 use io_uring::{opcode, squeue, types};
 use rustix::event::{EventfdFlags, eventfd};
 
@@ -74,25 +73,26 @@ impl UringDisk {
         unsafe { self.ring.run(Arc::clone(file), entry) }.await?;
         Ok(())
     }
-}
 
-/// Makes a blocking call on a thread of its own, so that a long one holds up no other. glommio's
-/// helper thread would preempt the executor as it answers, which shards must not do.
-async fn off_shard<T: Send + 'static>(
-    call: impl FnOnce() -> io::Result<T> + Send + 'static,
-) -> io::Result<T> {
-    let done = Arc::new(eventfd(0, EventfdFlags::CLOEXEC)?);
-    let ringing = PollableFd::new(Arc::clone(&done))?;
-    let (sender, result) = mpsc::sync_channel(1);
-    thread::Builder::new()
-        .name("disk-call".into())
-        .spawn(move || {
-            // Neither fails while somebody is waiting.
-            let _ = sender.send(call());
-            let _ = rustix::io::write(&done, &1u64.to_ne_bytes());
-        })?;
-    ringing.readable().await?;
-    result.try_recv().expect("sent before the ring")
+    /// Makes a blocking call on a thread of its own, so that a long one holds up no other.
+    async fn off_shard<T: Send + 'static>(
+        &self,
+        call: impl FnOnce() -> io::Result<T> + Send + 'static,
+    ) -> io::Result<T> {
+        let done = Arc::new(eventfd(0, EventfdFlags::CLOEXEC)?);
+        let ringing = Arc::clone(&done);
+        let (sender, result) = mpsc::sync_channel(1);
+        thread::Builder::new()
+            .name("disk-call".into())
+            .spawn(move || {
+                // Neither fails while somebody is waiting.
+                let _ = sender.send(call());
+                let _ = rustix::io::write(&done, &1u64.to_ne_bytes());
+            })?;
+        let readable = |fd| opcode::PollAdd::new(fd, libc::POLLIN as u32).build();
+        self.on_file(&ringing, readable).await?;
+        result.try_recv().expect("sent before the ring")
+    }
 }
 
 fn ignoring(kind: io::ErrorKind, result: io::Result<()>) -> io::Result<()> {
@@ -206,12 +206,19 @@ impl Disk for UringDisk {
             return self.on_file(file, entry).await;
         }
         let file = Arc::clone(file);
-        off_shard(move || Ok(rustix::fs::ftruncate(file, len)?)).await
+        self.off_shard(move || Ok(rustix::fs::ftruncate(file, len)?))
+            .await
     }
 
     async fn len(&self, file: &Self::Handle) -> io::Result<u64> {
         // An open file's inode is in memory, so this does not wait for the disk.
         Ok(rustix::fs::fstat(file)?.st_size.cast_unsigned())
+    }
+
+    async fn written_len(&self, file: &Self::Handle) -> io::Result<u64> {
+        let file = Arc::clone(file);
+        let first_hole = move || Ok(rustix::fs::seek(file, rustix::fs::SeekFrom::Hole(0))?);
+        self.off_shard(first_hole).await
     }
 
     async fn create_folder(&self, path: &Path) -> io::Result<()> {
@@ -227,7 +234,7 @@ impl Disk for UringDisk {
             unsafe { self.ring.run(path, entry) }.await.map(drop)
         } else {
             let path = path.to_owned();
-            off_shard(move || fs::create_dir(path)).await
+            self.off_shard(move || fs::create_dir(path)).await
         };
         ignoring(io::ErrorKind::AlreadyExists, created)
     }
@@ -241,17 +248,18 @@ impl Disk for UringDisk {
     async fn list(&self, path: &Path) -> io::Result<Vec<String>> {
         let path = path.to_owned();
         let name = |entry: fs::DirEntry| entry.file_name().to_string_lossy().into_owned();
-        off_shard(move || fs::read_dir(path)?.map(|entry| entry.map(name)).collect()).await
+        self.off_shard(move || fs::read_dir(path)?.map(|entry| entry.map(name)).collect())
+            .await
     }
 
     async fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
         let (from, to) = (from.to_owned(), to.to_owned());
-        off_shard(move || fs::rename(from, to)).await
+        self.off_shard(move || fs::rename(from, to)).await
     }
 
     async fn remove(&self, path: &Path) -> io::Result<()> {
         let path = path.to_owned();
-        let removed = off_shard(move || super::removal::remove(&path));
+        let removed = self.off_shard(move || super::removal::remove(&path));
         ignoring(io::ErrorKind::NotFound, removed.await)
     }
 }

@@ -23,6 +23,14 @@ pub(crate) const RECORD_HEADER_BYTES: usize = size_of::<RecordHeader>();
 pub(crate) const LONE_RECORD_BYTES: usize = 3 * BLOCK;
 pub(crate) const MAX_FRAME_BYTES: usize = 2 << 20;
 
+/// The first durable write to reserved space also writes the file's metadata, which makes it half as
+/// long again. So on the ring's first lap, a small frame takes zeroes along for those that follow.
+const PRIMING_BYTES: usize = 128 << 10;
+const LARGEST_PRIMING_FRAME: usize = PRIMING_BYTES / 4;
+
+/// In the search for a longer ring. If none of them will do, the next lap has others.
+const MAX_LAP_COUNTS_TRIED: usize = 64;
+
 /// A place in a journal, in bytes since the start, so that it also counts the laps.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Lsn(pub u64);
@@ -122,6 +130,11 @@ impl Draft {
 pub(crate) struct Journal {
     salt: u64,
     ring_bytes: u64,
+    /// The length that the ring is about to have.
+    longer_bytes: Option<u64>,
+    frame_limit_bytes: usize,
+    /// The file has been written this far.
+    primed_bytes: u64,
     /// Frames before this may be overwritten.
     reusable: Lsn,
     /// Frames before this are durable.
@@ -132,19 +145,65 @@ pub(crate) struct Journal {
 }
 
 impl Journal {
-    pub fn new(salt: u64, ring_bytes: u64) -> Self {
+    pub fn new(salt: u64, ring_bytes: u64, primed_bytes: u64) -> Self {
+        let frame_limit_bytes = MAX_FRAME_BYTES.min(ring_bytes as usize / 16 / BLOCK * BLOCK);
         Self {
             salt,
             ring_bytes,
+            longer_bytes: None,
+            frame_limit_bytes,
+            primed_bytes,
             reusable: Lsn(0),
             durable: Lsn(0),
             next: Lsn(0),
-            buffer: Some(Blocks::holding(Self::frame_limit(ring_bytes))),
+            buffer: Some(Blocks::holding(frame_limit_bytes)),
         }
     }
 
-    fn frame_limit(ring_bytes: u64) -> usize {
-        MAX_FRAME_BYTES.min(ring_bytes as usize / 16 / BLOCK * BLOCK)
+    pub fn ring_bytes(&self) -> u64 {
+        self.ring_bytes
+    }
+
+    /// Where the lap of the next frame began.
+    fn lap_start(&self) -> u64 {
+        self.next.0 - self.next.0 % self.ring_bytes
+    }
+
+    /// A longer ring, of up to `most_bytes`, in which every frame that is needed lies where it does
+    /// now. They must all be of this lap, and a lap of the longer ring must begin where this one did.
+    pub fn longer_ring(&self, most_bytes: u64, promised_bytes: usize) -> Option<u64> {
+        let least_bytes = self.ring_bytes / 2 * 3;
+        if most_bytes < least_bytes
+            || self.longer_bytes.is_some()
+            || self.reusable.0 < self.lap_start()
+            || !self.lap_has_room(promised_bytes)
+        {
+            return None;
+        }
+        let before = self.lap_start();
+        if before == 0 {
+            return Some(most_bytes);
+        }
+        let laps = (before.div_ceil(most_bytes)..=before / least_bytes).take(MAX_LAP_COUNTS_TRIED);
+        (laps
+            .into_iter()
+            .find(|laps| before.is_multiple_of(laps * BLOCK as u64)))
+        .map(|laps| before / laps)
+    }
+
+    /// Keeps frames within this lap until [`Journal::finish_lengthening`].
+    pub fn begin_lengthening(&mut self, longer_bytes: u64) {
+        assert!(self.lap_start().is_multiple_of(longer_bytes));
+        self.longer_bytes = Some(longer_bytes);
+    }
+
+    /// Takes in that a durable checkpoint has the new length, if there is one.
+    pub fn finish_lengthening(&mut self) {
+        self.ring_bytes = self.longer_bytes.take().unwrap_or(self.ring_bytes);
+    }
+
+    fn lap_has_room(&self, bytes: usize) -> bool {
+        self.next.0 % self.ring_bytes + bytes as u64 <= self.ring_bytes / 4 * 3
     }
 
     pub fn next(&self) -> Lsn {
@@ -167,14 +226,17 @@ impl Journal {
     /// the frames' headers and padding.
     pub fn has_room(&self, bytes: usize) -> bool {
         self.used_bytes() + bytes as u64 <= self.ring_bytes / 8 * 7
+            && (self.longer_bytes.is_none() || self.lap_has_room(bytes))
     }
 
     /// Starts the next frame, unless one is in flight or the ring is full.
     pub fn draft(&mut self) -> Option<Draft> {
         let free = self.ring_bytes.saturating_sub(self.used_bytes());
-        let room = free.min(self.ring_bytes - self.next.0 % self.ring_bytes) as usize;
+        // A frame that ended the lap would be followed by one that the two lengths put apart.
+        let kept = self.longer_bytes.map_or(0, |_| 2 * BLOCK as u64);
+        let room = free.min(self.ring_bytes - self.next.0 % self.ring_bytes - kept) as usize;
         let mut buffer = self.buffer.take_if(|_| room >= 2 * BLOCK)?;
-        buffer.resize(room.min(Self::frame_limit(self.ring_bytes)));
+        buffer.resize(room.min(self.frame_limit_bytes));
         Some(Draft {
             buffer,
             filled: frame::HEADER_BYTES,
@@ -190,6 +252,7 @@ impl Journal {
             self.buffer = Some(buffer);
             return None;
         }
+        let room = buffer.len();
         buffer.resize(draft.filled);
         let label = Label {
             version: frame::FIRST_VERSION,
@@ -199,7 +262,19 @@ impl Journal {
         };
         frame::seal(&mut buffer, payload_bytes, label);
         self.next = Lsn(draft.lsn.0 + buffer.len() as u64).next_frame(self.ring_bytes);
-        Some((draft.lsn.0 % self.ring_bytes, buffer))
+        let position = draft.lsn.0 % self.ring_bytes;
+        self.prime(position, &mut buffer, room);
+        Some((position, buffer))
+    }
+
+    /// Adds zeroes to a frame, up to `room`, which is free space in the ring.
+    fn prime(&mut self, position: u64, frame: &mut Blocks, room: usize) {
+        let len = frame.len();
+        if position + len as u64 > self.primed_bytes && len <= LARGEST_PRIMING_FRAME {
+            frame.resize(room.min(len + PRIMING_BYTES));
+            frame[len..].fill(0);
+        }
+        self.primed_bytes = self.primed_bytes.max(position + frame.len() as u64);
     }
 
     pub fn handle_written(&mut self, buffer: Blocks) {
@@ -215,5 +290,30 @@ impl Journal {
     pub fn release(&mut self, lsn: Lsn) {
         assert!(self.reusable <= lsn && lsn <= self.durable);
         self.reusable = lsn;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const RING: u64 = 256 << 20;
+
+    #[test]
+    fn a_longer_ring_keeps_every_needed_frame_in_its_place() {
+        for (reusable, next, expected) in [
+            (0, RING / 2, Some(8 * RING)),
+            (0, RING / 8 * 7, None),
+            (RING, RING + 4096, None),
+            (2 * RING, 2 * RING + 4096, Some(2 * RING)),
+            (3 * RING - 4096, 3 * RING + 4096, None),
+            (17 * RING, 17 * RING + 4096, Some(17 * RING / 4)),
+        ] {
+            let mut journal = Journal::new(0, RING, 0);
+            (journal.reusable, journal.next) = (Lsn(reusable), Lsn(next));
+            let longer = journal.longer_ring(8 * RING, 0);
+            assert_eq!(longer, expected, "{reusable}..{next}");
+            assert!(longer.is_none_or(|longer| next % longer == next % RING));
+        }
     }
 }

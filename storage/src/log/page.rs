@@ -16,10 +16,16 @@ use crate::disk::Payload;
 /// With the page that alignment costs, a slab is 1 MiB.
 const SLAB_PAGES: usize = 255;
 
+/// A page's bytes and its number. Its count of references is recycled with it.
+struct Memory {
+    bytes: BytesMut,
+    number: usize,
+}
+
 #[derive(Default)]
 struct Shared {
-    /// Every page, in the order of its memory. Those in use are empty.
-    pages: Vec<BytesMut>,
+    /// Every page, in the order of its memory. Those in use are away.
+    pages: Vec<Option<Rc<Memory>>>,
     /// A bit for each page, set while it is free.
     free: Vec<u64>,
     /// The word of `free` that the last page came from.
@@ -34,7 +40,8 @@ impl Shared {
         slab.advance(slab.as_ptr().align_offset(BLOCK));
         for _ in 0..SLAB_PAGES {
             let number = self.pages.len();
-            self.pages.push(slab.split_to(BLOCK));
+            let bytes = slab.split_to(BLOCK);
+            self.pages.push(Some(Rc::new(Memory { bytes, number })));
             self.free.resize(number / 64 + 1, 0);
             self.free[number / 64] |= 1 << (number % 64);
         }
@@ -74,8 +81,7 @@ impl Pool {
         *word &= *word - 1;
         pool.in_use += 1;
         Page {
-            memory: std::mem::take(&mut pool.pages[number]),
-            number,
+            memory: pool.pages[number].take(),
             pool: self.clone(),
         }
     }
@@ -85,19 +91,23 @@ impl Pool {
     }
 }
 
-/// One block of memory, which returns to its pool when dropped.
+/// One block of memory, which returns to its pool when its last clone is dropped. It can be changed
+/// only while it has no clone.
+#[derive(Clone)]
 pub(crate) struct Page {
-    memory: BytesMut,
-    number: usize,
+    /// Away only while it is dropped.
+    memory: Option<Rc<Memory>>,
     pool: Pool,
 }
 
 impl Drop for Page {
     fn drop(&mut self) {
-        let pool = &mut *self.pool.0.borrow_mut();
-        pool.pages[self.number] = std::mem::take(&mut self.memory);
-        pool.free[self.number / 64] |= 1 << (self.number % 64);
-        pool.in_use -= 1;
+        if let Some(memory) = self.memory.take_if(|memory| Rc::strong_count(memory) == 1) {
+            let (pool, number) = (&mut *self.pool.0.borrow_mut(), memory.number);
+            pool.pages[number] = Some(memory);
+            pool.free[number / 64] |= 1 << (number % 64);
+            pool.in_use -= 1;
+        }
     }
 }
 
@@ -105,17 +115,18 @@ impl Deref for Page {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
-        &self.memory
+        &self.memory.as_ref().expect("it is not dropped").bytes
     }
 }
 
 impl DerefMut for Page {
     fn deref_mut(&mut self) -> &mut [u8] {
-        &mut self.memory
+        let memory = self.memory.as_mut().and_then(Rc::get_mut);
+        &mut memory.expect("no write shares it").bytes
     }
 }
 
-impl Payload for Vec<Rc<Page>> {
+impl Payload for Vec<Page> {
     fn slices(&self) -> impl Iterator<Item = &[u8]> {
         self.iter().map(|page| &page[..])
     }

@@ -5,7 +5,6 @@
 
 use std::collections::VecDeque;
 use std::ops::Range;
-use std::rc::Rc;
 
 use super::page::{Page, Pool};
 use crate::block::{BLOCK, floor};
@@ -14,7 +13,7 @@ pub(crate) struct Tail {
     /// The first byte held. It is inside the first page until that page's head is restored.
     start: u32,
     end: u32,
-    full: VecDeque<Rc<Page>>,
+    full: VecDeque<Page>,
     filling: Option<Page>,
 }
 
@@ -44,7 +43,7 @@ impl Tail {
             let page = self.filling.get_or_insert_with(|| pool.take());
             page[at..at + piece.len()].copy_from_slice(piece);
             if at + piece.len() == BLOCK {
-                self.full.extend(self.filling.take().map(Rc::new));
+                self.full.extend(self.filling.take());
             }
             self.end += piece.len() as u32;
             bytes = rest;
@@ -59,7 +58,7 @@ impl Tail {
     pub fn restore_head(&mut self, block: &[u8], pool: &Pool) {
         let len = self.missing_head().len();
         let page = match self.full.front_mut() {
-            Some(page) => Rc::get_mut(page).expect("no write starts without the head"),
+            Some(page) => page,
             None => self.filling.get_or_insert_with(|| pool.take()),
         };
         page[..len].copy_from_slice(&block[..len]);
@@ -78,7 +77,7 @@ impl Tail {
                 return None;
             }
             let page = self.full.get(self.page_number(range.start));
-            let page = page.map(|page| &**page).or(self.filling.as_ref())?;
+            let page = page.or(self.filling.as_ref())?;
             let at = range.start as usize % BLOCK;
             let len = range.len().min(BLOCK - at);
             range.start += len as u32;
@@ -96,7 +95,7 @@ impl Tail {
 
     /// The pages to write for a range that starts on a block boundary. A part-filled last block is
     /// a copy, padded with zeroes.
-    pub fn pages(&self, range: Range<u32>, pool: &Pool) -> Vec<Rc<Page>> {
+    pub fn pages(&self, range: Range<u32>, pool: &Pool) -> Vec<Page> {
         let whole = self.page_number(range.start)..self.page_number(range.end);
         let mut pages: Vec<_> = self.full.range(whole).cloned().collect();
         let rest = floor(range.end)..range.end;
@@ -105,7 +104,7 @@ impl Tail {
             let (used, padding) = page.split_at_mut(rest.len());
             self.copy_to(rest.start, used);
             padding.fill(0);
-            pages.push(Rc::new(page));
+            pages.push(page);
         }
         pages
     }

@@ -1,7 +1,6 @@
 //! One piece of I/O on a segment's files, planned by its log and carried out apart from it.
 
 use std::ops::Range;
-use std::rc::Rc;
 
 use super::page::{Page, Pool};
 use super::{OpenSegment, Thresholds};
@@ -35,7 +34,7 @@ pub(crate) struct Write {
     pub index_entries: Vec<index::Entry>,
     first_index_entry: u32,
     ahead_bytes: u64,
-    pages: Vec<Rc<Page>>,
+    pages: Vec<Page>,
 }
 
 pub(crate) enum Progress {

@@ -258,6 +258,7 @@ impl<D: Disk, S: LogState> Store<D, S> {
         let interval_ms = interval_ms + 100 * oversize;
         state.missing.is_some()
             || state.is_outdated()
+            || self.longer_ring().is_some()
             // No other truncation is left to share the frame.
             || (state.is_awaited && state.changed.len() >= self.truncations.count)
             || self.deletions.has_unrecorded()
@@ -322,12 +323,22 @@ impl<D: Disk, S: LogState> Store<D, S> {
         }
     }
 
+    fn longer_ring(&self) -> Option<u64> {
+        let longer = (self.journal).longer_ring(self.lengthening.file_bytes, self.journal_debt);
+        longer.filter(|_| self.checkpoints.missing.is_none())
+    }
+
     fn start_afresh_if_due(&mut self) {
+        let longer_ring = self.longer_ring();
         let state = &mut self.checkpoints;
         let writer = state.writer.as_mut().expect("no frame in flight");
         let limit = (self.limits.checkpoint_file_bytes).max(3 * state.fresh_file_bytes);
         let is_due = state.missing.is_none() && writer.len() >= limit;
-        if !is_due && writer.version() == state.version {
+        if let Some(bytes) = longer_ring {
+            self.journal.begin_lengthening(bytes);
+            writer.set_journal_bytes(bytes);
+            self.counters.journal_lengthenings += 1;
+        } else if !is_due && writer.version() == state.version {
             return;
         }
         writer.start_afresh(state.version);
@@ -362,6 +373,7 @@ impl<D: Disk, S: LogState> Store<D, S> {
         };
         if state.missing.take().is_some() {
             state.fresh_file_bytes = file_bytes;
+            self.journal.finish_lengthening();
         }
         for receipt in std::mem::take(&mut state.receipts) {
             if let Some(slot) = self.logs.get_mut(receipt.log)

@@ -31,6 +31,8 @@ pub(super) struct Commit {
     /// How many of `pieces` are written.
     written: usize,
     first_piece_ms: u64,
+    /// When the last commit began.
+    pub began_ms: u64,
     /// Set while a job is in flight, to whether it makes the journal durable.
     syncing: Option<bool>,
 }
@@ -60,7 +62,7 @@ impl<D: Disk, S: LogState> Store<D, S> {
         if frame.is_none() && !sync {
             return;
         }
-        self.commit.syncing = Some(sync);
+        (self.commit.syncing, self.commit.began_ms) = (Some(sync), self.now_ms);
         // A durable write flushes only itself, and replay stops at the first frame that is lost.
         let flush = match sync && !follows_unsynced {
             true => Flush::Now,
@@ -112,7 +114,7 @@ impl<D: Disk, S: LogState> Store<D, S> {
         *sync |= draft.needs_sync;
         let (position, frame) = self.journal.seal(draft)?;
         self.counters.journal_frames += 1;
-        self.counters.journal_bytes += frame.len() as u64;
+        self.counters.journal_bytes += self.journal.next().0 - lsn.0;
         Some((position, frame))
     }
 

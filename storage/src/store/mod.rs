@@ -12,6 +12,7 @@ mod checkpointing;
 mod cleaning;
 mod commit;
 mod deletion;
+mod lengthening;
 mod read;
 mod reclaim;
 mod trimming;
@@ -69,6 +70,9 @@ pub struct Limits {
     pub unchecked_bytes: u64,
     /// The size below which the checkpoint file is not written afresh.
     pub checkpoint_file_bytes: u64,
+    /// The journal is lengthened to have this much for each log that is awake, up to the longest.
+    pub journal_bytes_per_log: u64,
+    pub longest_journal_bytes: u64,
     /// A log with no append for this long is put to rest.
     pub idle_ms: u64,
 }
@@ -82,12 +86,14 @@ impl Limits {
             open_files,
             thresholds: Thresholds {
                 direct_bytes: 128 << 10,
-                drain_bytes: 512 << 10,
+                drain_bytes: 128 << 10,
                 index_entries: 96,
                 ahead_bytes: MAX_AHEAD_BYTES,
             },
             unchecked_bytes: 32 << 20,
             checkpoint_file_bytes: 4 << 20,
+            journal_bytes_per_log: 256 << 10,
+            longest_journal_bytes: (2 * memory_bytes as u64).min(2 << 30),
             idle_ms: 10_000,
         }
     }
@@ -132,6 +138,7 @@ pub struct Counters {
     pub drained_bytes: u64,
     pub journal_bytes: u64,
     pub journal_frames: u64,
+    pub journal_lengthenings: u64,
     pub checkpoints: u64,
     pub cached_read_bytes: u64,
     pub disk_read_bytes: u64,
@@ -180,6 +187,8 @@ enum Done<D: Disk> {
         Option<Error>,
     ),
     Truncation(LogId, truncation::Outcome),
+    /// With the length of the journal's file, unless the disk had no room.
+    Lengthened(Option<u64>),
     Removed(Vec<LogKey>),
     /// With how many segments of its garbage are gone.
     Swept(LogId, usize),
@@ -194,11 +203,11 @@ pub struct Store<D: Disk, S> {
     logs: SlotMap<LogId, Slot<S>>,
     journal: Journal,
     journal_file: File<D>,
-    journal_bytes: u64,
     /// The journal space that appended bytes may still take.
     journal_debt: usize,
     jobs: FuturesUnordered<LocalBoxFuture<'static, Result<Done<D>, Error>>>,
     commit: commit::Commit,
+    lengthening: lengthening::Lengthening,
     writes: writes::Writes,
     reclaim: reclaim::Reclaim,
     checkpoints: checkpointing::Checkpoints<D>,
@@ -216,6 +225,8 @@ impl<D: Disk, S: LogState> Store<D, S> {
     pub async fn open(disk: D, handover: Handover<S>, limits: Limits) -> Result<Self, Error> {
         let (layout, preamble) = (handover.layout, handover.preamble);
         let journal_file = File::open(&disk, layout.journal(preamble.shard), Mode::DIRECT).await?;
+        // It is only a hint.
+        let primed_bytes = disk.written_len(&journal_file.handle).await.unwrap_or(0);
         let mut writer = checkpoint::Writer::new(disk.clone(), layout.clone(), preamble);
         writer.resume(handover.checkpoint_bytes).await?;
         let mut store = Self {
@@ -224,12 +235,12 @@ impl<D: Disk, S: LogState> Store<D, S> {
             files: Files::new(disk, limits.open_files / 2),
             pool: Pool::new(limits.memory_bytes),
             logs: SlotMap::with_capacity_and_key(handover.logs.len()),
-            journal: Journal::new(preamble.salt, preamble.journal_bytes),
+            journal: Journal::new(preamble.salt, preamble.journal_bytes, primed_bytes),
             journal_file,
-            journal_bytes: preamble.journal_bytes,
             journal_debt: 0,
             jobs: FuturesUnordered::new(),
             commit: commit::Commit::default(),
+            lengthening: lengthening::Lengthening::new(preamble.journal_bytes),
             writes: writes::Writes::default(),
             reclaim: reclaim::Reclaim::default(),
             checkpoints: checkpointing::Checkpoints::new(writer),
@@ -337,6 +348,7 @@ impl<D: Disk, S: LogState> Store<D, S> {
 
     /// Keeps the space that all segments together reserve ahead well within what the disk can spare.
     pub fn set_spare_bytes(&mut self, bytes: u64) {
+        self.lengthening.spare_bytes = bytes;
         let share = bytes / 4 / self.awake_logs().max(16) as u64;
         self.limits.thresholds.ahead_bytes = share.min(MAX_AHEAD_BYTES);
     }
@@ -428,6 +440,7 @@ impl<D: Disk, S: LogState> Store<D, S> {
                         self.finish_checkpoint(writer, draft, shortage);
                     }
                     Done::Truncation(id, outcome) => self.finish_truncation_job(id, outcome),
+                    Done::Lengthened(file_bytes) => self.finish_lengthening(file_bytes),
                     Done::Removed(keys) => self.finish_removal(keys),
                     Done::Swept(id, count) => self.finish_sweep(id, count),
                 }
@@ -438,6 +451,7 @@ impl<D: Disk, S: LogState> Store<D, S> {
             self.start_writes();
             self.start_truncations();
             self.start_commit();
+            self.start_lengthening();
             self.start_checkpoint();
             self.start_removal();
             if self.jobs.len() == running {
@@ -450,7 +464,9 @@ impl<D: Disk, S: LogState> Store<D, S> {
 
     /// When to call [`Store::poll`] at the latest. An idle store needs no call.
     pub fn next_deadline_ms(&self) -> Option<u64> {
-        if self.has_timed_work() || self.reclaim.is_pressed() {
+        if let Some(resume_ms) = self.writes.paused_until().filter(|&at| at > self.now_ms) {
+            Some(resume_ms.min(self.now_ms + BUSY_TICK_MS))
+        } else if self.has_timed_work() || self.reclaim.is_pressed() {
             Some(self.now_ms + BUSY_TICK_MS)
         } else if !self.reclaim.awake.is_empty() || !self.files.is_empty() {
             Some(self.now_ms + QUIET_TICK_MS)

@@ -84,7 +84,8 @@ impl<D: Disk, S: LogState> Store<D, S> {
     }
 
     pub(super) fn is_short_of_room(&self) -> bool {
-        self.reclaim.memory_is_short || self.journal.used_bytes() > self.journal_bytes / 8 * 5
+        self.reclaim.memory_is_short
+            || self.journal.used_bytes() > self.journal.ring_bytes() / 8 * 5
     }
 
     /// Evicts from the cache until `bytes` more fit, and says whether they do.
@@ -131,7 +132,11 @@ impl<D: Disk, S: LogState> Store<D, S> {
     /// time has passed, and asks for the writes that are due.
     pub(super) fn plan_reclamation(&mut self) {
         let reclaim = &mut self.reclaim;
-        let stride = self.limits.memory_bytes.min(self.journal_bytes as usize) / 32;
+        let stride = self
+            .limits
+            .memory_bytes
+            .min(self.journal.ring_bytes() as usize)
+            / 32;
         let interval_ms = match reclaim.is_pressed() && !self.writes.has_background_work() {
             true => PRESSED_SURVEY_MS,
             false => SURVEY_MS,
@@ -144,7 +149,7 @@ impl<D: Disk, S: LogState> Store<D, S> {
         self.files.close_unused(self.now_ms);
 
         let closing = reclaim.closing;
-        let horizon = Lsn((self.journal.next().0).saturating_sub(self.journal_bytes / 2));
+        let horizon = Lsn((self.journal.next().0).saturating_sub(self.journal.ring_bytes() / 2));
         let (mut due, mut others) = (Vec::new(), Vec::new());
         let (mut unsynced_bytes, mut freed_bytes) = (0, 0);
         reclaim.awake.retain(|&id| {

@@ -1,5 +1,11 @@
-//! Schedules the logs' own I/O. Writes that an acknowledgement waits for go first. The others run
-//! two at a time, to stay out of the journal's way, and many at a time once room is short.
+//! Schedules the logs' own I/O. Writes that an acknowledgement waits for go first. The others stay
+//! out of the journal's way, since a commit's flush waits for whatever else the disk has been given:
+//!
+//! | The store | Writes that nobody waits for |
+//! |---|---|
+//! | Is committing, and its tails are short | One at a time, each followed by a pause of twice its length |
+//! | Is not, or has long tails or segments to seal | Two at a time |
+//! | Is short of room | Many at a time |
 
 use std::collections::VecDeque;
 
@@ -13,6 +19,12 @@ use crate::log::{LogState, Urgency};
 const MAX_WRITES: usize = 32;
 const UNHURRIED_WRITES: usize = 2;
 const RETRY_MS: u64 = 100;
+/// A store counts as committing for this long after it last began to.
+const COMMITTING_MS: u64 = 50;
+/// A tail is long from so many times the size at which it is drained.
+const LONG_TAIL: usize = 4;
+/// However slow a write was.
+const LONGEST_PAUSE_MS: u64 = 20;
 
 /// The most urgent queue that a log stands in.
 #[derive(Default)]
@@ -34,6 +46,9 @@ pub(super) struct Writes {
     /// Writes that lacked space, to be tried again as they were. They count as running.
     starved: Vec<(LogId, Write)>,
     retry_ms: u64,
+    /// The write that a pause is to follow, and when it began.
+    paced: Option<(LogId, u64)>,
+    resume_ms: u64,
 }
 
 impl Writes {
@@ -56,6 +71,11 @@ impl Writes {
         if let Some(urgency) = place.running.take() {
             self.lane(urgency).running -= 1;
         }
+    }
+
+    /// When the next write that is queued may start, as far as pauses go.
+    pub fn paused_until(&self) -> Option<u64> {
+        (!self.background.queue.is_empty()).then_some(self.resume_ms)
     }
 
     pub fn has_starved(&self) -> bool {
@@ -87,17 +107,21 @@ impl<D: Disk, S: LogState> Store<D, S> {
         }
         // A write holds a file and perhaps a folder, beside the files in the cache.
         let most = (self.limits.open_files / 8).clamp(1, MAX_WRITES);
-        self.start_lane(Urgency::Now, most);
+        self.start_lane(Urgency::Now, |_| most);
         let hurried = self.reclaim.is_pressed()
             || self.is_short_of_room()
             || self.writes.has_starved()
             || self.truncations.count > 0;
-        let allowed = if hurried { most } else { UNHURRIED_WRITES };
-        self.start_lane(Urgency::Background, allowed.min(most));
+        self.start_lane(Urgency::Background, |store| match store.writes.paced {
+            _ if hurried => most,
+            Some(_) => 1,
+            None if store.now_ms < store.writes.resume_ms => 0,
+            None => UNHURRIED_WRITES.min(most),
+        });
     }
 
-    fn start_lane(&mut self, urgency: Urgency, most: usize) {
-        while self.writes.lane(urgency).running < most
+    fn start_lane(&mut self, urgency: Urgency, most: impl Fn(&Self) -> usize) {
+        while most(self) > self.writes.lane(urgency).running
             && let Some(id) = self.writes.lane(urgency).queue.pop_front()
         {
             // A log that moved up to the urgent queue left its place in the other behind.
@@ -116,12 +140,21 @@ impl<D: Disk, S: LogState> Store<D, S> {
                 Some(write) => {
                     slot.write.running = Some(urgency);
                     self.writes.lane(urgency).running += 1;
+                    if urgency == Urgency::Background {
+                        self.writes.paced = self.is_paced(&write).then_some((id, self.now_ms));
+                    }
                     self.run_write(id, write);
                 }
                 None => self.note_changed(id),
             }
             self.review(id);
         }
+    }
+
+    fn is_paced(&self, write: &Write) -> bool {
+        write.purpose != Purpose::Seal
+            && write.range.len() < LONG_TAIL * self.limits.thresholds.drain_bytes as usize
+            && self.now_ms < self.commit.began_ms + COMMITTING_MS
     }
 
     fn run_write(&mut self, id: LogId, mut write: Write) {
@@ -139,6 +172,11 @@ impl<D: Disk, S: LogState> Store<D, S> {
     }
 
     pub(super) fn finish_write(&mut self, id: LogId, write: Write, progress: Progress) {
+        if let Some((_, began_ms)) = self.writes.paced.take_if(|(paced, _)| *paced == id) {
+            // The clock may have been about to tick at either end.
+            let pause_ms = 2 * (self.now_ms - began_ms).max(1);
+            self.writes.resume_ms = self.now_ms + pause_ms.min(LONGEST_PAUSE_MS);
+        }
         let Some(slot) = self.logs.get_mut(id) else {
             return self.deletions.handle_write_ended(id);
         };

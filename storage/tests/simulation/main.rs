@@ -1,6 +1,7 @@
 //! Storage on a disk that tears and reorders writes, fills up, fails and loses power.
 
 mod campaign;
+mod journal;
 mod node;
 mod scenarios;
 mod truncation;

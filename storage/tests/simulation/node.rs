@@ -32,6 +32,8 @@ pub const LIMITS: Limits = Limits {
     },
     unchecked_bytes: 100_000,
     checkpoint_file_bytes: 12 * BLOCK as u64,
+    journal_bytes_per_log: 40 * BLOCK as u64,
+    longest_journal_bytes: 300 * BLOCK as u64,
     idle_ms: 1_500,
 };
 
@@ -109,6 +111,8 @@ pub struct Node {
     pub now_ms: u64,
     pub wall_ms: i64,
     pub spare_bytes: u64,
+    /// A store hears of the spare bytes, and so may lengthen its journal, once that has taken these.
+    pub lengthens_after_bytes: u64,
     pub rolling: Rolling,
 }
 
@@ -140,6 +144,7 @@ impl Node {
             now_ms: 0,
             wall_ms: 0,
             spare_bytes: u64::MAX,
+            lengthens_after_bytes: seed % 5 * 70 * BLOCK as u64,
             rolling: ROLLING,
         })
     }
@@ -178,6 +183,9 @@ impl Node {
         let cx = &mut Context::from_waker(Waker::noop());
         for (shard, store) in self.stores.iter_mut().enumerate() {
             let mut events = Vec::new();
+            if store.counters().journal_bytes >= self.lengthens_after_bytes {
+                store.set_spare_bytes(self.spare_bytes);
+            }
             store.poll_compaction(cx, self.spare_bytes, self.wall_ms);
             store.poll(cx, self.now_ms, &mut events)?;
             (self.events).extend(events.into_iter().map(|event| (shard, event)));
