@@ -19,7 +19,11 @@ from bench import (
     host,
     kafka,
     life_workloads,
+    loadgen,
+    perf_test,
     report,
+    scaling,
+    targets,
     transaction_workloads,
     workloads,
 )
@@ -34,7 +38,18 @@ GROUPS = {
     "cluster": cluster_workloads.ALL,
     "groups": group_workloads.ALL,
     "life": life_workloads.ALL,
+    "scaling": scaling.ALL,
+    "targets": (
+        *(name for name in workloads.ALL if name != "budget"),
+        *cluster_workloads.RATES,
+        cluster_workloads.SMALL_FAILOVER,
+    ),
 }
+KNOWN = (
+    *dict.fromkeys(name for names in GROUPS.values() for name in names),
+    transaction_workloads.NAME,
+    perf_test.NAME,
+)
 GB = 10**9
 MOST_BYTES_A_RUN = 20 * GB
 FIO_BYTES = 4 * GB
@@ -57,10 +72,10 @@ def main() -> int:
 def _benchmark(arguments: argparse.Namespace) -> int:
     binaries = _binaries(arguments.brokers, arguments.binaries, build=not arguments.no_build)
     conditions = host.describe()
-    if "dhara" in arguments.brokers and set(arguments.workloads) & set(cluster_workloads.ALL):
+    if "dhara" in arguments.brokers and set(arguments.workloads) & set(cluster_workloads.NAMES):
         shards = arguments.shards or cluster.DHARA_SHARDS
         conditions["dhara in a cluster"] = f"--profile {cluster.DHARA_PROFILE} --shards {shards}"
-    if "kafka" in arguments.brokers:
+    if "kafka" in arguments.brokers or perf_test.NAME in arguments.workloads:
         kafka.classpath()
         conditions |= {"kafka": kafka.version(), "java": str(kafka.java_release(kafka.java()))}
     arguments.data_dir.mkdir(parents=True, exist_ok=True)
@@ -129,17 +144,25 @@ def _settings(arguments: argparse.Namespace, binaries: Path, scratch: Path) -> S
 def _publish(
     samples: Sequence[Sample], settings: Settings, conditions: dict[str, str], path: Path
 ) -> None:
+    medians = report.medians(samples)
+    verdicts = targets.verdicts(medians)
     results = {
         "conditions": conditions,
         "settings": dataclasses.asdict(settings),
-        "medians": report.medians(samples),
+        "medians": medians,
+        "targets": [dataclasses.asdict(verdict) for verdict in verdicts],
         "samples": [dataclasses.asdict(sample) for sample in samples],
     }
     facts = conditions | {"rounds": str(settings.rounds), "run": f"{settings.duration_s:g} s"}
     print("; ".join(f"{name}: {value}" for name, value in facts.items()), end="\n\n")
     print(report.markdown(samples), flush=True)
+    if verdicts:
+        print(f"\n{targets.markdown(verdicts)}", flush=True)
     path.write_text(json.dumps(results, indent=2, default=str) + "\n")
     print(f"wrote {path}", file=sys.stderr)
+    if runs := report.typical_runs(samples):
+        loadgen.write_page(settings, runs, page := path.with_name(f"{path.stem}.html"))
+        print(f"wrote {page}", file=sys.stderr)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -154,7 +177,7 @@ def _parser() -> argparse.ArgumentParser:
         "--workloads",
         type=_workloads,
         default="one-node",
-        help="to run, or the sets one-node, cluster, groups, life",
+        help=f"to run, or the sets {', '.join(GROUPS)}",
     )
     add("--brokers", type=_some_of(BROKERS), default=",".join(BROKERS), help="to run them on")
     add("--rounds", type=_whole(1, 100), default=3, help="runs of each, for the median")
@@ -175,8 +198,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _workloads(text: str) -> tuple[str, ...]:
-    in_sets = [name for names in GROUPS.values() for name in names]
-    chosen = _some_of([*in_sets, transaction_workloads.NAME, *GROUPS])(text)
+    chosen = _some_of([*KNOWN, *GROUPS])(text)
     return tuple(name for each in chosen for name in GROUPS.get(each, [each]))
 
 

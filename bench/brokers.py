@@ -283,7 +283,7 @@ class Kafka(Broker):
             self._tool("formatting for Kafka", "kafka.tools.StorageTool", "format", *flags)
 
     def command(self) -> list[str]:
-        return _java(*JVM_FLAGS, "kafka.Kafka", str(self._properties))
+        return java_command(*JVM_FLAGS, "kafka.Kafka", str(self._properties))
 
     def drop_own_cache(self) -> None:
         """Kafka's only cache is the page cache."""
@@ -321,12 +321,12 @@ class Kafka(Broker):
 
     def _tool(self, what: str, *arguments: str) -> None:
         quick_start = ("-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC")
-        host.run(host.pinned(self.settings.both_cpus, _java(*quick_start, *arguments)), what)
+        host.run(host.pinned(self.settings.both_cpus, java_command(*quick_start, *arguments)), what)
 
     def _partition_folders(self) -> list[str]:
         return [name for name in os.listdir(self.data) if name.startswith(TOPIC_PREFIX)]
 
 
-def _java(*arguments: str) -> list[str]:
+def java_command(*arguments: str) -> list[str]:
     quiet = "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"
     return [kafka.java(), "-cp", kafka.classpath(), quiet, *arguments]

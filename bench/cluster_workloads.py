@@ -15,6 +15,9 @@ from bench.workloads import extent, fresh_topic, outcome_of, rate_figures
 
 RATES = ("replicated", "steady3")
 ALL = (*RATES, "failover", "rolling", "endurance", "idle")
+# `failover` with its first shape only.
+SMALL_FAILOVER = "small-failover"
+NAMES = (*ALL, SMALL_FAILOVER)
 
 # Kafka's followers can take a few seconds to start on a new topic.
 WARM_UP = "4s"
@@ -48,9 +51,9 @@ def rate(cluster: Cluster, workload: str, contender: Contender) -> list[Outcome]
     return [outcome_of(workload, rate_figures(report), report, cluster.counters())]
 
 
-def failover(cluster: Cluster) -> Iterator[Outcome]:
+def failover(cluster: Cluster, only_small: bool) -> Iterator[Outcome]:
     """Each fault, on the controller's leader and on another node, with each size of topic."""
-    for partitions, shape in FAILOVER_SHAPES.items():
+    for partitions, shape in list(FAILOVER_SHAPES.items())[: 1 if only_small else None]:
         flags = ["--workload", "replicated", "--topic", fresh_topic(), "--keep-topic"]
         flags += ["--partitions", str(partitions), "--connections", "3", "--record-size", "100"]
         flags += [*shape.split(), "--warm-up", WARM_UP]

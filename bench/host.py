@@ -77,6 +77,19 @@ def free_ports(first: int, count: int) -> list[int]:
     raise BenchError(f"too few ports are free from {first} on: pass another --first-port")
 
 
+def fill_page_cache(data: Path) -> None:
+    """Reads the segments under `data`.
+
+    A virtual machine is slow to touch memory that has been free for long. Just after this and a drop,
+    a cold read finds the same memory, however its broker wrote the data.
+    """
+    buffer = bytearray(1 << 20)
+    for path in data.rglob("*.log"):
+        with contextlib.suppress(FileNotFoundError), path.open("rb", buffering=0) as file:
+            while file.readinto(buffer):
+                pass
+
+
 def drop_page_cache(data: Path) -> None:
     """Empties the page cache. Without the privilege for that, evicts the files under `data`."""
     os.sync()

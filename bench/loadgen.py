@@ -3,8 +3,11 @@
 import contextlib
 import json
 import subprocess
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any, Protocol
 
 from bench import host
@@ -128,6 +131,37 @@ def attended(target: Target, *flags: object) -> Iterator[Attended]:
         yield Attended(target, generator)
 
 
+@contextlib.contextmanager
+def repeating(target: Target, *flags: object) -> Iterator[list[Report]]:
+    """Runs a load again and again, giving way to any other on its CPU, and lists the reports."""
+    reports: list[Report] = []
+    is_over = threading.Event()
+
+    def repeat() -> None:
+        while not is_over.is_set():
+            command = ["chrt", "--idle", "0", *_run_command(target, *flags)]
+            with host.child(command) as generator:
+                reports.append(_report(target, *generator.communicate()))
+
+    with ThreadPoolExecutor(1) as pool:
+        outcome = pool.submit(repeat)
+        try:
+            yield reports
+        finally:
+            is_over.set()
+        outcome.result()
+
+
+def write_page(settings: Settings, reports: Sequence[Report], page: Path) -> None:
+    """Sets `reports` side by side, with their plots also in a folder beside the page."""
+    files = [settings.scratch / f"{number}.json" for number in range(len(reports))]
+    for file, report in zip(files, reports, strict=True):
+        file.write_text(json.dumps(report))
+    command: list[object] = [settings.binaries / "dhara-loadgen", "report", *files]
+    command += ["--html", page, "--plots", page.with_name(f"{page.stem}-plots")]
+    host.run([str(word) for word in command], "writing the report")
+
+
 def describe(target: Target, address: str, *flags: str) -> dict[str, Any]:
     command = _command(target, "describe", address, *flags)
     description: dict[str, Any] = json.loads(host.run(command, "describing the cluster"))
@@ -166,7 +200,9 @@ def _cause(errors: str) -> str:
 
 
 def _run_command(target: Target, *flags: object) -> list[str]:
-    return _command(target, "run", target.address, "--json", "--timeout", TIMEOUT, *flags)
+    # Where the load shares two CPUs with brokers, one thread that may move takes least from them.
+    flags = ("--json", "--timeout", TIMEOUT, "--threads", 1, "--profile", "shared", *flags)
+    return _command(target, "run", target.address, *flags)
 
 
 def _command(target: Target, verb: str, address: str, *flags: object) -> list[str]:

@@ -3,8 +3,9 @@
 import statistics
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from typing import Any
 
-from bench.results import CONTENDERS, DHARA, FIO, KAFKA, KAFKA_REUSING, MEASURES, Sample
+from bench.results import CONTENDERS, DHARA, FIO, KAFKA, KAFKA_REUSING, MEASURES, Outcome, Sample
 
 # By line, then measure, then contender.
 Medians = dict[str, dict[str, dict[str, float]]]
@@ -50,6 +51,23 @@ def markdown(samples: Sequence[Sample]) -> str:
         "Only `flush.messages=1` has Dhara's durability."
     )
     return "\n".join([*table, "", legend, "", *_notes(samples)]).rstrip()
+
+
+def typical_runs(samples: Sequence[Sample]) -> list[dict[str, Any]]:
+    """The generator's report of each line and contender, from the round with the median figure."""
+    runs = defaultdict[tuple[str, str], list[Outcome]](list)
+    for sample in samples:
+        outcome = sample.outcome
+        if outcome.failure is None and "tally" in (outcome.generator_report or {}):
+            runs[outcome.line, sample.contender].append(outcome)
+    reports = []
+    for (line, contender), outcomes in runs.items():
+        figures = outcomes[0].figures
+        measure = "ack_p99_ms" if "ack_p99_ms" in figures else next(iter(figures))
+        outcomes.sort(key=lambda it: it.figures[measure])
+        run = outcomes[len(outcomes) // 2].generator_report or {}
+        reports.append(run | {"label": contender, "workload": run["workload"] | {"name": line}})
+    return reports
 
 
 def number(value: float) -> str:

@@ -17,6 +17,8 @@ from bench import (
     host,
     life_workloads,
     loadgen,
+    perf_test,
+    scaling,
     transaction_workloads,
     upkeep,
     warm_kafka,
@@ -48,16 +50,17 @@ class Rounds:
     def run(self) -> None:
         # These go first, before anything has dropped the brokers' own files from the cache.
         self._repeat(self._selected("start", "first-group"))
-        served = self._selected(*workloads.RATES, "read")
+        served = self._selected(*workloads.RATES, "read", perf_test.NAME)
         self._repeat_warm(served, with_fio=bool(self._selected("bulk", "read")))
         self._repeat_warm(self._selected(*group_workloads.SERVED))
         self._repeat_warm(self._selected(transaction_workloads.NAME))
         self._repeat(self._selected("recovery", "budget"))
-        self._repeat(self._selected(*life_workloads.ALL))
+        self._repeat(self._selected(*life_workloads.ALL, *scaling.ALL))
         # The rates go first, because a restart costs Kafka its compiled code.
         with self._clusters:
             self._repeat(self._selected(*cluster_workloads.RATES))
-            for name in self._selected("failover", "rolling", "endurance", "idle"):
+            failovers = (cluster_workloads.SMALL_FAILOVER, "failover")
+            for name in self._selected(*failovers, "rolling", "endurance", "idle"):
                 self._repeat([name])
 
     def _selected(self, *names: str) -> list[str]:
@@ -84,7 +87,7 @@ class Rounds:
 
     def _run_one(self, name: str, contender: Contender, round_number: int) -> Iterable[Outcome]:
         settings = self._settings
-        if name in cluster_workloads.ALL:
+        if name in cluster_workloads.NAMES:
             return self._clusters.run(name, contender)
         if name == "budget":
             flags = ["--memory", f"{workloads.BUDGET_MIB}MiB"]
@@ -95,11 +98,15 @@ class Rounds:
                 return workloads.start(new) if name == "start" else workloads.recovery(new)
         if name in life_workloads.ALL:
             return self._run_life(name, contender, round_number)
+        if name in scaling.ALL:
+            return scaling.run(settings, name, round_number)
         if name in group_workloads.ALL:
             return self._run_groups(name, contender)
         with self._serving(contender) as broker:
             if name == "read":
                 return workloads.read(broker)
+            if name == perf_test.NAME:
+                return perf_test.compare(broker)
             if name == transaction_workloads.NAME:
                 return transaction_workloads.transactions(broker, contender)
             return workloads.rate(broker, name, contender)
@@ -168,7 +175,7 @@ def contenders(workload: str, brokers: Sequence[str], round_number: int) -> list
     elif workload == "budget":
         # It passes or fails, so there is no median to take.
         entrants = [DHARA] if round_number == 1 else []
-    elif workload in ("upkeep", "segments", "seek"):
+    elif workload in ("upkeep", "segments", "seek", *scaling.ALL):
         # These compare Dhara with itself.
         entrants = [DHARA]
     elif workload in ("rolling", "idle"):

@@ -78,8 +78,8 @@ class Clusters:
 def _measure(cluster: Cluster, name: str, contender: Contender) -> Iterable[Outcome]:
     if name in cluster_workloads.RATES:
         return cluster_workloads.rate(cluster, name, contender)
-    if name == "failover":
-        return cluster_workloads.failover(cluster)
+    if name in ("failover", cluster_workloads.SMALL_FAILOVER):
+        return cluster_workloads.failover(cluster, only_small=name != "failover")
     if name == "rolling":
         return cluster_workloads.rolling(cluster)
     if name == "endurance":

@@ -56,7 +56,7 @@ def upkeep(settings: Settings, round_number: int) -> list[Outcome]:
 
 def add_ratios(outcomes: Mapping[str, Outcome]) -> None:
     alone = outcomes[ALONE]
-    for busy in (outcomes[RETENTION], outcomes[COMPACTION]):
+    for busy in (outcome for case, outcome in outcomes.items() if case != ALONE):
         if alone.failure is None and busy.failure is None:
             for name in ("ack_p99", "end_to_end_p99"):
                 ratio = busy.figures[f"{name}_ms"] / alone.figures[f"{name}_ms"]

@@ -10,7 +10,7 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 
-from bench import group_workloads, loadgen, transaction_workloads
+from bench import group_workloads, loadgen, perf_test, transaction_workloads
 from bench.brokers import TOPIC_PREFIX, Kafka
 from bench.settings import Settings
 from bench.workloads import fresh_topic
@@ -117,7 +117,7 @@ def warmed(settings: Settings, workloads: Sequence[str]) -> Iterator[Kafka]:
         elif has_transactions:
             warm_transactions(broker)
         else:
-            warm(broker, workloads)
+            warm(broker, [name if name != perf_test.NAME else "steady" for name in workloads])
         broker.clear()
         broker.send(signal.SIGSTOP)
         yield broker

@@ -59,6 +59,7 @@ def read(broker: Broker) -> list[Outcome]:
     broker.drop_own_cache()
     if not broker.is_launched:
         loadgen.launch(broker)
+    host.fill_page_cache(broker.data)
     host.drop_page_cache(broker.data)
 
     outcomes = []
@@ -66,7 +67,10 @@ def read(broker: Broker) -> list[Outcome]:
         counters = broker.counters()
         report = loadgen.run_cleanly(broker, *flags, "--phase", "read")
         figures = _by_the_byte(report, "fetch")
-        outcomes.append(outcome_of(line, figures, report, broker.counters() - counters))
+        counters = broker.counters() - counters
+        if counters:
+            figures["spliced_percent"] = 100 * counters["spliced_bytes"] / report["fetch"]["bytes"]
+        outcomes.append(outcome_of(line, figures, report, counters))
     return outcomes
 
 

@@ -7,13 +7,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from bench import life_workloads, report, upkeep
+from bench import life_workloads, report, targets, upkeep
 from bench.brokers import sum_counters
 from bench.cluster import Partition, View
 from bench.cluster_workloads import Changes, failover_figures
 from bench.errors import BenchError
 from bench.group_workloads import commit_figures
-from bench.results import DHARA, KAFKA, KAFKA_FLUSHING, KAFKA_REUSING, Outcome, Sample
+from bench.results import DHARA, FIO, KAFKA, KAFKA_FLUSHING, KAFKA_REUSING, Outcome, Sample
 from bench.rounds import contenders
 from bench.transaction_workloads import transaction_outcome
 from bench.workloads import overdraft
@@ -38,6 +38,33 @@ def test_a_failed_run_is_named_and_counts_in_no_median():
     table = report.markdown([*samples, bulk(DHARA, 9000, failure="it\nbroke")])
     assert "| bulk | MB/s | 1,200 | 300 | 4.00x |" in table
     assert "bulk, Dhara, round 1: **failed**: it broke" in table
+
+
+def test_a_target_is_judged_only_where_it_was_measured():
+    def judge(*samples):
+        return [it.is_met for it in targets.verdicts(report.medians(samples))]
+
+    def scaled(line, ratio):
+        return Sample(DHARA.label, 1, Outcome(line, {"cost_ratio": ratio}))
+
+    disk = Sample(FIO, 1, Outcome("disk, write", {"mb_per_s": 1000}))
+    assert judge(bulk(DHARA, 900)) == []
+    assert judge(bulk(DHARA, 900), bulk(KAFKA, 600)) == [True]
+    assert judge(bulk(DHARA, 900), bulk(KAFKA, 601)) == [False]
+    assert judge(bulk(DHARA, 900), bulk(KAFKA, 601), disk) == [True]
+    larger = scaled("keyed, 10,000 partitions", 1.4), scaled("keyed, 2 shards", 1.4)
+    assert judge(*larger) == [True, False]
+
+
+def test_the_page_shows_the_median_round():
+    def sample(mb_per_s):
+        run = {"tally": mb_per_s, "workload": {"name": "read"}}
+        outcome = Outcome("read, cold", {"mb_per_s": mb_per_s}, generator_report=run)
+        return Sample(KAFKA.label, 1, outcome)
+
+    assert report.typical_runs([sample(9), sample(1), sample(5), bulk(DHARA, 7)]) == [
+        {"tally": 5, "workload": {"name": "read, cold"}, "label": KAFKA.label}
+    ]
 
 
 def test_the_order_alternates_between_rounds():

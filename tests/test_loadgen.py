@@ -33,7 +33,8 @@ def test_every_group_reads_every_record_and_commits(broker, protocol):
     report = run(broker.address, f"{SMALL} --bytes 60kB {flags} --topic {protocol} --keep-topic")
     assert report["fetch"]["records"] == 2 * report["produce"]["records"] == 1200
     committed = [sum(admin.committed(group).values()) for group in admin.groups() - before]
-    assert len(committed) == 2 and all(0 < total <= 600 for total in committed)
+    assert len(committed) == 2
+    assert all(0 < total <= 600 for total in committed)
 
 
 def test_fan_out_starts_each_group_further_into_the_backlog(broker):
@@ -62,13 +63,14 @@ def test_keys_are_where_librdkafkas_java_partitioner_puts_them(broker):
 
     ours = places("ours")
     kcat("-P", "-t", "theirs", "-K:", "-X", "partitioner=murmur2", stdin="\n".join(ours))
-    assert len(ours) == 200 and places("theirs") == ours
+    assert len(ours) == 200
+    assert places("theirs") == ours
 
 
 def test_groups_and_transactions_ride_out_a_killed_node():
     flags = f"{SMALL} --replication-factor 3 --rate 100 --warm-up 0s --until-eof --topic t"
     flags += " --keys uniform --groups 4 --consumers 2 --requests-per-transaction 3"
-    pipes = {name: subprocess.PIPE for name in ("stdin", "stdout", "stderr")}
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     with (
         running_cluster(3, SETTINGS) as cluster,
         subprocess.Popen(command(cluster.bootstrap, flags), text=True, **pipes) as generator,
