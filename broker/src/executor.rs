@@ -52,7 +52,7 @@ pub fn spawn(task: impl Future<Output = ()> + 'static) {
     glommio::spawn_local(task).detach();
 }
 
-/// A task queue that gives way to the write path.
+/// A task queue for work that no acknowledgement waits for. Its tasks give way after each step.
 #[derive(Clone, Copy)]
 pub struct Background(TaskQueueHandle);
 

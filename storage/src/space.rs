@@ -16,7 +16,7 @@ use crate::error::{During, Error};
 use crate::folder::DataFolder;
 
 const MIN_JOURNAL_BYTES: u64 = 1 << 20;
-const MAX_JOURNAL_BYTES: u64 = 256 << 20;
+const MAX_FIRST_JOURNAL_BYTES: u64 = 256 << 20;
 const MAX_MARGIN_BYTES: u64 = 64 << 20;
 /// What draining a log can take beyond its bytes: the rest of a block, a folder and inodes.
 const AWAKE_LOG_BYTES: u64 = 3 * BLOCK as u64;
@@ -116,7 +116,8 @@ impl SpaceKeeper {
             .map(|metadata| metadata.len())
             .sum();
         let share = (self.space()?.free + old_bytes) / 10 / shards as u64;
-        let bytes = (share.min(2 * tail_bytes as u64)).clamp(MIN_JOURNAL_BYTES, MAX_JOURNAL_BYTES);
+        let bytes =
+            (share.min(2 * tail_bytes as u64)).clamp(MIN_JOURNAL_BYTES, MAX_FIRST_JOURNAL_BYTES);
         let bytes = bytes - bytes % BLOCK as u64;
         self.base_bytes = bytes * shards as u64 / 4 * 5;
         Ok(bytes)

@@ -117,7 +117,8 @@ impl Connection<'_> {
                     break;
                 }
             }
-            if request.envelope.api == ApiKey::Produce {
+            let is_produce = request.envelope.api == ApiKey::Produce;
+            if is_produce {
                 let pending = api::produce::begin(shard, request).await?;
                 self.pipeline.borrow_mut().push_back(pending);
                 self.unanswered.update(|count| count + 1);
@@ -130,8 +131,8 @@ impl Connection<'_> {
                 // Boxed, so that a connection does not always carry the largest handler's state.
                 Box::pin(self.answer_alone(request)).await?;
             }
-            // Requests that came together share a commit, and then their replies share a write.
-            if !frames.has_next() {
+            // Writes that came together share a commit, and then their replies leave together.
+            if !(is_produce && frames.has_next()) {
                 executor::yield_if_needed().await;
             }
         }

@@ -16,6 +16,8 @@ use crate::traffic::{
 };
 
 const MEMORY_MIB: usize = 64;
+/// More than a release build maps of its code. A debug build maps more than the whole allowance for it.
+const PROGRAM_MIB: usize = 16;
 const PARTITIONS: i32 = 100;
 
 /// A broker with little memory, a topic to burden it through, and a modest idempotent client.
@@ -55,9 +57,12 @@ impl Burdened {
     }
 
     fn assert_stayed_within_memory(&self) {
-        let peak = proc_field(format!("/proc/{}/status", self.broker.pid()), "VmHWM").unwrap();
-        let peak_kib: usize = peak.strip_suffix(" kB").unwrap().parse().unwrap();
-        eprintln!("resident memory peaked at {peak}");
+        let kib = |field| -> usize {
+            let size = proc_field(format!("/proc/{}/status", self.broker.pid()), field).unwrap();
+            size.strip_suffix(" kB").unwrap().parse().unwrap()
+        };
+        let peak_kib = kib("VmHWM") - kib("RssFile").saturating_sub(PROGRAM_MIB << 10);
+        eprintln!("resident memory peaked at {peak_kib} KiB");
         assert!(peak_kib <= MEMORY_MIB << 10, "{peak_kib} KiB");
     }
 }

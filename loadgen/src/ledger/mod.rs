@@ -28,6 +28,8 @@ pub struct Ledger {
     pub start: Time,
     pub measure_from: Time,
     end: Time,
+    /// A paced run lasts to its end, although its last request is due before that.
+    pub is_paced_to_end: bool,
     /// These two have yet to reach the board, which a thread touches seldom.
     promised_records: u64,
     pulse: Pulse,
@@ -41,6 +43,7 @@ impl Ledger {
             start: Time::NEVER,
             measure_from: Time::NEVER,
             end: Time::NEVER,
+            is_paced_to_end: false,
             promised_records: 0,
             pulse: Pulse::default(),
             tally: Tally::default(),
@@ -156,6 +159,11 @@ impl Ledger {
         self.publish_promises();
         self.board.finish_producer();
         self.tally.unsent_requests += unsent_requests;
+        if let Some((_, until)) =
+            (self.tally.produced.span.as_mut()).filter(|_| self.is_paced_to_end)
+        {
+            *until = self.end.max(*until);
+        }
     }
 
     pub fn publish_promises(&mut self) {

@@ -7,6 +7,8 @@ use super::{Percentiles, Report, printable};
 pub struct Comparison<'a> {
     pub workload: &'a str,
     pub runs: Vec<&'a Report>,
+    /// Of the runs of every workload, so that one label has one colour throughout.
+    pub titles: Vec<&'a str>,
 }
 
 /// A measure, and its figure in each run that has one.
@@ -18,7 +20,12 @@ pub struct Row {
 impl<'a> Comparison<'a> {
     /// In the order in which each workload first appears.
     pub fn by_workload(reports: &'a [Report]) -> Vec<Self> {
-        let mut all = Vec::<Self>::new();
+        let (mut all, mut titles) = (Vec::<Self>::new(), Vec::new());
+        for title in reports.iter().map(Report::title) {
+            if !titles.contains(&title) {
+                titles.push(title);
+            }
+        }
         for report in reports {
             let workload = &report.workload.name;
             match all.iter_mut().find(|it| it.workload == workload) {
@@ -26,6 +33,7 @@ impl<'a> Comparison<'a> {
                 None => all.push(Self {
                     workload,
                     runs: vec![report],
+                    titles: titles.clone(),
                 }),
             }
         }
@@ -79,6 +87,8 @@ impl<'a> Comparison<'a> {
     /// What a reader should know of each run, after its label.
     pub fn notes(&self) -> Vec<String> {
         let notes = self.runs.iter().flat_map(|run| {
+            let shape = Some(run.shape()).filter(|shape| *shape != self.runs[0].shape());
+            let other_load = shape.map(|shape| format!("had another load: {}", shape.join("; ")));
             let failure = run.failure.iter().map(|it| format!("FAILED: {it}"));
             let errors = (run.errors.iter().chain(&run.retries.errors))
                 .map(|(name, count)| format!("{name}: {count}"));
@@ -86,6 +96,7 @@ impl<'a> Comparison<'a> {
                 .map(|it| format!("verified {} records: {}", it.checked, it.summary()));
             let notes = failure
                 .chain(run.warnings.clone())
+                .chain(other_load)
                 .chain(errors)
                 .chain(verdict);
             notes.map(|note| format!("{}: {note}", run.title()))

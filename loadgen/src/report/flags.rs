@@ -1,8 +1,8 @@
 //! The flags that say where a report goes, and the two commands that start from saved ones.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use clap::Args;
 
 use super::{Comparison, Page, Report, merge, plot, saved};
@@ -47,7 +47,7 @@ pub struct CompareArgs {
 impl CompareArgs {
     /// Writes the files that were asked for, and returns the table.
     pub fn compare(&self) -> Result<String> {
-        let mut reports = saved::read_all(&self.files)?;
+        let mut reports = read_all(&self.files, self.html.as_deref())?;
         for (report, path) in reports.iter_mut().zip(&self.files) {
             let stem = path.file_stem().unwrap_or_default().to_string_lossy();
             report.label.get_or_insert_with(|| stem.into_owned());
@@ -74,8 +74,20 @@ pub struct MergeArgs {
 
 impl MergeArgs {
     pub fn merge(&self) -> Result<Report> {
-        let mut merged = merge::merge(saved::read_all(&self.files)?)?;
+        let mut merged = merge::merge(read_all(&self.files, self.output.html.as_deref())?)?;
         self.output.label(&mut merged);
         Ok(merged)
     }
+}
+
+fn read_all(files: &[PathBuf], page: Option<&Path>) -> Result<Vec<Report>> {
+    let page = page.and_then(|page| page.canonicalize().ok());
+    let read = |path: &PathBuf| {
+        ensure!(
+            page.is_none() || path.canonicalize().ok() != page,
+            "--html would overwrite {path:?}: name another file"
+        );
+        saved::read(path).with_context(|| format!("cannot read {path:?}"))
+    };
+    files.iter().map(read).collect()
 }

@@ -1,10 +1,14 @@
 //! Adding up runs that loaded one cluster together. Percentiles come from the summed histograms.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Result, ensure};
 
 use super::Report;
 use crate::driver::Outcome;
 use crate::ledger::Flow;
+use crate::verify::Findings;
+use crate::workload::Workload;
 
 /// The share of the whole time for which all the runs must have been going.
 const ENOUGH_OVERLAP: f64 = 0.9;
@@ -17,8 +21,8 @@ pub fn merge(reports: Vec<Report>) -> Result<Report> {
     for (number, other) in reports.iter().enumerate().skip(1) {
         let (ours, theirs) = (&mut workload, &other.workload);
         ensure!(
-            (&ours.name, ours.record_bytes) == (&theirs.name, theirs.record_bytes),
-            "the runs differ in their workload or its record size: compare them with `report`"
+            kind_of(ours) == kind_of(theirs),
+            "the runs differ in more than their producers, rate and topic settings: compare them with `report`"
         );
         let is_same = |earlier: &Report| main_flow(earlier).span == main_flow(other).span;
         ensure!(
@@ -36,12 +40,18 @@ pub fn merge(reports: Vec<Report>) -> Result<Report> {
     let mut merged = Report::new(&workload, &first.topic, Outcome { tally, cpu, result });
     merged.label = first.label.clone();
     merged.hosts = (reports.iter()).fold(0, |hosts, it| it.hosts.saturating_add(hosts));
-    merged.failure = reports.iter().find_map(|report| report.failure.clone());
-    for findings in reports.iter().filter_map(|it| it.verification.as_ref()) {
-        merged
-            .verification
-            .get_or_insert_default()
-            .confirm(findings);
+    let failures = Vec::from_iter(reports.iter().filter_map(|it| it.failure.as_deref()));
+    merged.failure = (!failures.is_empty()).then(|| failures.join("; and on another host "));
+    // Hosts that share a topic have read the same records.
+    let mut by_topic = BTreeMap::<_, Findings>::new();
+    for (report, findings) in reports
+        .iter()
+        .filter_map(|it| Some((it, it.verification.as_ref()?)))
+    {
+        by_topic.entry(&report.topic).or_default().confirm(findings);
+    }
+    for findings in by_topic.values() {
+        merged.verification.get_or_insert_default().add(findings);
     }
     let spans = reports.iter().filter_map(|report| main_flow(report).span);
     let shared = spans.reduce(|a, b| (a.0.max(b.0), a.1.min(b.1)));
@@ -56,6 +66,17 @@ pub fn merge(reports: Vec<Report>) -> Result<Report> {
         ));
     }
     Ok(merged)
+}
+
+/// A workload without what may differ from host to host.
+fn kind_of(workload: &Workload) -> Workload {
+    Workload {
+        connections: 0,
+        requests_per_second: None,
+        replication_factor: None,
+        topic_configs: Vec::new(),
+        ..workload.clone()
+    }
 }
 
 fn main_flow(report: &Report) -> &Flow {
@@ -99,13 +120,31 @@ mod tests {
     }
 
     #[test]
+    fn losses_add_up_over_topics_but_not_over_readers_of_one() {
+        let lossy = |topic: &str, lost, end_ms| Report {
+            topic: topic.to_owned(),
+            verification: Some(Findings {
+                lost,
+                ..Findings::default()
+            }),
+            ..host(1, 1, end_ms)
+        };
+        let hosts = vec![
+            lossy("a", 5, 2000),
+            lossy("b", 7, 2001),
+            lossy("a", 5, 2002),
+        ];
+        assert_eq!(merge(hosts).unwrap().verification.unwrap().lost, 12);
+    }
+
+    #[test]
     fn runs_that_do_not_belong_together_are_noticed() {
         let apart = merge(vec![host(1, 1, 2000), host(1, 1, 1000)]).unwrap();
         assert!(apart.warnings[0].contains("only 50%"));
         let twice = merge(vec![host(1, 1, 2000), host(1, 1, 2000)]);
         assert!(twice.unwrap_err().to_string().contains("already"));
         let mut other = host(1, 1, 1999);
-        other.workload.name = "keyed".to_owned();
+        other.workload.records_per_batch = 1;
         assert!(merge(vec![host(1, 1, 2000), other]).is_err());
     }
 }

@@ -31,6 +31,9 @@ use crate::workload::Workload;
 /// Of a saved report. Fields may be added without a new one, if they have defaults.
 const FORMAT: u32 = 1;
 
+/// A wait that is shown as an outage although nothing broke, as when a broker is frozen.
+const STALL_SECONDS: f64 = 1.0;
+
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Report {
     pub format: u32,
@@ -157,11 +160,12 @@ impl Report {
     }
 
     /// `read_back` is how reading everything again went.
-    pub fn add_findings(&mut self, findings: Findings, read_back: Result<()>) {
+    pub fn add_findings(&mut self, mut findings: Findings, read_back: Result<()>) {
         if !findings.is_clean() {
             self.fail(&format!("verification found {}", findings.summary()));
         }
         if let Err(error) = read_back {
+            findings.is_partial = true;
             self.fail(&format!(
                 "the records could not all be read back: {error:#}"
             ));
@@ -200,10 +204,12 @@ impl Report {
         all.map(|(name, latencies)| (name, latencies.filter(|it| !it.0.is_empty())))
     }
 
-    /// The longest wait, if something went wrong that could explain it.
+    /// The longest wait, if a fault could explain it, or if only a fault could.
     fn outage(&self) -> Option<&Outage> {
-        let was_troubled = self.retries.batches > 0 || self.resumed_at.is_some();
-        self.longest_outage.as_ref().filter(|_| was_troubled)
+        let faults = self.retries.batches | self.retries.broken_connections | self.failed_requests;
+        let is_stall = |wait: &Outage| wait.seconds >= STALL_SECONDS && self.unsent_requests == 0;
+        (self.longest_outage.as_ref())
+            .filter(|wait| faults > 0 || self.resumed_at.is_some() || is_stall(wait))
     }
 
     fn find_warnings(&self) -> Vec<String> {

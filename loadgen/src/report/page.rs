@@ -1,35 +1,32 @@
 //! Reports as one web page, which loads nothing and runs no script.
 
-use std::fs::File;
-use std::io::Write;
+use std::fs::{self, File};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::{Context, Result};
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::{Comparison, Report, plot};
+use crate::clock::Time;
 
-pub struct Page {
-    path: PathBuf,
-    file: File,
-}
+pub struct Page(PathBuf);
 
 impl Page {
-    /// What the file holds stays until there is a page to replace it.
+    /// Makes sure that `path` can be written, and leaves it as it is.
     pub fn open(path: &Path) -> Result<Self> {
-        let file = (File::options().write(true).create(true).truncate(false)).open(path);
-        Ok(Self {
-            file: file.with_context(|| format!("cannot write {path:?}"))?,
-            path: path.to_owned(),
-        })
+        let outcome = match File::create_new(path) {
+            Ok(_) => fs::remove_file(path),
+            Err(_) if path.exists() => File::options().write(true).open(path).map(drop),
+            Err(error) => Err(error),
+        };
+        outcome.with_context(|| format!("cannot write {path:?}"))?;
+        Ok(Self(path.to_owned()))
     }
 
-    pub fn write(mut self, reports: &[Report]) -> Result<()> {
+    pub fn write(self, reports: &[Report]) -> Result<()> {
         let page = render(reports)?.into_string();
-        // A pipe has no length to set.
-        let _ = self.file.set_len(0);
-        (self.file.write_all(page.as_bytes()))
-            .with_context(|| format!("cannot write {:?}", self.path))
+        fs::write(&self.0, page).with_context(|| format!("cannot write {:?}", self.0))
     }
 }
 
@@ -63,10 +60,14 @@ fn render(reports: &[Report]) -> Result<Markup> {
 }
 
 fn section(comparison: &Comparison) -> Result<Markup> {
-    let shape = |run: &Report| run.shape().join("; ");
-    let first_shape = shape(comparison.runs[0]);
+    let first = comparison.runs[0];
+    let span = first.tally.produced.span.or(first.tally.fetched.span);
+    let date = |(from, _): (Time, _)| UNIX_EPOCH + Duration::from_nanos(from.0);
     Ok(html! {
-        p { (first_shape) }
+        p {
+            (first.shape().join("; "))
+            @if let Some(span) = span { "; " (humantime::format_rfc3339_seconds(date(span))) }
+        }
         div.results {
             table {
                 thead { tr { td {} @for run in &comparison.runs { th scope="col" { (run.title()) } } } }
@@ -84,9 +85,6 @@ fn section(comparison: &Comparison) -> Result<Markup> {
             }
         }
         ul {
-            @for run in comparison.runs.iter().filter(|run| shape(run) != first_shape) {
-                li { (run.title()) " had another load: " (shape(run)) }
-            }
             @for note in comparison.notes() { li { (note) } }
         }
     })

@@ -10,7 +10,10 @@ use super::comparison::number;
 use super::{Comparison, Report, printable};
 use crate::ledger::{Flow, Latencies};
 
-const SIZE: (u32, u32) = (600, 340);
+const WIDTH: u32 = 560;
+const CHART_HEIGHT: u32 = 320;
+/// The legend has two labels in a row, under the chart.
+const LEGEND_ROW_HEIGHT: u32 = 22;
 const FONT: (&str, u32) = ("sans-serif", 16);
 
 /// Okabe and Ito's, which stay apart for readers who confuse colours.
@@ -32,7 +35,7 @@ pub struct Plot {
     pub svg: String,
 }
 
-/// One run's line. Its place among the runs decides its colour.
+/// One run's line. Its label's place among all decides its colour.
 struct Line {
     place: usize,
     label: String,
@@ -48,8 +51,12 @@ struct Axis<'a> {
 
 pub fn all(comparison: &Comparison) -> Result<Vec<Plot>> {
     let lines = |points: &dyn Fn(&Report) -> Vec<(f64, f64)>| {
-        let lines = comparison.runs.iter().enumerate().map(|(place, run)| Line {
-            place,
+        let lines = comparison.runs.iter().map(|run| Line {
+            place: comparison
+                .titles
+                .iter()
+                .take_while(|it| **it != run.title())
+                .count(),
             label: printable(run.title()),
             points: points(run),
         });
@@ -135,11 +142,7 @@ fn over_time(verb: &str, lines: &[Line]) -> Result<Plot> {
     };
     let rate = Axis {
         name: "records a second",
-        // The legend needs room.
-        range: (
-            0.0,
-            1.0 + (1.1 + 0.1 * lines.len() as f64) * bounds(lines, |it| it.1).1,
-        ),
+        range: (0.0, 1.0 + 1.05 * bounds(lines, |it| it.1).1),
         marks: 6,
         text: &|rate| number(*rate),
     };
@@ -166,9 +169,11 @@ fn by_percentile(name: &str, lines: &[Line]) -> Result<Plot> {
 
 fn draw(title: String, x: Axis, y: Axis, lines: &[Line]) -> Result<Plot> {
     let mut svg = String::new();
-    let area = SVGBackend::with_string(&mut svg, SIZE).into_drawing_area();
+    let height = CHART_HEIGHT + LEGEND_ROW_HEIGHT * lines.len().div_ceil(2) as u32;
+    let area = SVGBackend::with_string(&mut svg, (WIDTH, height)).into_drawing_area();
     area.fill(&WHITE)?;
-    let mut chart = ChartBuilder::on(&area)
+    let (upper, legend) = area.split_vertically(CHART_HEIGHT);
+    let mut chart = ChartBuilder::on(&upper)
         .caption(&title, (FONT.0, 20))
         .margin(12)
         .margin_right(24)
@@ -186,18 +191,17 @@ fn draw(title: String, x: Axis, y: Axis, lines: &[Line]) -> Result<Plot> {
         .y_labels(y.marks)
         .y_label_formatter(y.text)
         .draw()?;
-    for line in lines {
+    for (number, line) in (0..).zip(lines) {
         let pen = COLOURS[line.place % COLOURS.len()].stroke_width(2);
-        let series = chart.draw_series(LineSeries::new(line.points.iter().copied(), pen))?;
-        (series.label(&line.label))
-            .legend(move |(x, y)| PathElement::new([(x, y), (x + 20, y)], pen));
+        chart.draw_series(LineSeries::new(line.points.iter().copied(), pen))?;
+        let (x, y) = (
+            100 + number % 2 * 200,
+            number / 2 * LEGEND_ROW_HEIGHT as i32,
+        );
+        legend.draw(&PathElement::new([(x, y + 6), (x + 20, y + 6)], pen))?;
+        legend.draw(&Text::new(line.label.as_str(), (x + 26, y), FONT))?;
     }
-    (chart.configure_series_labels())
-        .position(SeriesLabelPosition::UpperLeft)
-        .label_font(FONT)
-        .background_style(WHITE.mix(0.8))
-        .draw()?;
     area.present()?;
-    drop((chart, area));
+    drop((chart, upper, legend, area));
     Ok(Plot { title, svg })
 }

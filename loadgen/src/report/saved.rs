@@ -1,33 +1,23 @@
 //! Reading the reports that earlier runs printed.
 
-use std::fs::File;
-use std::io::Read;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
+use dhara_tuning::settings_file::read_text;
 use serde::Deserialize;
 
 use super::{FORMAT, Report};
 
 /// Each takes up to 1.5 MB of memory.
 pub const MAX_FILES: usize = 500;
-const MAX_FILE_BYTES: u64 = 8 << 20;
 
 #[derive(Deserialize)]
 struct Heading {
     format: Option<u32>,
 }
 
-pub fn read_all(paths: &[PathBuf]) -> Result<Vec<Report>> {
-    let read = |path: &PathBuf| read(path).with_context(|| format!("cannot read {path:?}"));
-    paths.iter().map(read).collect()
-}
-
-fn read(path: &Path) -> Result<Report> {
-    let mut text = String::new();
-    (File::open(path)?.take(MAX_FILE_BYTES + 1)).read_to_string(&mut text)?;
-    ensure!(text.len() as u64 <= MAX_FILE_BYTES, "it is over 8 MiB");
-    parse(text.trim_start_matches('\u{feff}'))
+pub fn read(path: &Path) -> Result<Report> {
+    parse(&read_text(path)?)
 }
 
 fn parse(text: &str) -> Result<Report> {

@@ -78,6 +78,7 @@ impl RunArgs {
 
     pub fn workload(&self) -> Result<Workload> {
         let mut workload = workload::resolve(&self.workload, &self.changes)?;
+        self.changes.check_takes_effect(&workload)?;
         let is_read = workload.traffic == Traffic::FillAndRead;
         ensure!(
             self.phase.is_none() || is_read,
@@ -201,6 +202,8 @@ mod tests {
                 "--connections 1000000 --partitions 1000000",
                 "times --partitions",
             ),
+            ("--key-count 5", "without --keys"),
+            ("--group-protocol consumer", "without --groups"),
             ("--topic-config retention.ms", "NAME=VALUE"),
             ("--phase fill --topic t", "--workload read"),
             ("--workload read --phase read", "--topic"),

@@ -35,12 +35,16 @@ pub fn run(args: &RunArgs) -> Result<Report> {
     let (cpus, stops) = (args.cpus()?, Stops::watch(args.until_eof)?);
     let apply = |workload: &Workload| {
         args.target().with_topic(workload, |target, topic, origin| {
-            let has_own_settings = origin == Origin::Found && workload.traffic != Traffic::Read;
-            if has_own_settings && !workload.topic_configs.is_empty() {
-                eprintln!(
-                    "warning: topic {} exists, and keeps its own settings",
-                    target.topic
-                );
+            let mut workload = workload.clone();
+            if origin == Origin::Found && workload.traffic != Traffic::Read {
+                let copies = workload.replication_factor.take();
+                if copies.is_some() || !workload.topic_configs.is_empty() {
+                    let topic = &target.topic;
+                    eprintln!(
+                        "warning: topic {topic} exists, and keeps its own copies and settings"
+                    );
+                }
+                workload.topic_configs.clear();
             }
             let run = Run {
                 target,
@@ -51,7 +55,14 @@ pub fn run(args: &RunArgs) -> Result<Report> {
                 id: fastrand::u32(..),
                 start_at: args.start_at.unwrap_or_default(),
             };
-            run.apply(workload)
+            let report = run.apply(&workload);
+            if stops.is_interrupted() && origin == Origin::Created && !target.keep_topic {
+                eprintln!(
+                    "removing topic {}; interrupt again to leave it",
+                    target.topic
+                );
+            }
+            report
         })
     };
     let mut report = match args.max_p99 {
@@ -120,7 +131,7 @@ impl Run<'_> {
                 self.produce(workload, Stage::Measured, followers, &mut history)?
             }
         };
-        if workload.verify && !self.stops.is_interrupted() {
+        if workload.verify {
             // A failed run leaves transactions open, which hide the committed ones behind them.
             let reads_committed = workload.requests_per_transaction > 0 && report.failure.is_none();
             let read_back = self.read_back(workload, &from, reads_committed, &mut history);

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use dhara_net::client::{Connection, LogEdge};
 
 use super::{History, Run, Stage};
@@ -50,6 +50,7 @@ impl Run<'_> {
         let deadline = self.clock.now() + self.target.timeout;
         let mut last_ends = Vec::new();
         loop {
+            ensure!(!self.stops.is_interrupted(), "interrupted");
             let (topic, ends) = match reads_committed {
                 true => self.target.ask_leaders(Connection::last_stable_offsets)?,
                 false => self.edges(LogEdge::End)?,

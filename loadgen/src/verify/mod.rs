@@ -25,6 +25,8 @@ pub struct Findings {
     pub reordered: u64,
     pub damaged: u64,
     pub examples: Vec<String>,
+    /// Not everything could be read back, so more may be lost.
+    pub is_partial: bool,
 }
 
 impl Findings {
@@ -40,6 +42,7 @@ impl Findings {
 
     fn combine(&mut self, other: &Self, with: fn(u64, u64) -> u64) {
         self.checked = self.checked.saturating_add(other.checked);
+        self.is_partial |= other.is_partial;
         self.lost = with(self.lost, other.lost);
         self.repeated = with(self.repeated, other.repeated);
         self.reordered = with(self.reordered, other.reordered);
@@ -71,8 +74,12 @@ impl Findings {
     }
 
     pub fn summary(&self) -> String {
+        let caveat = match self.is_partial {
+            true => " so far (INCOMPLETE)",
+            false => "",
+        };
         format!(
-            "{} lost, {} repeated, {} reordered, {} damaged",
+            "{} lost, {} repeated, {} reordered, {} damaged{caveat}",
             self.lost, self.repeated, self.reordered, self.damaged
         )
     }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, anyhow, bail, ensure};
 use clap::error::{ContextKind, ContextValue};
 use clap::{Arg, Args, Command, FromArgMatches, ValueEnum};
 use dhara_tuning::settings_file::{Entry, did_you_mean, entries, read_text};
@@ -35,6 +35,10 @@ fn parse(path: &str, text: &str, flags: &Changes) -> Result<Workload> {
         let cure = "write each key once, in TOML, with quotes round text such as \"1 KiB\"";
         at(syntax.line, &format!("{}; {cure}", syntax.fault))
     })?;
+    ensure!(
+        !entries.is_empty(),
+        "workload {path} sets nothing; begin with a line such as base = \"steady\""
+    );
     let stem = Path::new(path).file_stem().unwrap_or_default();
     let mut file = File {
         base: Name::Bulk,

@@ -3,6 +3,7 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use anyhow::{Result, ensure};
 use clap::builder::BoolishValueParser;
 use clap::{Args, value_parser};
 
@@ -156,6 +157,23 @@ impl Changes {
             topic_configs,
             extent: self.extent(base.extent),
         }
+    }
+
+    /// Refuses a flag that only refines what `workload` does not do.
+    pub fn check_takes_effect(&self, workload: &Workload) -> Result<()> {
+        ensure!(
+            self.key_count.is_none() || workload.keys != Keys::None,
+            "--key-count has no effect without --keys"
+        );
+        ensure!(
+            self.zipf_exponent.is_none() || workload.keys == Keys::Zipf,
+            "--zipf-exponent has no effect without --keys zipf"
+        );
+        ensure!(
+            self.group_protocol.is_none() || workload.groups > 0,
+            "--group-protocol has no effect without --groups"
+        );
+        Ok(())
     }
 
     fn extent(&self, base: Extent) -> Extent {

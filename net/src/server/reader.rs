@@ -1,8 +1,8 @@
 //! Reads length-prefixed frames, each straight into memory of its own that a budget has granted.
 //!
-//! A connection reads at most 2 KiB ahead of that, and nothing while the budget is spent. Everything else
-//! waits in the kernel, so clients are held back by TCP. A large frame is not granted memory until the
-//! kernel has gathered it, so a length alone claims nothing.
+//! A connection reads at most 2 KiB ahead of that, and takes no new buffer for it while the budget is
+//! spent. Everything else waits in the kernel, so clients are held back by TCP. A large frame is not
+//! granted memory until the kernel has gathered it, so a length alone claims nothing.
 
 use std::io;
 

@@ -176,7 +176,7 @@ impl Journal {
         if most_bytes < least_bytes
             || self.longer_bytes.is_some()
             || self.reusable.0 < self.lap_start()
-            || !self.lap_has_room(promised_bytes)
+            || self.next.0 % self.ring_bytes + promised_bytes as u64 > self.ring_bytes / 4 * 3
         {
             return None;
         }
@@ -202,10 +202,6 @@ impl Journal {
         self.ring_bytes = self.longer_bytes.take().unwrap_or(self.ring_bytes);
     }
 
-    fn lap_has_room(&self, bytes: usize) -> bool {
-        self.next.0 % self.ring_bytes + bytes as u64 <= self.ring_bytes / 4 * 3
-    }
-
     pub fn next(&self) -> Lsn {
         self.next
     }
@@ -222,19 +218,25 @@ impl Journal {
         self.next.0 - self.reusable.0
     }
 
+    /// What no frame may take. While the ring is lengthened, that is all of this lap so far and its
+    /// last blocks: a frame that ended the lap would be followed by one that the two lengths put apart.
+    fn closed_bytes(&self) -> u64 {
+        match self.longer_bytes {
+            Some(_) => self.next.0 % self.ring_bytes + 2 * BLOCK as u64,
+            None => self.used_bytes(),
+        }
+    }
+
     /// Whether this many more bytes may be promised. The last eighth is never promised: it takes
     /// the frames' headers and padding.
     pub fn has_room(&self, bytes: usize) -> bool {
-        self.used_bytes() + bytes as u64 <= self.ring_bytes / 8 * 7
-            && (self.longer_bytes.is_none() || self.lap_has_room(bytes))
+        self.closed_bytes() + bytes as u64 <= self.ring_bytes / 8 * 7
     }
 
     /// Starts the next frame, unless one is in flight or the ring is full.
     pub fn draft(&mut self) -> Option<Draft> {
-        let free = self.ring_bytes.saturating_sub(self.used_bytes());
-        // A frame that ended the lap would be followed by one that the two lengths put apart.
-        let kept = self.longer_bytes.map_or(0, |_| 2 * BLOCK as u64);
-        let room = free.min(self.ring_bytes - self.next.0 % self.ring_bytes - kept) as usize;
+        let free = self.ring_bytes.saturating_sub(self.closed_bytes());
+        let room = free.min(self.ring_bytes - self.next.0 % self.ring_bytes) as usize;
         let mut buffer = self.buffer.take_if(|_| room >= 2 * BLOCK)?;
         buffer.resize(room.min(self.frame_limit_bytes));
         Some(Draft {

@@ -10,12 +10,15 @@
 
 use super::{Done, Store};
 use crate::block::BLOCK;
-use crate::disk::Disk;
+use crate::checkpoint::Preamble;
+use crate::disk::{Disk, File, Mode};
 use crate::log::LogState;
 
 const RETRY_MS: u64 = 10_000;
 
 pub(super) struct Lengthening {
+    shard: u32,
+    shards: u32,
     first_bytes: u64,
     /// The length of the journal's file, all of it reserved.
     pub file_bytes: u64,
@@ -26,10 +29,12 @@ pub(super) struct Lengthening {
 }
 
 impl Lengthening {
-    pub fn new(file_bytes: u64) -> Self {
+    pub fn new(preamble: Preamble) -> Self {
         Self {
-            first_bytes: file_bytes,
-            file_bytes,
+            shard: preamble.shard,
+            shards: preamble.shards,
+            first_bytes: preamble.journal_bytes,
+            file_bytes: preamble.journal_bytes,
             spare_bytes: 0,
             free_at_ms: Some(0),
         }
@@ -46,8 +51,8 @@ impl<D: Disk, S: LogState> Store<D, S> {
         let needed = self.awake_logs() as u64 * self.limits.journal_bytes_per_log;
         let (state, now_ms) = (&mut self.lengthening, self.now_ms);
         let had = state.file_bytes;
-        // The reserve grows by a little more than the journal does.
-        let affordable = had.saturating_add(state.spare_bytes / 8);
+        // All shards may do this at once, and the reserve grows by a little more than they do.
+        let affordable = had.saturating_add(state.spare_bytes / 8 / u64::from(state.shards));
         let wanted = (needed.next_power_of_two())
             .min(self.limits.longest_journal_bytes)
             .min(affordable);
@@ -56,15 +61,17 @@ impl<D: Disk, S: LogState> Store<D, S> {
         if !is_worth_it || state.free_at_ms.take_if(|at| *at <= now_ms).is_none() {
             return;
         }
-        let file = self.journal_file.clone();
+        let (disk, path) = (self.files.disk().clone(), self.layout.journal(state.shard));
         self.jobs.push(Box::pin(async move {
-            let outcome = file.allocate(had..wanted).await;
-            if outcome.as_ref().is_err_and(|error| error.is_shortage()) {
-                file.truncate(had).await?;
+            // On the commits' own descriptor, a sync here could take an error that is meant for one.
+            let Ok(file) = File::open(&disk, path, Mode::DIRECT).await else {
+                return Ok(Done::Lengthened(None));
+            };
+            if file.allocate(had..wanted).await.is_err() || file.truncate(wanted).await.is_err() {
+                // It only gives back what part of the space was taken.
+                let _ = file.truncate(had).await;
                 return Ok(Done::Lengthened(None));
             }
-            outcome?;
-            file.truncate(wanted).await?;
             file.sync().await?;
             Ok(Done::Lengthened(Some(wanted)))
         }));

@@ -187,7 +187,7 @@ enum Done<D: Disk> {
         Option<Error>,
     ),
     Truncation(LogId, truncation::Outcome),
-    /// With the length of the journal's file, unless the disk had no room.
+    /// With the length of the journal's file, unless it could not be made longer.
     Lengthened(Option<u64>),
     Removed(Vec<LogKey>),
     /// With how many segments of its garbage are gone.
@@ -240,7 +240,7 @@ impl<D: Disk, S: LogState> Store<D, S> {
             journal_debt: 0,
             jobs: FuturesUnordered::new(),
             commit: commit::Commit::default(),
-            lengthening: lengthening::Lengthening::new(preamble.journal_bytes),
+            lengthening: lengthening::Lengthening::new(preamble),
             writes: writes::Writes::default(),
             reclaim: reclaim::Reclaim::default(),
             checkpoints: checkpointing::Checkpoints::new(writer),
@@ -346,7 +346,7 @@ impl<D: Disk, S: LogState> Store<D, S> {
         self.reclaim.awake.len()
     }
 
-    /// Keeps the space that all segments together reserve ahead well within what the disk can spare.
+    /// Keeps what segments reserve ahead, and what the journal grows by, well within the disk's spare space.
     pub fn set_spare_bytes(&mut self, bytes: u64) {
         self.lengthening.spare_bytes = bytes;
         let share = bytes / 4 / self.awake_logs().max(16) as u64;

@@ -40,6 +40,11 @@ pub(super) struct Trimming {
 }
 
 impl Trimming {
+    /// Whether a roll waits for the queue of writes to be short.
+    pub fn awaits_writes(&self) -> bool {
+        !self.to_roll.is_empty()
+    }
+
     pub fn has_work(&self) -> bool {
         !self.is_closed.get() && self.to_roll.len() + self.to_sweep.len() > 0
     }

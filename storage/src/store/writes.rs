@@ -3,8 +3,8 @@
 //!
 //! | The store | Writes that nobody waits for |
 //! |---|---|
-//! | Is committing, and its tails are short | One at a time, each followed by a pause of twice its length |
-//! | Is not, or has long tails or segments to seal | Two at a time |
+//! | Is committing, and its tails are short | One at a time, each but a seal followed by a pause of twice its length |
+//! | Is not, or has long tails, or retention waits for the queue | Two at a time |
 //! | Is short of room | Many at a time |
 
 use std::collections::VecDeque;
@@ -153,6 +153,7 @@ impl<D: Disk, S: LogState> Store<D, S> {
 
     fn is_paced(&self, write: &Write) -> bool {
         write.purpose != Purpose::Seal
+            && !self.trimming.awaits_writes()
             && write.range.len() < LONG_TAIL * self.limits.thresholds.drain_bytes as usize
             && self.now_ms < self.commit.began_ms + COMMITTING_MS
     }

@@ -83,7 +83,7 @@ fn logs_that_ripen_together_are_drained_with_pauses_between() {
     let disk = SimDisk::new(0);
     let mut node = disk.run(Node::start(disk.clone(), 1, 0)).unwrap();
     let mut random = fastrand::Rng::with_seed(1);
-    while counters(&node).journal_bytes < u64::from(LIMITS.thresholds.drain_bytes) * 4 {
+    for _ in 0..LIMITS.thresholds.drain_bytes.div_ceil(6000) {
         for log in 0..4 {
             let mut batch = random_batch(&mut random, 6000);
             node.run_until("room", |node| node.try_append(key(log), &mut batch));

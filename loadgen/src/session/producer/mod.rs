@@ -133,6 +133,7 @@ impl Producer {
         for (_, write) in self.window.iter_mut().filter(|(_, w)| w.unsettled > 0) {
             (write.unsettled, write.waiting) = (0, 0);
             shared.ledger.record_expiry(&write.refusals, &cause);
+            shared.ledger.tally.note_wait(write.due, now);
         }
         self.window.slide();
     }
@@ -149,6 +150,7 @@ impl Producer {
             let due = (self.schedule).map_or(now, |schedule| schedule.due(ledger.start));
             if !ledger.admits(due) {
                 self.unsent_writes = Some(0);
+                ledger.is_paced_to_end |= self.schedule.is_some() && due >= ledger.end();
             } else if ledger.is_closed(now) {
                 let backlog = |schedule: Schedule| schedule.due_before(ledger.start, ledger.end());
                 self.unsent_writes = Some(self.schedule.map_or(0, backlog));

@@ -212,6 +212,21 @@ fn a_stall_counts_against_the_requests_that_it_held_up() {
 }
 
 #[test]
+fn a_paced_rate_is_taken_over_the_whole_duration() {
+    let mut rig = Rig::new(Some(1), Some(2000), None);
+    for ms in [0, 1000] {
+        rig.advance(ms);
+        rig.acknowledge_all(ms + 1);
+    }
+    rig.advance(1001);
+    let produced = &rig.shared.ledger.tally.produced;
+    assert_eq!(
+        (produced.requests, produced.elapsed().as_millis()),
+        (2, 2000)
+    );
+}
+
+#[test]
 fn requests_that_never_found_room_are_counted() {
     let mut rig = Rig::new(Some(1000), Some(100), None);
     assert_eq!(rig.advance(50).len(), 5);
@@ -313,6 +328,10 @@ fn a_silent_connection_is_replaced_and_then_its_writes_expire() {
     assert_eq!(rig.advance(5001), first);
     assert_eq!(rig.advance(10_001), []);
     assert_eq!(rig.counts(), (0, 5, 15));
+    assert_eq!(
+        rig.shared.ledger.tally.longest_wait,
+        Some((Time(0), Time(10_001 * MS)))
+    );
     assert!(rig.producer.is_finished());
     let cause = rig.shared.ledger.tally.expiry.unwrap();
     assert!(cause.contains("node:0 made no progress"), "{cause}");
