@@ -9,6 +9,7 @@ use glommio::{Latency, LocalExecutorBuilder, Placement, PoolPlacement, Shares, T
 
 pub use dhara_net::reactor::{give_way, yield_if_needed};
 pub use dhara_net::timer::{Sleep, sleep};
+pub use dhara_net::turns::take_turn;
 
 /// Never, in effect: tasks give way through [`yield_if_needed`], which says why.
 const PREEMPT: Duration = Duration::from_secs(365 * 24 * 3600);

@@ -8,4 +8,5 @@ pub mod guard;
 pub mod reactor;
 pub mod server;
 pub mod timer;
+pub mod turns;
 pub mod varint;

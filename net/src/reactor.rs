@@ -20,6 +20,7 @@ use rustix::event::epoll::{self, EventData, EventFlags};
 use slab::Slab;
 
 use crate::timer::Alarm;
+use crate::turns;
 
 /// How long tasks may run before sockets, the bus and the disk are looked at again.
 const SLICE: Duration = Duration::from_millis(1);
@@ -122,7 +123,9 @@ impl Reactor {
             if self.is_over.get() {
                 return;
             }
-            let (now, has_yielded) = (Instant::now(), !self.yielded.borrow().is_empty());
+            let has_yielded = !self.yielded.borrow().is_empty() || turns::is_awaited();
+            let now = Instant::now();
+            let last_turn = now - self.turn_began.get();
             let may_sleep = !has_yielded && now - *idle_since.get_or_insert(now) >= spin;
             if may_sleep {
                 alarm.set(now);
@@ -132,6 +135,7 @@ impl Reactor {
             self.turn_began.set(Instant::now());
             let has_rung = crate::timer::wake_due(self.turn_began.get());
             self.yielded.borrow_mut().drain(..).for_each(Waker::wake);
+            turns::begin_round(SLICE.max(last_turn / 2));
             if has_yielded || has_finished || has_events || has_rung {
                 idle_since = None;
             }

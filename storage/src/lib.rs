@@ -8,6 +8,7 @@ pub mod batch;
 mod block;
 mod checkpoint;
 mod cleaner;
+mod courtesy;
 pub mod disk;
 mod error;
 mod files;
@@ -23,6 +24,7 @@ mod store;
 mod window;
 
 pub use block::{BLOCK, Blocks};
+pub use courtesy::Courtesy;
 pub use error::Error;
 pub use folder::DataFolder;
 pub use layout::LogKey;

@@ -128,6 +128,7 @@ fn serve(config: Config, signals: Signals) -> Result<Ending> {
         places,
         folder,
         allowance: space.allowance(),
+        courtesy: Default::default(),
         pacers: Default::default(),
         is_serving: AtomicBool::new(false),
         may_be_cut_off: AtomicBool::new(false),

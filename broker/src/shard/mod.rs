@@ -20,7 +20,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use dhara_net::budget::Budget;
+use dhara_net::budget::{Budget, Permit};
 use dhara_net::bus::Endpoint;
 use dhara_net::server::Pipes;
 use dhara_replication::controller::{Command, Outcome};
@@ -116,7 +116,7 @@ impl Shard {
             Step::Ready(value) => return Ok(Some(value)),
             Step::Later(io) => io,
         };
-        let _reading = self.budgets.reads.acquire(1).await;
+        let _reading = self.admit_read().await;
         let result = io.await;
         // The store closes the files that this opened, in time.
         self.partitions_signal.raise();
@@ -129,6 +129,15 @@ impl Shard {
                 Err(ResponseError::KafkaStorageError)
             }
         }
+    }
+
+    /// Waits until the disk may be given one more read, which counts as a consumer's usual one.
+    async fn admit_read(&self) -> Permit {
+        const USUAL_READ_BYTES: usize = 1 << 20;
+        let reads = &self.budgets.reads;
+        let window = self.node.courtesy.window_bytes(clock::steady_ms());
+        let at_once = window.map_or(usize::MAX, |bytes| (bytes / USUAL_READ_BYTES).max(1));
+        reads.acquire((reads.capacity() / at_once).max(1)).await
     }
 
     fn may_be_cut_off(&self) -> bool {

@@ -22,7 +22,7 @@ use dhara_replication::partitions::{
 use dhara_replication::replica::ReplicaState;
 use dhara_storage::disk::UringDisk;
 use dhara_storage::{
-    Allowance, BLOCK, Compaction, DataFolder, Handover, Limits, Retention, Rolling, Store,
+    Allowance, BLOCK, Compaction, Courtesy, DataFolder, Handover, Limits, Retention, Rolling, Store,
 };
 
 use super::calls::{Call, Responder};
@@ -45,6 +45,7 @@ pub struct Node {
     pub places: Places,
     pub folder: DataFolder,
     pub allowance: Allowance,
+    pub courtesy: Courtesy,
     pub pacers: Pacers,
     /// Whether every shard shows an image, and so can answer clients.
     pub is_serving: AtomicBool,
@@ -78,7 +79,8 @@ pub fn run(start: Start) -> Result<()> {
         }
         let disk = UringDisk::new(ring.clone(), node.folder.direct);
         let limits = Limits::within(sizing.tail_bytes, sizing.open_files);
-        let store = Store::open(disk.clone(), start.logs, limits).await?;
+        let mut store = Store::open(disk.clone(), start.logs, limits).await?;
+        store.share_disk(node.courtesy.clone());
         let slots = node.settings.fetch_session_slots;
         let shard = Rc::new(Shard {
             number,

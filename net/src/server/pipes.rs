@@ -14,6 +14,7 @@ use rustix::io::Errno;
 use rustix::pipe::{PipeFlags, SpliceFlags, fcntl_setpipe_size, pipe_with, splice};
 
 use super::socket::{Patience, Socket};
+use crate::turns::take_turn;
 
 const PIPE_BYTES: usize = 1 << 20;
 
@@ -101,6 +102,7 @@ impl Pipe {
             range.start += held as u64;
             // The pages are in memory by now, so this half needs no ring.
             while held > 0 {
+                take_turn(held).await;
                 match splice(&ends.read, None, socket, None, held, SpliceFlags::NONBLOCK) {
                     Ok(moved) => {
                         (held, patience.moved_bytes) = (held - moved, patience.moved_bytes + moved)

@@ -13,6 +13,7 @@ use rustix::net::{SendAncillaryBuffer, SendFlags, sendmsg};
 use super::pipes::{Pipe, SpliceRing};
 use super::socket::{Patience, Socket};
 use crate::budget::Budget;
+use crate::turns::take_turn;
 
 /// The kernel's `IOV_MAX`.
 const MAX_SLICES: usize = 1024;
@@ -104,6 +105,7 @@ async fn send_slices(
     IoSlice::advance_slices(&mut slices, 0);
     while !slices.is_empty() {
         let some = &slices[..slices.len().min(MAX_SLICES)];
+        take_turn(some.iter().map(|slice| slice.len()).sum()).await;
         let control = &mut SendAncillaryBuffer::default();
         match sendmsg(socket, some, control, flags | SendFlags::NOSIGNAL) {
             Ok(count) => {

@@ -398,6 +398,7 @@ impl<S: LogState> Log<S> {
     pub fn begin_write(
         &mut self,
         thresholds: &Thresholds,
+        most_direct_bytes: u32,
         next_lsn: Lsn,
         can_copy: bool,
         pool: &Pool,
@@ -415,11 +416,19 @@ impl<S: LogState> Log<S> {
             self.request = request;
             (Purpose::Seal, segment.end())
         } else if large {
-            (Purpose::Direct, segment.cut(true, next_lsn))
+            // What is left must be large too, since the journal was promised no room for it.
+            let first = most_direct_bytes.max(thresholds.direct_bytes);
+            let rest = (segment.unrouted().len() as u32).saturating_sub(first);
+            let bytes = if rest < thresholds.direct_bytes {
+                u32::MAX
+            } else {
+                first
+            };
+            (Purpose::Direct, segment.cut(bytes, next_lsn))
         } else if request == Some(Request::Rest) || !can_copy {
             (Purpose::Rest, segment.end())
         } else {
-            (Purpose::Drain, segment.cut(false, next_lsn))
+            (Purpose::Drain, segment.cut(0, next_lsn))
         };
         if purpose == Purpose::Drain && end == segment.synced {
             segment.settle();

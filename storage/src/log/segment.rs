@@ -101,10 +101,10 @@ impl OpenSegment {
         self.pin.get_or_insert(lsn);
     }
 
-    /// Gives a write to the file all whole blocks, or only those that the journal has too, and says
-    /// where they end. `next_lsn` is where the journal's next frame goes.
-    pub fn cut(&mut self, direct: bool, next_lsn: Lsn) -> u32 {
-        let position = floor(if direct { self.end() } else { self.routed });
+    /// Gives a write to the file the whole blocks that the journal has, and up to `direct_bytes` more,
+    /// and says where they end. `next_lsn` is where the journal's next frame goes.
+    pub fn cut(&mut self, direct_bytes: u32, next_lsn: Lsn) -> u32 {
+        let position = floor(self.end().min(self.routed.saturating_add(direct_bytes)));
         self.routed = position;
         self.anchor = Some(Anchor {
             position,

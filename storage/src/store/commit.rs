@@ -7,6 +7,7 @@ use std::ops::Range;
 use super::{Done, LogId, Store};
 use crate::RELAXED_FLUSH_MS;
 use crate::block::Blocks;
+use crate::courtesy::SMALL_COMMIT_BYTES;
 use crate::disk::{Disk, Flush};
 use crate::journal::Lsn;
 use crate::log::LogState;
@@ -33,6 +34,8 @@ pub(super) struct Commit {
     first_piece_ms: u64,
     /// When the last commit began.
     pub began_ms: u64,
+    /// Whether the frame in flight is small, and has a log that does not make direct writes.
+    is_small: bool,
     /// Set while a job is in flight, to whether it makes the journal durable.
     syncing: Option<bool>,
 }
@@ -58,6 +61,7 @@ impl<D: Disk, S: LogState> Store<D, S> {
                 || self.commit.pieces.len() >= MAX_UNSYNCED_RECORDS
                 || self.checkpoints.is_waiting()
                 || self.reclaim.is_pressed());
+        self.commit.is_small = false;
         let frame = self.fill_frame(&mut sync);
         if frame.is_none() && !sync {
             return;
@@ -90,6 +94,7 @@ impl<D: Disk, S: LogState> Store<D, S> {
         while let Some(&id) = self.commit.queue.front() {
             if let Some(slot) = self.logs.get_mut(id) {
                 if slot.log.needs_journal(&thresholds) {
+                    self.commit.is_small |= !slot.write.is_bulky(self.now_ms);
                     let generation = slot.log.home.generation;
                     slot.log.fill(&mut draft, &thresholds, |segment, range| {
                         slot.checkpoint.held.get_or_insert(lsn);
@@ -114,12 +119,18 @@ impl<D: Disk, S: LogState> Store<D, S> {
         *sync |= draft.needs_sync;
         let (position, frame) = self.journal.seal(draft)?;
         self.counters.journal_frames += 1;
-        self.counters.journal_bytes += self.journal.next().0 - lsn.0;
+        let frame_bytes = self.journal.next().0 - lsn.0;
+        self.counters.journal_bytes += frame_bytes;
+        self.commit.is_small &= frame_bytes <= SMALL_COMMIT_BYTES;
         Some((position, frame))
     }
 
     pub(super) fn finish_commit(&mut self, buffer: Option<Blocks>) {
         let synced = self.commit.syncing.take().expect("a commit in flight");
+        if self.commit.is_small {
+            let is_followed = !self.commit.queue.is_empty();
+            (self.courtesy).handle_commit(self.commit.began_ms, self.now_ms, is_followed);
+        }
         if let Some(buffer) = buffer {
             self.journal.handle_written(buffer);
         }

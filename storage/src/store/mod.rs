@@ -32,6 +32,7 @@ pub use self::read::{FileRange, Span, Step};
 use crate::batch::Header;
 use crate::block::{BLOCK, Blocks};
 use crate::checkpoint;
+use crate::courtesy::Courtesy;
 use crate::disk::{Disk, File, Mode};
 use crate::error::Error;
 use crate::files::{Files, Home, Permits, SegmentFiles};
@@ -207,6 +208,7 @@ pub struct Store<D: Disk, S> {
     journal_debt: usize,
     jobs: FuturesUnordered<LocalBoxFuture<'static, Result<Done<D>, Error>>>,
     commit: commit::Commit,
+    courtesy: Courtesy,
     lengthening: lengthening::Lengthening,
     writes: writes::Writes,
     reclaim: reclaim::Reclaim,
@@ -240,6 +242,7 @@ impl<D: Disk, S: LogState> Store<D, S> {
             journal_debt: 0,
             jobs: FuturesUnordered::new(),
             commit: commit::Commit::default(),
+            courtesy: Courtesy::default(),
             lengthening: lengthening::Lengthening::new(preamble),
             writes: writes::Writes::default(),
             reclaim: reclaim::Reclaim::default(),
@@ -351,6 +354,11 @@ impl<D: Disk, S: LogState> Store<D, S> {
         self.lengthening.spare_bytes = bytes;
         let share = bytes / 4 / self.awake_logs().max(16) as u64;
         self.limits.thresholds.ahead_bytes = share.min(MAX_AHEAD_BYTES);
+    }
+
+    /// Has this store heed the small commits of all that are given a clone.
+    pub fn share_disk(&mut self, courtesy: Courtesy) {
+        self.courtesy = courtesy;
     }
 
     pub fn counters(&self) -> Counters {

@@ -1,5 +1,6 @@
-//! Schedules the logs' own I/O. Writes that an acknowledgement waits for go first. The others stay
-//! out of the journal's way, since a commit's flush waits for whatever else the disk has been given:
+//! Schedules the logs' own I/O. Writes that an acknowledgement waits for go first, as far as
+//! [courtesy](crate::courtesy) allows. The others stay out of the journal's way, since a commit's
+//! flush waits for whatever else the disk has been given:
 //!
 //! | The store | Writes that nobody waits for |
 //! |---|---|
@@ -21,6 +22,7 @@ const UNHURRIED_WRITES: usize = 2;
 const RETRY_MS: u64 = 100;
 /// A store counts as committing for this long after it last began to.
 const COMMITTING_MS: u64 = 50;
+const BULKY_MS: u64 = 1_000;
 /// A tail is long from so many times the size at which it is drained.
 const LONG_TAIL: usize = 4;
 /// However slow a write was.
@@ -30,13 +32,24 @@ const LONGEST_PAUSE_MS: u64 = 20;
 #[derive(Default)]
 pub(super) struct Place {
     queued: Option<Urgency>,
-    running: Option<Urgency>,
+    /// With the write's size.
+    running: Option<(Urgency, usize)>,
+    /// When it last began a direct write.
+    direct_ms: Option<u64>,
+}
+
+impl Place {
+    /// Whether what the log has for the journal is only what its direct writes leave over.
+    pub fn is_bulky(&self, now_ms: u64) -> bool {
+        (self.direct_ms).is_some_and(|ms| now_ms < ms + BULKY_MS)
+    }
 }
 
 #[derive(Default)]
 struct Lane {
     queue: VecDeque<LogId>,
     running: usize,
+    running_bytes: usize,
 }
 
 #[derive(Default)]
@@ -68,8 +81,9 @@ impl Writes {
 
     /// Stops counting a log's write, which has ended or no longer matters.
     pub fn release(&mut self, place: &mut Place) {
-        if let Some(urgency) = place.running.take() {
+        if let Some((urgency, bytes)) = place.running.take() {
             self.lane(urgency).running -= 1;
+            self.lane(urgency).running_bytes -= bytes;
         }
     }
 
@@ -107,20 +121,31 @@ impl<D: Disk, S: LogState> Store<D, S> {
         }
         // A write holds a file and perhaps a folder, beside the files in the cache.
         let most = (self.limits.open_files / 8).clamp(1, MAX_WRITES);
-        self.start_lane(Urgency::Now, |_| most);
+        let window = self
+            .courtesy
+            .window_bytes(self.now_ms)
+            .unwrap_or(usize::MAX);
+        self.start_lane(Urgency::Now, window, |store| {
+            match store.writes.now.running_bytes {
+                bytes if bytes >= window / 2 && !store.writes.has_starved() => 0,
+                _ => most,
+            }
+        });
         let hurried = self.reclaim.is_pressed()
             || self.is_short_of_room()
             || self.writes.has_starved()
             || self.truncations.count > 0;
-        self.start_lane(Urgency::Background, |store| match store.writes.paced {
-            _ if hurried => most,
-            Some(_) => 1,
-            None if store.now_ms < store.writes.resume_ms => 0,
-            None => UNHURRIED_WRITES.min(most),
+        self.start_lane(Urgency::Background, window, |store| {
+            match store.writes.paced {
+                _ if hurried => most,
+                Some(_) => 1,
+                None if store.now_ms < store.writes.resume_ms => 0,
+                None => UNHURRIED_WRITES.min(most),
+            }
         });
     }
 
-    fn start_lane(&mut self, urgency: Urgency, most: impl Fn(&Self) -> usize) {
+    fn start_lane(&mut self, urgency: Urgency, window_bytes: usize, most: impl Fn(&Self) -> usize) {
         while most(self) > self.writes.lane(urgency).running
             && let Some(id) = self.writes.lane(urgency).queue.pop_front()
         {
@@ -131,14 +156,19 @@ impl<D: Disk, S: LogState> Store<D, S> {
             };
             slot.write.queued = None;
             let thresholds = &self.limits.thresholds;
+            let most_bytes = u32::try_from(window_bytes).unwrap_or(u32::MAX);
             if slot.log.urgency(thresholds).is_none() {
                 continue;
             }
             let copy_bytes = self.journal_debt + crate::journal::LONE_RECORD_BYTES;
             let (next_lsn, can_copy) = (self.journal.next(), self.journal.has_room(copy_bytes));
-            match (slot.log).begin_write(thresholds, next_lsn, can_copy, &self.pool) {
+            match (slot.log).begin_write(thresholds, most_bytes, next_lsn, can_copy, &self.pool) {
                 Some(write) => {
-                    slot.write.running = Some(urgency);
+                    slot.write.running = Some((urgency, write.range.len()));
+                    if write.purpose == Purpose::Direct {
+                        slot.write.direct_ms = Some(self.now_ms);
+                    }
+                    self.writes.lane(urgency).running_bytes += write.range.len();
                     self.writes.lane(urgency).running += 1;
                     if urgency == Urgency::Background {
                         self.writes.paced = self.is_paced(&write).then_some((id, self.now_ms));
@@ -194,7 +224,7 @@ impl<D: Disk, S: LogState> Store<D, S> {
                 slot.log.handle_written(&write);
                 let bytes = write.range.len() as u64;
                 match slot.write.running {
-                    Some(Urgency::Now) => self.counters.direct_bytes += bytes,
+                    Some((Urgency::Now, _)) => self.counters.direct_bytes += bytes,
                     _ => self.counters.drained_bytes += bytes,
                 }
                 self.checkpoints.note_written(&write);

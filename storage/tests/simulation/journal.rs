@@ -1,5 +1,7 @@
 //! How the journal shares the disk: its length follows its logs, and drains stay out of its way.
 
+use std::collections::BTreeSet;
+
 use dhara_storage::disk::SimDisk;
 use dhara_storage::{BLOCK, Counters};
 
@@ -103,4 +105,22 @@ fn logs_that_ripen_together_are_drained_with_pauses_between() {
     // The clock moves only while the disk is idle.
     assert!(drains.is_sorted_by(|a, b| a.0 < b.0), "{drains:?}");
     assert!(node.now_ms < LIMITS.idle_ms, "{drains:?}");
+}
+
+#[test]
+fn a_narrow_window_cuts_a_large_write_into_pieces_that_bypass_the_journal() {
+    for (window_bytes, expected) in [(None, 1..=1), (Some(4 * BLOCK), 4..=6)] {
+        let disk = SimDisk::new(0);
+        let mut node = disk.run(Node::start(disk.clone(), 1, 0)).unwrap();
+        node.window_bytes = window_bytes;
+        let mut batch = random_batch(&mut fastrand::Rng::with_seed(1), 100_000);
+        assert!(node.try_append(key(0), &mut batch));
+        let mut totals = BTreeSet::new();
+        node.run_until("an acknowledgement", |node| {
+            totals.insert(counters(node).direct_bytes);
+            node.is_caught_up(key(0))
+        });
+        assert!(expected.contains(&(totals.len() - 1)), "{totals:?}");
+        assert_eq!(totals.last(), Some(&((batch.len() / BLOCK * BLOCK) as u64)));
+    }
 }

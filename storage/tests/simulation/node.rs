@@ -9,8 +9,8 @@ use std::task::{Context, Waker};
 use dhara_storage::batch::{self, Builder, Codec, Header};
 use dhara_storage::disk::SimDisk;
 use dhara_storage::{
-    BLOCK, Error, Event, Limits, LogId, LogKey, LogState, Plan, Report, Rolling, Span, Step, Store,
-    Thresholds, Topic, recover,
+    BLOCK, Courtesy, Error, Event, Limits, LogId, LogKey, LogState, Plan, Report, Rolling, Span,
+    Step, Store, Thresholds, Topic, recover,
 };
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -113,6 +113,8 @@ pub struct Node {
     pub spare_bytes: u64,
     /// A store hears of the spare bytes, and so may lengthen its journal, once that has taken these.
     pub lengthens_after_bytes: u64,
+    /// What direct writes are held to, as beside small commits.
+    pub window_bytes: Option<usize>,
     pub rolling: Rolling,
 }
 
@@ -145,6 +147,7 @@ impl Node {
             wall_ms: 0,
             spare_bytes: u64::MAX,
             lengthens_after_bytes: seed % 5 * 70 * BLOCK as u64,
+            window_bytes: (seed % 4 == 3).then_some(4 * BLOCK),
             rolling: ROLLING,
         })
     }
@@ -185,6 +188,9 @@ impl Node {
             let mut events = Vec::new();
             if store.counters().journal_bytes >= self.lengthens_after_bytes {
                 store.set_spare_bytes(self.spare_bytes);
+            }
+            if let Some(bytes) = self.window_bytes {
+                store.share_disk(Courtesy::narrowed_to(bytes));
             }
             store.poll_compaction(cx, self.spare_bytes, self.wall_ms);
             store.poll(cx, self.now_ms, &mut events)?;

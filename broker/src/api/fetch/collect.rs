@@ -365,6 +365,7 @@ impl Read {
             let found = owner.finish(step).await?;
             return Ok(found.map(|FileRange { file, range }| Part::File { file, range }));
         }
+        executor::take_turn(self.span.bytes()).await;
         let step = owner.partitions().copy(self.key, &self.span)?;
         let Some(bytes) = owner.finish(step).await? else {
             return Ok(None);
