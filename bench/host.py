@@ -149,12 +149,19 @@ def fio(cpu: int, folder: Path) -> dict[str, float]:
     file = folder / "fio.data"
     command = ["fio", "--name=disk", f"--filename={file}", "--size=3G", "--bs=1M", "--direct=1"]
     command += ["--ioengine=io_uring", "--iodepth=8", "--thread", "--output-format=json"]
+    cases = {
+        "durable write": ("write", "--sync=dsync"),
+        "write": ("write", "--end_fsync=1"),
+        "read": ("read", "--end_fsync=1"),
+    }
     rates = {}
     try:
-        for mode in ("write", "read"):
-            output = run(pinned([cpu], [*command, f"--rw={mode}", "--end_fsync=1"]), "fio")
+        for case, (mode, sync) in cases.items():
+            if mode == "write":
+                file.unlink(missing_ok=True)
+            output = run(pinned([cpu], [*command, f"--rw={mode}", sync]), "fio")
             job = json.loads(output[output.index("{") :])["jobs"][0]
-            rates[mode] = job[mode]["bw_bytes"] / 1e6
+            rates[case] = job[mode]["bw_bytes"] / 1e6
     finally:
         file.unlink(missing_ok=True)
     return rates

@@ -13,7 +13,7 @@ NAME = "perf-test"
 # One record a request. The Java tool sleeps for 2 ms or more, so a higher rate would go in bursts.
 RATE = 400
 RECORD_BYTES = 1024
-# The Java tool's own code needs it.
+# The Java tool's own code needs it, and both get the same.
 WARM_UP_S = 15
 SUMMARY = re.compile(
     r"steady state records sent, ([\d.]+) records/sec .*?([\d.]+) ms avg latency"
@@ -24,7 +24,8 @@ SUMMARY = re.compile(
 def compare(broker: Broker) -> list[Outcome]:
     seconds, topic = round(2 * broker.settings.duration_s) or 1, fresh_topic()
     flags = f"--topic {topic} --keep-topic --partitions 1 --connections 1 --records-per-batch 1"
-    flags += f" --record-size {RECORD_BYTES} --rate {RATE} --duration {seconds}s"
+    flags += f" --record-size {RECORD_BYTES} --rate {RATE}"
+    flags += f" --warm-up {WARM_UP_S}s --duration {seconds}s"
     ours = loadgen.run_cleanly(broker, *flags.split())["produce"]
     latency = ours["latency_ms"]
     figures = _figures(ours["records_per_second"], latency["mean"], latency["p50"], latency["p99"])
