@@ -80,8 +80,8 @@ def free_ports(first: int, count: int) -> list[int]:
 def fill_page_cache(data: Path) -> None:
     """Reads the segments under `data`.
 
-    A virtual machine is slow to touch memory that has been free for long. Just after this and a drop,
-    a cold read finds the same memory, however its broker wrote the data.
+    A virtual machine is slow to touch memory that has been free for long. Just after this and a
+    drop, a cold read finds the same memory, however its broker wrote the data.
     """
     buffer = bytearray(1 << 20)
     for path in data.rglob("*.log"):
