@@ -1,6 +1,6 @@
 //! Finding lost, repeated, reordered and damaged records, free of I/O.
 //!
-//! A producer numbers the records that it writes to each partition, and [`seal`]s each value. A
+//! A producer numbers the records that it writes to each partition, and [`mod@seal`]s each value. A
 //! reader gives a partition's records to a [`Check`], which follows each producer's numbers. A key
 //! has one partition, so every key's records are in order if those are.
 

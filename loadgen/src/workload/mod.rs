@@ -1,6 +1,6 @@
 //! What load to apply, and the bounds that any workload must keep.
 //!
-//! A workload begins as a [`named`] one, which a [`file`] and then the [`flags`] change.
+//! A workload begins as a [`named`] one, which a [`mod@file`] and then the [`flags`] change.
 
 mod file;
 mod flags;
