@@ -2,6 +2,7 @@
 //!
 //! `docs/architecture.md` traces a produce and a fetch through these modules.
 
+mod access;
 mod api;
 pub mod cli;
 mod clock;

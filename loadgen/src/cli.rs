@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use clap::builder::RangedI64ValueParser;
 use clap::{Args, Parser, Subcommand};
+use dhara_net::client::SecurityArgs;
 
 use crate::groups::{CommitsArgs, FirstRecordArgs, SettleArgs};
 use crate::life::{ConfigureArgs, FillArgs, SeekArgs, TopicArgs};
@@ -54,6 +55,8 @@ pub struct ClusterArgs {
     /// Brokers of the cluster, of which one must answer
     #[arg(long, value_name = "HOST:PORT,...", value_parser = address, value_delimiter = ',', required = true)]
     pub bootstrap: Vec<String>,
+    #[command(flatten)]
+    pub security: SecurityArgs,
 }
 
 #[derive(Debug, Args)]
@@ -67,6 +70,8 @@ pub struct FirstAckArgs {
     /// Give up after this long
     #[arg(long, value_name = "TIME", default_value = "60s", value_parser = positive_time)]
     pub timeout: Duration,
+    #[command(flatten)]
+    pub security: SecurityArgs,
 }
 
 #[derive(Debug, Args)]

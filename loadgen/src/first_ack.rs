@@ -8,7 +8,9 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use dhara_net::client::{Connection, Error, NewTopic, ProducerIdentity, TopicMetadata, topic_name};
+use dhara_net::client::{
+    Connection, Error, NewTopic, ProducerIdentity, Security, TopicMetadata, topic_name,
+};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::ProduceRequest;
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
@@ -21,9 +23,15 @@ const RETRY_PAUSE: Duration = Duration::from_millis(1);
 /// The last version that names a topic by its name.
 pub const PRODUCE_VERSION: i16 = 12;
 
-pub fn first_ack(bootstrap: &str, topic: &str, timeout: Duration) -> Result<Time> {
+pub fn first_ack(
+    bootstrap: &str,
+    security: &Security,
+    topic: &str,
+    timeout: Duration,
+) -> Result<Time> {
     let mut probe = Probe {
         bootstrap,
+        security,
         topic,
         deadline: Instant::now() + timeout,
         clock: Clock::start(),
@@ -62,6 +70,7 @@ fn is_transient(error: &Error) -> bool {
 
 struct Probe<'a> {
     bootstrap: &'a str,
+    security: &'a Security,
     topic: &'a str,
     deadline: Instant,
     clock: Clock,
@@ -82,7 +91,11 @@ impl Probe<'_> {
         let topic = self.find_or_create_topic()?;
         let leader = topic.leader_of(0).unwrap_or(&topic.leaders[0]);
         if self.connection()?.address() != leader.address {
-            self.connection = Some(Connection::connect(&leader.address, self.time_left())?);
+            self.connection = Some(Connection::connect_with(
+                &leader.address,
+                self.security,
+                self.time_left(),
+            )?);
         }
         self.write(identity, leader.partitions[0])
     }
@@ -138,7 +151,7 @@ impl Probe<'_> {
         let time_left = self.time_left();
         let mut connection = match self.connection.take() {
             Some(connection) => connection,
-            None => Connection::connect(self.bootstrap, time_left)?,
+            None => Connection::connect_with(self.bootstrap, self.security, time_left)?,
         };
         connection.set_timeout(time_left);
         Ok(self.connection.insert(connection))

@@ -63,11 +63,20 @@ fn execute(command: Command) -> Result<()> {
         }
         Command::Report(args) => write!(io::stdout(), "{}", args.compare()?)?,
         Command::FirstAck(args) => {
-            let at = first_ack::first_ack(&args.bootstrap, &args.topic, args.timeout)?;
+            let at = first_ack::first_ack(
+                &args.bootstrap,
+                &args.security.load()?,
+                &args.topic,
+                args.timeout,
+            )?;
             writeln!(io::stdout(), "{:.6}", at.unix_seconds())?;
         }
         Command::Describe(args) => {
-            let mut connection = topic::connect_to_any(&args.cluster.bootstrap, args.timeout)?;
+            let mut connection = topic::connect_to_any(
+                &args.cluster.bootstrap,
+                &args.cluster.security.load()?,
+                args.timeout,
+            )?;
             print_json(&describe::describe(&mut connection, args.controller)?)?;
         }
         Command::FirstRecord(args) => {
@@ -88,7 +97,7 @@ fn execute(command: Command) -> Result<()> {
         }
         Command::Fill(args) => print_json(&life::fill::run(&args)?)?,
         Command::Configure(args) => {
-            let (target, (name, value)) = (args.topic.target(), &args.topic_config);
+            let (target, (name, value)) = (args.topic.target()?, &args.topic_config);
             let topic = Resource::Topic(&target.topic);
             (target.connect_to_any()?).alter_setting(topic, name, Some(value))?;
         }

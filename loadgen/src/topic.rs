@@ -7,7 +7,9 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use dhara_net::client::{Connection, Error, Leader, LogEdge, NewTopic, TopicMetadata, topic_name};
+use dhara_net::client::{
+    Connection, Error, Leader, LogEdge, NewTopic, Security, TopicMetadata, topic_name,
+};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::{MetadataRequest, MetadataResponse};
@@ -28,6 +30,7 @@ const FIRST_CONTACT: Duration = Duration::from_secs(5);
 pub struct Target {
     /// Never empty.
     pub bootstrap: Vec<String>,
+    pub security: Security,
     pub topic: String,
     pub keep_topic: bool,
     /// How long a write, a fetch or a step of the setup may take.
@@ -42,11 +45,11 @@ pub enum Origin {
 
 impl Target {
     pub fn connect(&self, address: &str) -> Result<Connection, Error> {
-        Connection::connect(address, self.timeout)
+        Connection::connect_with(address, &self.security, self.timeout)
     }
 
     pub fn connect_to_any(&self) -> Result<Connection, Error> {
-        connect_to_any(&self.bootstrap, self.timeout)
+        connect_to_any(&self.bootstrap, &self.security, self.timeout)
     }
 
     /// The topic's partitions as one broker sees them, with or without leaders.
@@ -113,7 +116,8 @@ impl Target {
     /// Creates the topic, unless it exists.
     pub fn ensure_topic(&self, workload: &Workload) -> Result<Origin> {
         let patience = FIRST_CONTACT * self.bootstrap.len() as u32;
-        let mut connection = connect_to_any(&self.bootstrap, patience.min(self.timeout))?;
+        let mut connection =
+            connect_to_any(&self.bootstrap, &self.security, patience.min(self.timeout))?;
         connection.set_timeout(self.timeout);
         match connection.topic_metadata(&self.topic) {
             Err(error) if error.code() == Some(ResponseError::UnknownTopicOrPartition) => {}
@@ -186,9 +190,15 @@ impl Target {
 }
 
 /// Connects to the first of `addresses` that answers within its share of `timeout`.
-pub fn connect_to_any(addresses: &[String], timeout: Duration) -> Result<Connection, Error> {
+pub fn connect_to_any(
+    addresses: &[String],
+    security: &Security,
+    timeout: Duration,
+) -> Result<Connection, Error> {
     let (last, others) = addresses.split_last().expect("--bootstrap is required");
-    let connect = |address: &String| Connection::connect(address, timeout / addresses.len() as u32);
+    let connect = |address: &String| {
+        Connection::connect_with(address, security, timeout / addresses.len() as u32)
+    };
     let found = others.iter().find_map(|address| connect(address).ok());
     let mut connection = found.map_or_else(|| connect(last), Ok)?;
     connection.set_timeout(timeout);

@@ -31,13 +31,14 @@ pub struct VenueArgs {
 }
 
 impl VenueArgs {
-    fn target(&self) -> Target {
-        Target {
+    fn target(&self) -> Result<Target> {
+        Ok(Target {
+            security: self.cluster.security.load()?,
             bootstrap: self.cluster.bootstrap.clone(),
             topic: self.topic.clone().unwrap_or_else(fresh_name),
             keep_topic: self.keep_topic,
             timeout: self.timeout,
-        }
+        })
     }
 }
 
@@ -62,7 +63,7 @@ impl Venue<'_> {
             topic_configs: topic_configs.to_vec(),
             ..Workload::named(Name::Single)
         };
-        args.target().with_topic(&shape, |target, topic, _| {
+        args.target()?.with_topic(&shape, |target, topic, _| {
             measure(&Venue {
                 target,
                 topic,

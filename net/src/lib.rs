@@ -1,4 +1,4 @@
-//! Bytes between cores and hosts: framing, guarded Kafka decoding, sockets, zero-copy sends, the
+//! Bytes between cores and hosts: framing, guarded Kafka decoding, sockets, TLS, zero-copy sends, the
 //! cross-core bus, and the client that our tools share.
 
 pub mod budget;
@@ -6,7 +6,11 @@ pub mod bus;
 pub mod client;
 pub mod guard;
 pub mod reactor;
+pub mod sasl;
+pub mod secret_file;
 pub mod server;
+pub mod stream;
 pub mod timer;
+pub mod tls;
 pub mod turns;
 pub mod varint;

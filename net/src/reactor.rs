@@ -252,6 +252,11 @@ impl Registered {
         self.wait(|source| &mut source.read, false).await;
     }
 
+    /// Has the next [`Registered::readable`] end at once.
+    pub(crate) fn suspect_readable(&self) {
+        self.with_source(|source| source.read.is_ready = true);
+    }
+
     /// Has the next [`Registered::readable`] wait for a new edge.
     pub fn forget_readable(&self) {
         self.with_source(|source| source.read.is_ready = false);

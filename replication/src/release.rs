@@ -7,9 +7,9 @@ use crate::metadata::FORMAT_LEVEL;
 /// The versions of one release. Tests make up others.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Release {
-    /// The versions of the peer protocol. Two peers agree on the highest that they share. Version 2
-    /// only adds messages, which are sent only at format level 2, when every node speaks it. So no
-    /// encoder is told which version was agreed on.
+    /// The versions of the peer protocol. Two peers agree on the highest that they share. Versions 2
+    /// and 3 only add messages, which are sent only at the format level of the same number, when every
+    /// node speaks them. So no encoder is told which version was agreed on.
     pub protocols: RangeInclusive<u32>,
     /// The newest metadata records that it reads. It writes the cluster's level, which rises only
     /// when every node reads the next.
@@ -18,7 +18,7 @@ pub struct Release {
 
 impl Release {
     pub const THIS: Self = Self {
-        protocols: 1..=2,
+        protocols: 1..=3,
         format_level: FORMAT_LEVEL,
     };
 }

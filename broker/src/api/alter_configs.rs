@@ -26,7 +26,8 @@ pub async fn handle(
     })
     .map(|(asked, once)| {
         let edits = asked.configs.iter().map(edit);
-        let wish = |()| alterations::wish(asked.resource_type, &asked.resource_name, edits);
+        let wish =
+            |()| alterations::wish(cluster, asked.resource_type, &asked.resource_name, edits);
         (
             asked,
             once.and_then(wish).map(|wish| Wish {
@@ -106,7 +107,14 @@ mod tests {
                         .iter()
                         .map(|name| (name.to_string(), "50000".to_owned()));
                     assert_eq!(
-                        resource(kind, name).unwrap().overrides(&cluster.image()),
+                        resource(
+                            &cluster,
+                            dhara_replication::metadata::Operation::AlterConfigs,
+                            kind,
+                            name
+                        )
+                        .unwrap()
+                        .overrides(&cluster.image()),
                         Some(&expected.collect())
                     );
                 }

@@ -4,6 +4,7 @@
 //! left alone by automatic balancing.
 
 use dhara_replication::controller::Command;
+use dhara_replication::metadata::Operation;
 use kafka_protocol::messages::alter_partition_reassignments_response::{
     ReassignablePartitionResponse, ReassignableTopicResponse,
 };
@@ -14,8 +15,9 @@ use kafka_protocol::protocol::VersionRange;
 
 use super::cluster::Cluster;
 use super::listing::node_ids;
-use super::refusal::on_wire;
+use super::refusal::{on_wire, permit};
 use super::verdicts::{self, partition_ref};
+use crate::access::On;
 
 pub const VERSIONS: VersionRange = VersionRange { min: 0, max: 1 };
 
@@ -24,8 +26,10 @@ pub async fn handle(
     request: AlterPartitionReassignmentsRequest,
     _version: i16,
 ) -> AlterPartitionReassignmentsResponse {
+    let allowed = permit(cluster, Operation::Alter, On::Cluster);
     let moves = request.topics.iter().flat_map(|topic| {
         topic.partitions.iter().map(|asked| {
+            allowed.clone()?;
             let partition = partition_ref(&topic.name, asked.partition_index)?;
             Ok((partition, asked.replicas.as_deref().map(node_ids)))
         })
@@ -54,7 +58,7 @@ pub async fn handle(
             .with_partitions(partitions.collect())
             .with_name(topic.name)
     });
-    let (code, message) = on_wire(verdicts.whole);
+    let (code, message) = on_wire(allowed.and(verdicts.whole));
     AlterPartitionReassignmentsResponse::default()
         .with_allow_replication_factor_change(may_change_factor)
         .with_error_code(code)

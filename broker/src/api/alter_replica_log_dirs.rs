@@ -4,9 +4,8 @@
 //! that names folders, as the one that it prints for a rollback does.
 
 use std::path::Path;
-use std::rc::Rc;
 
-use dhara_replication::metadata::Image;
+use dhara_replication::metadata::{Image, Operation};
 use kafka_protocol::ResponseError::{LogDirNotFound, ReplicaNotAvailable};
 use kafka_protocol::messages::alter_replica_log_dirs_response::{
     AlterReplicaLogDirPartitionResult, AlterReplicaLogDirTopicResult,
@@ -16,16 +15,25 @@ use kafka_protocol::protocol::VersionRange;
 
 use super::cluster::Cluster;
 use super::describe_log_dirs::log_dir;
-use crate::shard::Shard;
+use crate::access::On;
+use crate::shard::Visit;
 
 pub const VERSIONS: VersionRange = VersionRange { min: 1, max: 2 };
 
 pub async fn handle(
-    shard: &Rc<Shard>,
+    visit: &Visit,
     request: AlterReplicaLogDirsRequest,
     _version: i16,
 ) -> AlterReplicaLogDirsResponse {
-    answer(&shard.image(), shard.node_id(), &log_dir(shard), &request)
+    let mut response = answer(&visit.image(), visit.node_id(), &log_dir(visit), &request);
+    if let Err(error) = visit.check(Operation::Alter, On::Cluster) {
+        let all = response
+            .results
+            .iter_mut()
+            .flat_map(|topic| &mut topic.partitions);
+        all.for_each(|partition| partition.error_code = error.code());
+    }
+    response
 }
 
 fn answer(

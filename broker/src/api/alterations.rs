@@ -5,30 +5,28 @@
 //! level 1 the controller cannot check that, so of two such wishes at once, one may be lost.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
 
 use dhara_replication::controller::{Alteration, Command, Refusal, Resource};
-use dhara_replication::metadata::{Image, LIVE_SETTINGS_LEVEL};
+use dhara_replication::metadata::{Image, LIVE_SETTINGS_LEVEL, Operation};
 use kafka_protocol::ResponseError;
 
 use super::cluster::Cluster;
 use super::describe_configs::resource;
 use super::refusal::{BadSettings, Failure};
-use super::verdicts::{self, Verdict};
+use super::verdicts::{self, Verdict, await_level};
 use crate::config::{Edit, Wish};
 
 /// Each attempt that fails means that another client's succeeded.
 const MAX_ATTEMPTS: usize = 64;
-const LEVEL_PAUSE: Duration = Duration::from_millis(20);
-const MAX_LEVEL_PAUSES: usize = 100;
 
 /// A wish that leaves the other settings of its resource alone.
 pub(super) fn wish<'a>(
+    cluster: &impl Cluster,
     resource_type: i8,
     name: &str,
     edits: impl Iterator<Item = Result<(&'a str, Edit<'a>), Failure>>,
 ) -> Result<Wish<'a>, Failure> {
-    let resource = resource(resource_type, name)?;
+    let resource = resource(cluster, Operation::AlterConfigs, resource_type, name)?;
     let edits: Vec<_> = edits.collect::<Result<_, _>>()?;
     let mut names = BTreeSet::new();
     if !edits.iter().all(|(name, _)| names.insert(*name)) {
@@ -49,7 +47,7 @@ pub(super) async fn grant(
     wishes: Vec<Result<Wish<'_>, Failure>>,
     validate_only: bool,
 ) -> Vec<Verdict> {
-    await_level(cluster).await;
+    await_level(cluster, LIVE_SETTINGS_LEVEL).await;
     let (mut open, mut bad_settings) = (Vec::new(), BadSettings::default());
     let places = wishes.into_iter().enumerate();
     let mut verdicts =
@@ -79,22 +77,6 @@ pub(super) async fn grant(
         verdicts[place] = Err(Failure::new(ResponseError::RequestTimedOut, message));
     }
     verdicts
-}
-
-/// A new cluster's first node may serve a moment before its last registers and the level rises.
-async fn await_level(cluster: &impl Cluster) {
-    let is_about_to_rise = |image: &Image| {
-        image.format_level() < LIVE_SETTINGS_LEVEL
-            && image
-                .brokers()
-                .all(|it| it.profile.format_level >= LIVE_SETTINGS_LEVEL)
-    };
-    for _ in 0..MAX_LEVEL_PAUSES {
-        if !is_about_to_rise(&cluster.image()) {
-            return;
-        }
-        cluster.sleep(LEVEL_PAUSE).await;
-    }
 }
 
 fn work_out(

@@ -4,8 +4,6 @@
 //! connection stays open. Produce is advertised from v0 although v0-2 are refused, as Kafka does:
 //! older librdkafka otherwise stops compressing.
 
-use std::rc::Rc;
-
 use dhara_net::server::Reply;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::api_versions_response::{
@@ -16,22 +14,22 @@ use kafka_protocol::protocol::VersionRange;
 
 use super::cluster::Cluster;
 use super::{Fault, Request, SERVED};
-use crate::shard::Shard;
+use crate::shard::Visit;
 use crate::transactions::TRANSACTIONS_LEVEL;
 
 pub const VERSIONS: VersionRange = VersionRange { min: 0, max: 4 };
 
-pub async fn answer(shard: &Rc<Shard>, mut request: Request) -> Result<Reply, Fault> {
+pub async fn answer(visit: &Visit, mut request: Request) -> Result<Reply, Fault> {
     let version = request.envelope.version;
     let mut response = ApiVersionsResponse::default();
     if (VERSIONS.min..=VERSIONS.max).contains(&version) {
-        let (body, _): (ApiVersionsRequest, _) = request.decode(shard).await?;
+        let (body, _): (ApiVersionsRequest, _) = request.decode(visit).await?;
         let software = [&body.client_software_name, &body.client_software_version];
         if version < 3 || software.into_iter().all(|text| is_valid_software(text)) {
             response.api_keys = SERVED.iter().map(advertised).collect();
             response.api_keys.sort_by_key(|api| api.api_key);
             if version >= 3 {
-                add_features(&mut response, shard.image().format_level());
+                add_features(&mut response, visit.image().format_level());
             }
         } else {
             response.error_code = ResponseError::InvalidRequest.code();

@@ -1,18 +1,49 @@
-//! What the admin and metadata handlers need from the node that they run on.
+//! What the admin and metadata handlers need from the node that they run on, and know of their client.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use dhara_replication::controller::{Command, Outcome};
-use dhara_replication::metadata::Image;
+use dhara_replication::metadata::{Image, Operation};
+use kafka_protocol::ResponseError;
 use kafka_protocol::protocol::StrBytes;
 
+use crate::access::{Caller, Entrance, On};
 use crate::config::Settings;
 use crate::transactions;
 
-/// A handler's view of the cluster. A shard implements it, and so does a fake in tests.
+/// A handler's view of the cluster. A connection's visit implements it, and so does a fake in tests.
 pub trait Cluster {
-    fn node_id(&self) -> i32;
+    fn entrance(&self) -> Entrance<'_>;
+
+    fn node_id(&self) -> i32 {
+        self.entrance().node
+    }
+
+    /// The client, if ACLs bind it.
+    fn restricted(&self) -> Option<Arc<Caller>>;
+
+    /// For what is left out of a reply, or has a second way to be allowed.
+    fn may(&self, operation: Operation, on: On<'_>) -> bool {
+        (self.restricted()).is_none_or(|it| it.may(&self.image().access().acls, operation, on))
+    }
+
+    /// For what the client has asked for. A denial is logged.
+    fn check(&self, operation: Operation, on: On<'_>) -> Result<(), ResponseError> {
+        if self.may(operation, on) {
+            return Ok(());
+        }
+        self.log_denial(operation, on);
+        Err(on.denial())
+    }
+
+    fn log_denial(&self, _: Operation, _: On<'_>) {}
+
+    /// A bit for each operation that the client may do, as replies report them.
+    fn operations(&self, on: On<'_>) -> i32 {
+        let allowed = on.operations().iter().filter(|it| self.may(**it, on));
+        allowed.fold(0, |bits, operation| bits | 1 << *operation as i32)
+    }
 
     /// The newest metadata that this shard has applied.
     fn image(&self) -> Arc<Image>;

@@ -3,6 +3,7 @@
 //! As with CreateTopics, the reply waits for the result whatever `timeout_ms` is.
 
 use dhara_replication::controller::{Command, MorePartitions};
+use dhara_replication::metadata::Operation;
 use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
 use kafka_protocol::messages::create_partitions_response::CreatePartitionsTopicResult;
 use kafka_protocol::messages::{CreatePartitionsRequest, CreatePartitionsResponse};
@@ -10,8 +11,9 @@ use kafka_protocol::protocol::VersionRange;
 
 use super::cluster::Cluster;
 use super::listing::node_ids;
-use super::refusal::{Failure, on_wire};
+use super::refusal::{Failure, on_wire, permit};
 use super::verdicts::{self, first_mentions, known_name};
+use crate::access::On;
 
 pub const VERSIONS: VersionRange = VersionRange { min: 0, max: 3 };
 
@@ -21,7 +23,11 @@ pub async fn handle(
     _version: i16,
 ) -> CreatePartitionsResponse {
     let (names, checked): (Vec<_>, _) = first_mentions(&request.topics, |topic| &topic.name)
-        .map(|(topic, once)| (&topic.name, once.and_then(|()| more_partitions(topic))))
+        .map(|(topic, once)| {
+            let allowed =
+                once.and_then(|()| permit(cluster, Operation::Alter, On::Topic(&topic.name)));
+            (&topic.name, allowed.and_then(|()| more_partitions(topic)))
+        })
         .unzip();
     let validate_only = request.validate_only;
     let command = |topics| Command::CreatePartitions {

@@ -7,7 +7,7 @@ use dhara_replication::controller::{
     Command, CreatedTopic, Layout, MAX_PARTITIONS_PER_COMMAND, NewTopic, Outcome, Refusal,
     check_new_name,
 };
-use dhara_replication::metadata::{Image, Overrides};
+use dhara_replication::metadata::{Image, Operation, Overrides};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::create_topics_request::CreatableTopic;
 use kafka_protocol::messages::create_topics_response::{
@@ -19,8 +19,9 @@ use kafka_protocol::protocol::VersionRange;
 use super::cluster::Cluster;
 use super::describe_configs::wire_text;
 use super::listing::node_ids;
-use super::refusal::{BadSettings, Failure};
+use super::refusal::{BadSettings, Failure, permit};
 use super::verdicts::first_mentions;
+use crate::access::On;
 use crate::config::{InForce, Settings};
 
 pub const VERSIONS: VersionRange = VersionRange { min: 2, max: 7 };
@@ -62,8 +63,14 @@ pub async fn handle(
     for (position, (topic, outcome)) in topics.into_iter().zip(outcomes).enumerate() {
         let name = TopicName(topic.name.into());
         results.push(match outcome {
-            Err(refusal) => failed(name, refusal.into()),
+            Err(refusal) => failed(name, discreet(cluster, refusal)),
             Ok(new) if version < 5 => created(name, new),
+            Ok(new) if !cluster.may(Operation::DescribeConfigs, On::Topic(&name)) => {
+                created(name, new)
+                    .with_num_partitions(-1)
+                    .with_replication_factor(-1)
+                    .with_topic_config_error_code(ResponseError::TopicAuthorizationFailed.code())
+            }
             Ok(new) if position >= MAX_TOPICS_WITH_SETTINGS => created(name, new)
                 .with_topic_config_error_code(ResponseError::PolicyViolation.code()),
             Ok(new) => {
@@ -103,7 +110,8 @@ fn check(
     if name == METADATA_TOPIC {
         return Err(Failure::invalid_request("This name is reserved."));
     }
-    check_new_name(image, name)?;
+    may_create(cluster, name)?;
+    check_new_name(image, name).map_err(|refusal| discreet(cluster, refusal))?;
     let given = topic
         .configs
         .iter()
@@ -118,6 +126,26 @@ fn check(
         layout: layout(topic, settings)?,
         overrides,
     })
+}
+
+pub(super) fn may_create(cluster: &impl Cluster, name: &str) -> Result<(), Failure> {
+    match cluster.may(Operation::Create, On::Cluster) {
+        true => Ok(()),
+        false => permit(cluster, Operation::Create, On::Topic(name)),
+    }
+}
+
+/// Keeps the name of a topic that the client may not describe out of a refusal.
+fn discreet(cluster: &impl Cluster, refusal: Refusal) -> Failure {
+    match &refusal {
+        Refusal::NameCollision(other) if !cluster.may(Operation::Describe, On::Topic(other)) => {
+            Failure::new(
+                ResponseError::InvalidTopicException,
+                "This name cannot be used.",
+            )
+        }
+        _ => refusal.into(),
+    }
 }
 
 fn layout(topic: &CreatableTopic, settings: &Settings) -> Result<Layout, Failure> {

@@ -3,8 +3,7 @@
 //! The answer leaves once every in-sync replica has the new start on its disk, so no crash or
 //! failover brings the records back. Kafka answers with too few of those, and this times out.
 
-use std::rc::Rc;
-
+use dhara_replication::metadata::Operation;
 use dhara_storage::LogKey;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::delete_records_response::{
@@ -16,7 +15,7 @@ use kafka_protocol::protocol::VersionRange;
 use super::patience;
 use super::scatter::Scatter;
 use crate::clock;
-use crate::shard::{Shard, TopicId};
+use crate::shard::{Shard, TopicId, Visit};
 
 pub const VERSIONS: VersionRange = VersionRange { min: 0, max: 2 };
 
@@ -26,13 +25,13 @@ const HIGH_WATERMARK: i64 = -1;
 const TIMEOUT_MS: std::ops::RangeInclusive<i32> = 5_000..=60_000;
 
 pub async fn handle(
-    shard: &Rc<Shard>,
+    visit: &Visit,
     request: DeleteRecordsRequest,
     _version: i16,
 ) -> DeleteRecordsResponse {
-    let (mut queries, mut starts) = (Scatter::new(0, shard.node.places.shards), Vec::new());
+    let (mut queries, mut starts) = (Scatter::new(0, visit.node.places.shards), Vec::new());
     for topic in &request.topics {
-        let served = shard.topic(TopicId::Name(&topic.name));
+        let served = visit.topic_for(Operation::Delete, TopicId::Name(&topic.name));
         for asked in &topic.partitions {
             let key = served
                 .clone()
@@ -42,14 +41,14 @@ pub async fn handle(
                 });
             if let Ok(key) = key {
                 let before = Some(asked.offset).filter(|offset| *offset != HIGH_WATERMARK);
-                queries.push(shard.owner(key), starts.len(), (key, before));
+                queries.push(visit.owner(key), starts.len(), (key, before));
             }
             starts.push(key.map(|_| -1));
         }
     }
     let timeout_ms = (request.timeout_ms).clamp(*TIMEOUT_MS.start(), *TIMEOUT_MS.end()) as u64;
     let answers = queries.send(|owner, queries| {
-        shard.query_async(owner, async move |owner| {
+        visit.query_async(owner, async move |owner| {
             delete(&owner, queries, timeout_ms).await
         })
     });

@@ -4,8 +4,8 @@
 
 use std::collections::BTreeMap;
 
-use dhara_replication::controller::{Command, DeletedTopic, Outcome, TopicRef};
-use dhara_replication::metadata::Image;
+use dhara_replication::controller::{Command, DeletedTopic, Outcome, Refusal, TopicRef};
+use dhara_replication::metadata::{Image, Operation};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::delete_topics_response::DeletableTopicResult;
 use kafka_protocol::messages::{DeleteTopicsRequest, DeleteTopicsResponse, TopicName};
@@ -14,7 +14,8 @@ use uuid::Uuid;
 
 use super::cluster::Cluster;
 use super::listing::topic_name;
-use super::refusal::Failure;
+use super::refusal::{Failure, permit};
+use crate::access::On;
 
 pub const VERSIONS: VersionRange = VersionRange { min: 1, max: 6 };
 
@@ -58,7 +59,7 @@ pub async fn handle(
     let image = cluster.image();
     let (mut targets, mut topics, mut results) = (Vec::new(), Vec::new(), Vec::new());
     for target in mentions.keys() {
-        match check(target, &mentions, &image) {
+        match may_delete(cluster, target, &image).and_then(|()| check(target, &mentions, &image)) {
             Ok(topic) => {
                 targets.push(target.clone());
                 topics.push(topic);
@@ -82,6 +83,22 @@ pub async fn handle(
         }
     }));
     DeleteTopicsResponse::default().with_responses(results)
+}
+
+/// Whether a topic exists is told only to one that may describe it.
+fn may_delete(cluster: &impl Cluster, target: &Target, image: &Image) -> Result<(), Failure> {
+    let name: &str = match target {
+        _ if cluster.may(Operation::Delete, On::Cluster) => return Ok(()),
+        (Some(name), _) => name,
+        (None, id) => &image.topic_by_id(*id).ok_or(Refusal::UnknownTopicId)?.name,
+    };
+    permit(cluster, Operation::Describe, On::Topic(name))?;
+    match image.topic_by_name(name) {
+        None if !cluster.may(Operation::Delete, On::Topic(name)) => {
+            Err(Refusal::UnknownTopicName.into())
+        }
+        _ => permit(cluster, Operation::Delete, On::Topic(name)),
+    }
 }
 
 /// Like Kafka, deletes nothing that a request mentions twice, even once by name and once by id.

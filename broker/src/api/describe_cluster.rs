@@ -7,7 +7,7 @@ use kafka_protocol::messages::{DescribeClusterRequest, DescribeClusterResponse};
 use kafka_protocol::protocol::VersionRange;
 
 use super::cluster::Cluster;
-use super::listing::{self, CLUSTER_OPERATIONS};
+use super::listing;
 
 pub const VERSIONS: VersionRange = VersionRange { min: 0, max: 2 };
 
@@ -31,16 +31,17 @@ pub async fn handle(
             ));
     }
     let image = cluster.image();
-    let brokers = image.brokers().map(
+    let brokers = image.brokers().filter_map(
         |Broker {
              profile, liveness, ..
          }| {
-            DescribeClusterBroker::default()
+            let (host, port) = cluster.entrance().address_of(&image, profile.id)?;
+            let broker = DescribeClusterBroker::default()
                 .with_broker_id(profile.id.into())
-                .with_host(profile.host.clone().into())
-                .with_port(profile.port.into())
-                .with_rack(profile.rack.clone().map(Into::into))
-                .with_is_fenced(*liveness == Liveness::Fenced)
+                .with_host(host.to_owned().into())
+                .with_port(port.into())
+                .with_rack(profile.rack.clone().map(Into::into));
+            Some(broker.with_is_fenced(*liveness == Liveness::Fenced))
         },
     );
     let brokers = brokers.filter(|broker| request.include_fenced_brokers || !broker.is_fenced);
@@ -49,7 +50,7 @@ pub async fn handle(
         .with_controller_id(listing::controller_id(&image, cluster.node_id()))
         .with_brokers(brokers.collect());
     if request.include_cluster_authorized_operations {
-        response.cluster_authorized_operations = CLUSTER_OPERATIONS;
+        response.cluster_authorized_operations = listing::cluster_operations(cluster);
     }
     response
 }

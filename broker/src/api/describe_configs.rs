@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 
 use dhara_net::client::host_and_port;
 use dhara_replication::controller::{Refusal, Resource};
-use dhara_replication::metadata::{Image, check_topic_name};
+use dhara_replication::metadata::{Endpoint, Image, Operation, check_topic_name};
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::describe_configs_response::{
     DescribeConfigsResourceResult as Entry, DescribeConfigsResult, DescribeConfigsSynonym,
@@ -18,7 +18,8 @@ use kafka_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
 use kafka_protocol::protocol::{StrBytes, VersionRange};
 
 use super::cluster::Cluster;
-use super::refusal::Failure;
+use super::refusal::{Failure, permit};
+use crate::access::{Entrance, On};
 use crate::config::{Described, InForce, Kind, Source, describe_live};
 use crate::groups::MAX_ID_BYTES;
 
@@ -28,8 +29,20 @@ pub(super) const TOPIC: i8 = 2;
 pub(super) const BROKER: i8 = 4;
 pub(super) const GROUP: i8 = 32;
 
-/// What a request means by a type and a name. A broker with no name is every broker.
-pub(super) fn resource(resource_type: i8, name: &str) -> Result<Resource, Failure> {
+/// What a request means by a type and a name, if its client may do this to it. A broker with no name is
+/// every broker.
+pub(super) fn resource(
+    cluster: &impl Cluster,
+    operation: Operation,
+    resource_type: i8,
+    name: &str,
+) -> Result<Resource, Failure> {
+    let on = match resource_type {
+        TOPIC => On::Topic(name),
+        GROUP => On::Group(name),
+        _ => On::Cluster,
+    };
+    permit(cluster, operation, on)?;
     match resource_type {
         TOPIC => {
             check_topic_name(name).map_err(Refusal::InvalidName)?;
@@ -104,7 +117,12 @@ fn describe(
     asked: &DescribeConfigsResource,
 ) -> Result<Vec<Entry>, Failure> {
     let entry = |described| entry(described, request);
-    let mut entries: Vec<_> = match resource(asked.resource_type, &asked.resource_name)? {
+    let mut entries: Vec<_> = match resource(
+        cluster,
+        Operation::DescribeConfigs,
+        asked.resource_type,
+        &asked.resource_name,
+    )? {
         Resource::Topic(name) => {
             let topic = image
                 .topic_by_name(&name)
@@ -127,7 +145,10 @@ fn describe(
         }
         Resource::Node(Some(node)) if node == cluster.node_id() => {
             let described = cluster.settings().live(image, node).describe_broker();
-            described.map(entry).chain(identity(node, image)).collect()
+            described
+                .map(entry)
+                .chain(identity(cluster.entrance()))
+                .collect()
         }
         Resource::Node(Some(node)) if image.broker(node).is_none() => {
             return Err(Failure::invalid_request(
@@ -174,36 +195,40 @@ fn entry(described: Described, request: &DescribeConfigsRequest) -> Entry {
 }
 
 /// What Kafka has as settings and we have as options, under the names that tools look for.
-fn identity(node_id: i32, image: &Image) -> impl Iterator<Item = Entry> {
-    // A node that was cut off may have been unregistered meanwhile.
-    let listener = image.broker(node_id).map(|broker| {
-        let address = host_and_port(&broker.profile.host, broker.profile.port.into());
-        (
-            "advertised.listeners",
-            Kind::ListOf(&[]),
-            format!("PLAINTEXT://{address}"),
+fn identity(entrance: Entrance<'_>) -> impl Iterator<Item = Entry> {
+    let spell = |it: &Endpoint| {
+        format!(
+            "{}://{}",
+            it.scheme.name(),
+            host_and_port(&it.host, it.port.into())
         )
-    });
+    };
+    let (listeners, node_id) = (
+        Vec::from_iter(entrance.endpoints.iter().map(spell)),
+        entrance.node,
+    );
     let id = Kind::Int {
         min: 0,
         max: i32::MAX,
     };
     let entries = [
+        (
+            "advertised.listeners",
+            Kind::ListOf(&[]),
+            listeners.join(","),
+        ),
         ("broker.id", id, node_id.to_string()),
         ("node.id", id, node_id.to_string()),
     ];
-    listener
-        .into_iter()
-        .chain(entries)
-        .map(|(name, kind, value)| {
-            Entry::default()
-                .with_name(name.into())
-                .with_value(Some(value.into()))
-                .with_read_only(true)
-                .with_config_source(Source::Broker as i8)
-                .with_config_type(kind.wire_type())
-                .with_documentation(None)
-        })
+    entries.into_iter().map(|(name, kind, value)| {
+        Entry::default()
+            .with_name(name.into())
+            .with_value(Some(value.into()))
+            .with_read_only(true)
+            .with_config_source(Source::Broker as i8)
+            .with_config_type(kind.wire_type())
+            .with_documentation(None)
+    })
 }
 
 fn memory_bytes(entry: &Entry) -> usize {

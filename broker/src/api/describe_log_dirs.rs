@@ -6,9 +6,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
-use std::rc::Rc;
 
-use dhara_replication::metadata::{Image, Topic};
+use dhara_replication::metadata::{Image, Operation, Topic};
 use dhara_storage::LogKey;
 use kafka_protocol::messages::describe_log_dirs_response::{
     DescribeLogDirsPartition, DescribeLogDirsResult, DescribeLogDirsTopic,
@@ -19,29 +18,37 @@ use kafka_protocol::protocol::VersionRange;
 use super::cluster::Cluster;
 use super::listing::topic_name;
 use super::scatter::Scatter;
-use crate::shard::Shard;
+use crate::access::On;
+use crate::shard::{Shard, Visit};
 
 pub const VERSIONS: VersionRange = VersionRange { min: 1, max: 4 };
 
 pub async fn handle(
-    shard: &Rc<Shard>,
+    visit: &Visit,
     request: DescribeLogDirsRequest,
-    _version: i16,
+    version: i16,
 ) -> DescribeLogDirsResponse {
-    let image = shard.image();
-    let replicas = replicas_asked_for(&image, shard.node_id(), &request);
-    let mut queries = Scatter::new(replicas.len(), shard.node.places.shards);
+    if let Err(error) = visit.check(Operation::Describe, On::Cluster) {
+        return DescribeLogDirsResponse::default().with_error_code(if version >= 3 {
+            error.code()
+        } else {
+            0
+        });
+    }
+    let image = visit.image();
+    let replicas = replicas_asked_for(&image, visit.node_id(), &request);
+    let mut queries = Scatter::new(replicas.len(), visit.node.places.shards);
     for (place, &(topic, partition)) in replicas.iter().enumerate() {
         let key = LogKey {
             topic: topic.id,
             partition,
         };
-        queries.push(shard.owner(key), place, key);
+        queries.push(visit.owner(key), place, key);
     }
     let mut sizes = vec![None; replicas.len()];
     let answers = queries.send(|owner, keys| {
-        shard.query(owner, |shard| {
-            let partitions = shard.partitions();
+        visit.query(owner, |visit| {
+            let partitions = visit.partitions();
             keys.into_iter()
                 .map(|key| partitions.log_bytes(key))
                 .collect()
@@ -64,7 +71,7 @@ pub async fn handle(
             .with_name(topic_name(name))
             .with_partitions(partitions)
     });
-    let path = log_dir(shard);
+    let path = log_dir(visit);
     let mut folder = DescribeLogDirsResult::default()
         .with_log_dir(path.to_string_lossy().into_owned().into())
         .with_topics(topics.collect());

@@ -4,6 +4,7 @@
 //! the observers are the nodes that do not vote. The one listener of each node is its peer port.
 
 use dhara_replication::controller::{Command, Member, Outcome, Quorum, Refusal};
+use dhara_replication::metadata::Operation;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_quorum_response::{
     Listener, Node, PartitionData, ReplicaState, TopicData,
@@ -14,7 +15,8 @@ use kafka_protocol::protocol::VersionRange;
 use super::cluster::Cluster;
 use super::create_topics::METADATA_TOPIC;
 use super::listing::topic_name;
-use super::refusal::Failure;
+use super::refusal::{Failure, permit};
+use crate::access::On;
 use crate::clock;
 
 pub const VERSIONS: VersionRange = VersionRange { min: 0, max: 2 };
@@ -27,10 +29,12 @@ pub async fn handle(
     let is_metadata_log = matches!(&request.topics[..], [topic]
         if topic.topic_name.as_str() == METADATA_TOPIC
             && matches!(&topic.partitions[..], [only] if only.partition_index == 0));
-    if !is_metadata_log {
-        return unknown(request);
-    }
-    match quorum(cluster).await {
+    let found = match permit(cluster, Operation::Describe, On::Cluster) {
+        Ok(()) if !is_metadata_log => return unknown(request),
+        Ok(()) => quorum(cluster).await,
+        Err(failure) => Err(failure),
+    };
+    match found {
         Ok(quorum) => described(&quorum, clock::wall_ms(), version),
         Err(failure) => DescribeQuorumResponse::default()
             .with_error_code(failure.error.code())

@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use dhara_replication::metadata::{Image, Topic};
+use dhara_replication::metadata::{Image, Operation, Topic};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_topic_partitions_response::{
     Cursor, DescribeTopicPartitionsResponsePartition as ListedPartition,
@@ -16,7 +16,8 @@ use kafka_protocol::messages::{DescribeTopicPartitionsRequest, DescribeTopicPart
 use kafka_protocol::protocol::VersionRange;
 
 use super::cluster::Cluster;
-use super::listing::{self, TOPIC_OPERATIONS};
+use super::listing;
+use crate::access::On;
 
 pub const VERSIONS: VersionRange = VersionRange { min: 0, max: 0 };
 
@@ -44,18 +45,22 @@ pub async fn handle(
     let limit = limit.clamp(1, cluster.settings().describe_page_partitions);
     let image = cluster.image();
     if names.is_empty() {
+        let all = image.topics_from(start.0).map(|topic| &*topic.name);
+        let shown = all.filter(|name| cluster.may(Operation::Describe, On::Topic(name)));
+        page(cluster, &image, shown, start, limit)
+    } else {
         page(
+            cluster,
             &image,
-            image.topics_from(start.0).map(|topic| &*topic.name),
+            names.range(start.0..).copied(),
             start,
             limit,
         )
-    } else {
-        page(&image, names.range(start.0..).copied(), start, limit)
     }
 }
 
 fn page<'a>(
+    cluster: &impl Cluster,
     image: &Image,
     names: impl Iterator<Item = &'a str>,
     (start_name, start_index): (&str, usize),
@@ -71,7 +76,14 @@ fn page<'a>(
         if room == 0 {
             return response.with_next_cursor(Some(cursor(name, 0)));
         }
-        let entry = named(name).with_topic_authorized_operations(TOPIC_OPERATIONS);
+        if let Err(error) = cluster.check(Operation::Describe, On::Topic(name)) {
+            response
+                .topics
+                .push(named(name).with_error_code(error.code()));
+            continue;
+        }
+        let entry =
+            named(name).with_topic_authorized_operations(cluster.operations(On::Topic(name)));
         let Some(topic) = image.topic_by_name(name) else {
             response
                 .topics

@@ -3,6 +3,7 @@
 //! As in Kafka, a request for every partition lists only those that needed an election.
 
 use dhara_replication::controller::{Command, Outcome};
+use dhara_replication::metadata::Operation;
 use kafka_protocol::messages::elect_leaders_request::TopicPartitions;
 use kafka_protocol::messages::elect_leaders_response::{PartitionResult, ReplicaElectionResult};
 use kafka_protocol::messages::{ElectLeadersRequest, ElectLeadersResponse};
@@ -10,8 +11,9 @@ use kafka_protocol::protocol::VersionRange;
 
 use super::cluster::Cluster;
 use super::listing::topic_name;
-use super::refusal::{Failure, on_wire};
+use super::refusal::{Failure, on_wire, permit};
 use super::verdicts::{self, Verdict, partition_ref};
+use crate::access::On;
 
 pub const VERSIONS: VersionRange = VersionRange { min: 0, max: 2 };
 
@@ -30,6 +32,7 @@ pub async fn handle(
             "An election is preferred (0) or unclean (1).",
         )),
     };
+    let unclean = permit(cluster, Operation::Alter, On::Cluster).and(unclean);
     let (whole, results) = match (request.topic_partitions, unclean) {
         (Some(topics), unclean) => elect_named(cluster, topics, unclean).await,
         (None, Ok(unclean)) => elect_all(cluster, unclean).await,
@@ -103,7 +106,10 @@ async fn elect_all(cluster: &impl Cluster, unclean: bool) -> (Verdict, Vec<Repli
 
 fn all_failed(cluster: &impl Cluster, failure: &Failure) -> Vec<ReplicaElectionResult> {
     let image = cluster.image();
-    let topics = image.topics().map(|topic| {
+    let shown = image
+        .topics()
+        .filter(|topic| cluster.may(Operation::Describe, On::Topic(&topic.name)));
+    let topics = shown.map(|topic| {
         let indexes = 0..topic.partitions.len() as i32;
         ReplicaElectionResult::default()
             .with_topic(topic_name(&topic.name))

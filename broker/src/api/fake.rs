@@ -8,13 +8,14 @@ use bytes::BytesMut;
 use dhara_replication::controller::{
     Bootstrap, Command, Layout, LoneController, MemoryFolder, NewTopic, Outcome,
 };
-use dhara_replication::metadata::{FORMAT_LEVEL, Image, Profile};
+use dhara_replication::metadata::{Endpoint, FORMAT_LEVEL, Image, Profile, Scheme};
 use futures_lite::future::block_on;
 use kafka_protocol::protocol::{Decodable, Encodable, Message, VersionRange};
 use uuid::Uuid;
 
 use super::cluster::Cluster;
 pub(super) use super::listing::topic_name as name;
+use crate::access::{Caller, Entrance};
 use crate::config::Settings;
 
 pub(super) const NODE_ID: i32 = 5;
@@ -25,6 +26,7 @@ pub(super) struct FakeCluster {
     pub producer_ids: RefCell<Range<i64>>,
     controller: RefCell<LoneController>,
     settings: Settings,
+    endpoints: [Endpoint; 1],
 }
 
 impl FakeCluster {
@@ -47,6 +49,11 @@ impl FakeCluster {
             format_level,
             incarnation: 0,
         };
+        let endpoints = [Endpoint {
+            scheme: Scheme::Plaintext,
+            host: profile.host.clone(),
+            port: profile.port,
+        }];
         let folder = Box::new(MemoryFolder::default());
         let mut bootstrap = Bootstrap::alone(profile);
         bootstrap.release.format_level = format_level;
@@ -54,6 +61,7 @@ impl FakeCluster {
         Self {
             producer_ids: RefCell::default(),
             controller: controller.into(),
+            endpoints,
             settings: Settings::new(settings.iter().copied()).unwrap(),
         }
     }
@@ -98,8 +106,16 @@ impl FakeCluster {
 }
 
 impl Cluster for FakeCluster {
-    fn node_id(&self) -> i32 {
-        NODE_ID
+    fn entrance(&self) -> Entrance<'_> {
+        Entrance {
+            node: NODE_ID,
+            endpoints: &self.endpoints,
+            place: 0,
+        }
+    }
+
+    fn restricted(&self) -> Option<Arc<Caller>> {
+        None
     }
 
     fn image(&self) -> Arc<Image> {

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use dhara_replication::controller::{Command, Layout, NewTopic, Outcome, Refusal};
-use dhara_replication::metadata::{Image, Profile};
+use dhara_replication::metadata::{Image, Operation};
 use futures_lite::future;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::find_coordinator_response::Coordinator;
@@ -15,7 +15,8 @@ use kafka_protocol::messages::{BrokerId, FindCoordinatorRequest, FindCoordinator
 use kafka_protocol::protocol::{StrBytes, VersionRange};
 
 use super::cluster::Cluster;
-use super::refusal::Failure;
+use super::refusal::{Failure, permit};
+use crate::access::On;
 use crate::coordinator::partition_of;
 use crate::groups::OFFSETS_TOPIC;
 use crate::transactions::{TRANSACTIONS_LEVEL, TRANSACTIONS_TOPIC};
@@ -37,7 +38,20 @@ pub async fn handle(
     request: FindCoordinatorRequest,
     version: i16,
 ) -> FindCoordinatorResponse {
+    let allow = |key: &str| match request.key_type {
+        GROUP => permit(cluster, Operation::Describe, On::Group(key)),
+        TRANSACTION => permit(cluster, Operation::Describe, On::Transaction(key)),
+        _ => Ok(()),
+    };
+    let keys = if version >= 4 {
+        request.coordinator_keys
+    } else {
+        vec![request.key]
+    };
+    let allowed = Vec::from_iter(keys.iter().map(|key| allow(key)));
     let prepared = match request.key_type {
+        // A client with no right makes no topic.
+        _ if !allowed.is_empty() && allowed.iter().all(Result::is_err) => Ok(""),
         GROUP => create_offsets_topic(cluster).await.map(|()| OFFSETS_TOPIC),
         TRANSACTION => create_transactions_topic(cluster)
             .await
@@ -46,16 +60,10 @@ pub async fn handle(
         _ => Err(Failure::invalid_request("The key type is not known.")),
     };
     let (image, mut is_first_failure) = (cluster.image(), true);
-    let mut find = |key: StrBytes| {
-        let found = match prepared
-            .clone()
-            .and_then(|topic| coordinator_of(&image, topic, &key))
-        {
-            Ok(node) => Coordinator::default()
-                .with_node_id(BrokerId(node.id))
-                .with_host(node.host.clone().into())
-                .with_port(node.port.into())
-                .with_error_message(None),
+    let find = |(key, allowed): (StrBytes, Result<(), Failure>)| {
+        let topic = allowed.and_then(|()| prepared.clone());
+        let found = match topic.and_then(|topic| coordinator_of(cluster, &image, topic, &key)) {
+            Ok(found) => found,
             // Only one key has the message, or a byte of request would buy eighty of reply.
             Err(failure) => Coordinator::default()
                 .with_error_code(failure.error.code())
@@ -67,11 +75,11 @@ pub async fn handle(
         };
         found.with_key(key)
     };
+    let mut coordinators = keys.into_iter().zip(allowed).map(find);
     if version >= 4 {
-        let coordinators = request.coordinator_keys.into_iter().map(find);
         return FindCoordinatorResponse::default().with_coordinators(coordinators.collect());
     }
-    let found = find(request.key);
+    let found = coordinators.next().expect("there is one key");
     FindCoordinatorResponse::default()
         .with_error_code(found.error_code)
         .with_error_message(found.error_message)
@@ -80,12 +88,23 @@ pub async fn handle(
         .with_port(found.port)
 }
 
-fn coordinator_of<'a>(image: &'a Image, topic: &str, id: &str) -> Result<&'a Profile, Failure> {
+fn coordinator_of(
+    cluster: &impl Cluster,
+    image: &Image,
+    topic: &str,
+    id: &str,
+) -> Result<Coordinator, Failure> {
     let partitions = image.topic_by_name(topic).map(|topic| &topic.partitions);
     let leader = partitions.map(|all| all[partition_of(id, all.len()) as usize].leader);
-    let broker = leader.and_then(|leader| image.broker(leader));
-    (broker.map(|broker| &broker.profile))
-        .ok_or_else(|| unavailable("The coordinator's log has no leader."))
+    let found = leader.and_then(|node| Some((node, cluster.entrance().address_of(image, node)?)));
+    let (node, (host, port)) = found.ok_or_else(|| {
+        unavailable("The coordinator's log has no leader that has this listener.")
+    })?;
+    Ok(Coordinator::default()
+        .with_node_id(BrokerId(node))
+        .with_host(host.to_owned().into())
+        .with_port(port.into())
+        .with_error_message(None))
 }
 
 pub(super) async fn create_offsets_topic(cluster: &impl Cluster) -> Result<(), Failure> {

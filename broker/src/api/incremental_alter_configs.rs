@@ -31,7 +31,8 @@ pub async fn handle(
     })
     .map(|(asked, once)| {
         let edits = asked.configs.iter().map(edit);
-        let wish = |()| alterations::wish(asked.resource_type, &asked.resource_name, edits);
+        let wish =
+            |()| alterations::wish(cluster, asked.resource_type, &asked.resource_name, edits);
         (asked, once.and_then(wish))
     })
     .unzip();

@@ -1,6 +1,7 @@
 //! InitProducerId, v0-5. With a transactional id it fences every earlier instance, and is answered
 //! once that one's transaction has ended.
 
+use dhara_replication::metadata::Operation;
 use dhara_storage::batch::Producer;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse};
@@ -8,6 +9,7 @@ use kafka_protocol::protocol::VersionRange;
 
 use super::cluster::Cluster;
 use super::transactions;
+use crate::access::On;
 use crate::transactions::Request;
 
 pub const VERSIONS: VersionRange = VersionRange { min: 0, max: 5 };
@@ -33,6 +35,11 @@ async fn producer(
     request: InitProducerIdRequest,
     version: i16,
 ) -> Result<Producer, ResponseError> {
+    match (&request.transactional_id, cluster.restricted()) {
+        (Some(name), _) => cluster.check(Operation::Write, On::Transaction(name))?,
+        (None, Some(caller)) if caller.may_write_somewhere(&cluster.image().access().acls) => {}
+        (None, _) => cluster.check(Operation::IdempotentWrite, On::Cluster)?,
+    }
     let (id, epoch, timeout_ms) = (
         request.producer_id.0,
         request.producer_epoch,

@@ -3,6 +3,7 @@
 //! It lists every topic and broker, and the groups that have settings of their own. There are no
 //! loggers, and no subscriptions to client metrics, which are all that v0 asks for.
 
+use dhara_replication::metadata::Operation;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::list_config_resources_response::ConfigResource;
 use kafka_protocol::messages::{ListConfigResourcesRequest, ListConfigResourcesResponse};
@@ -10,6 +11,7 @@ use kafka_protocol::protocol::VersionRange;
 
 use super::cluster::Cluster;
 use super::describe_configs::{BROKER, GROUP, TOPIC};
+use crate::access::On;
 
 pub const VERSIONS: VersionRange = VersionRange { min: 0, max: 1 };
 
@@ -28,6 +30,9 @@ pub async fn handle(
         (_, types) => types,
     };
     let mut response = ListConfigResourcesResponse::default();
+    if let Err(error) = cluster.check(Operation::DescribeConfigs, On::Cluster) {
+        return response.with_error_code(error.code());
+    }
     if !wanted.iter().all(|kind| KNOWN.contains(kind)) {
         return response.with_error_code(ResponseError::UnsupportedVersion.code());
     }
@@ -39,6 +44,11 @@ pub async fn handle(
         }
     };
     let image = cluster.image();
+    let is_shown = |name: &str| {
+        [Operation::Describe, Operation::DescribeConfigs]
+            .iter()
+            .any(|it| cluster.may(*it, On::Topic(name)))
+    };
     list(
         GROUP,
         &mut image.configured_groups().map(ToString::to_string),
@@ -47,7 +57,13 @@ pub async fn handle(
         BROKER,
         &mut image.brokers().map(|it| it.profile.id.to_string()),
     );
-    list(TOPIC, &mut image.topics().map(|it| it.name.to_string()));
+    list(
+        TOPIC,
+        &mut image
+            .topics()
+            .map(|it| it.name.to_string())
+            .filter(|name| is_shown(name)),
+    );
     response
 }
 

@@ -3,8 +3,8 @@
 //! There are no tiers, so the earliest local offset is the earliest, and there is no latest tiered offset.
 
 use std::collections::HashMap;
-use std::rc::Rc;
 
+use dhara_replication::metadata::Operation;
 use dhara_replication::partitions::{Position, Target};
 use dhara_storage::batch;
 use kafka_protocol::ResponseError;
@@ -18,7 +18,7 @@ use super::fetch::READ_COMMITTED;
 use super::scatter::Scatter;
 use crate::executor;
 use crate::serve::MAX_SCRATCH_BYTES;
-use crate::shard::{Shard, TopicId};
+use crate::shard::{Shard, TopicId, Visit};
 
 pub const VERSIONS: VersionRange = VersionRange { min: 1, max: 10 };
 
@@ -49,7 +49,7 @@ fn sought(timestamp: i64, version: i16) -> Result<Sought, ResponseError> {
 }
 
 pub async fn handle(
-    shard: &Rc<Shard>,
+    visit: &Visit,
     request: ListOffsetsRequest,
     version: i16,
 ) -> ListOffsetsResponse {
@@ -61,10 +61,10 @@ pub async fn handle(
                 .or_default() += 1;
         }
     }
-    let mut queries = Scatter::new(mentions.len(), shard.node.places.shards);
+    let mut queries = Scatter::new(mentions.len(), visit.node.places.shards);
     let mut found: Vec<Found> = Vec::new();
     for topic in &request.topics {
-        let served = shard.topic(TopicId::Name(&topic.name));
+        let served = visit.topic_for(Operation::Describe, TopicId::Name(&topic.name));
         for partition in &topic.partitions {
             let index = partition.partition_index;
             let mut ask = || {
@@ -76,7 +76,7 @@ pub async fn handle(
                     key: served.clone()?.key(index)?,
                     leader_epoch: partition.current_leader_epoch,
                 };
-                queries.push(shard.owner(target.key), found.len(), (target, sought));
+                queries.push(visit.owner(target.key), found.len(), (target, sought));
                 Ok(None)
             };
             let asked = ask();
@@ -85,7 +85,7 @@ pub async fn handle(
     }
     let is_stable = request.isolation_level == READ_COMMITTED;
     let answers = queries.send(|owner, queries| {
-        shard.query_async(owner, async move |owner| {
+        visit.query_async(owner, async move |owner| {
             let mut answers = Vec::with_capacity(queries.len());
             for (target, sought) in queries {
                 answers.push(look_up(&owner, target, sought, is_stable).await);

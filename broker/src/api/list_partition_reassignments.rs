@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use dhara_replication::metadata::Topic;
+use dhara_replication::metadata::{Operation, Topic};
 use kafka_protocol::messages::list_partition_reassignments_response::{
     OngoingPartitionReassignment, OngoingTopicReassignment,
 };
@@ -16,6 +16,8 @@ use kafka_protocol::protocol::VersionRange;
 
 use super::cluster::Cluster;
 use super::listing::{broker_ids, topic_name};
+use super::refusal::permit;
+use crate::access::On;
 
 pub const VERSIONS: VersionRange = VersionRange { min: 0, max: 0 };
 
@@ -24,6 +26,11 @@ pub async fn handle(
     request: ListPartitionReassignmentsRequest,
     _version: i16,
 ) -> ListPartitionReassignmentsResponse {
+    if let Err(failure) = permit(cluster, Operation::Describe, On::Cluster) {
+        return ListPartitionReassignmentsResponse::default()
+            .with_error_code(failure.error.code())
+            .with_error_message(Some(failure.message));
+    }
     let image = cluster.image();
     let topics = match &request.topics {
         None => image

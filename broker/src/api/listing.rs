@@ -1,26 +1,20 @@
 //! What Metadata, DescribeCluster and DescribeTopicPartitions report alike.
 
-use dhara_replication::metadata::{Image, Liveness, Partition, check_topic_name};
+use dhara_replication::metadata::{Image, Liveness, Operation, Partition, check_topic_name};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{BrokerId, TopicName};
 use kafka_protocol::protocol::StrBytes;
 
-// Authorized operations are a bit for each ACL operation. With no access control, a client may do
-// all that applies to the resource.
-const READ: i32 = 1 << 3;
-const WRITE: i32 = 1 << 4;
-const CREATE: i32 = 1 << 5;
-const DELETE: i32 = 1 << 6;
-const ALTER: i32 = 1 << 7;
-const DESCRIBE: i32 = 1 << 8;
-const CLUSTER_ACTION: i32 = 1 << 9;
-const DESCRIBE_CONFIGS: i32 = 1 << 10;
-const ALTER_CONFIGS: i32 = 1 << 11;
-const IDEMPOTENT_WRITE: i32 = 1 << 12;
-const ADMINISTER: i32 = CREATE | ALTER | DESCRIBE | DESCRIBE_CONFIGS | ALTER_CONFIGS;
+use super::cluster::Cluster;
+use crate::access::On;
 
-pub(super) const TOPIC_OPERATIONS: i32 = ADMINISTER | READ | WRITE | DELETE;
-pub(super) const CLUSTER_OPERATIONS: i32 = ADMINISTER | CLUSTER_ACTION | IDEMPOTENT_WRITE;
+/// One that may not describe the cluster is not told what else it may do.
+pub(super) fn cluster_operations(cluster: &impl Cluster) -> i32 {
+    match cluster.may(Operation::Describe, On::Cluster) {
+        true => cluster.operations(On::Cluster),
+        false => 0,
+    }
+}
 
 /// The error for a name that no topic has.
 pub(super) fn missing_topic_error(name: &str) -> ResponseError {

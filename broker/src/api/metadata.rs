@@ -15,7 +15,7 @@ use std::time::Duration;
 use dhara_replication::controller::{
     Command, Layout, MAX_PARTITIONS_PER_COMMAND, NewTopic, Outcome, Refusal,
 };
-use dhara_replication::metadata::{Image, NO_LEADER, Topic, check_topic_name};
+use dhara_replication::metadata::{Image, NO_LEADER, Operation, Topic, check_topic_name};
 use futures_lite::future;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
@@ -27,8 +27,9 @@ use kafka_protocol::protocol::VersionRange;
 use uuid::Uuid;
 
 use super::cluster::Cluster;
-use super::create_topics::METADATA_TOPIC;
-use super::listing::{self, CLUSTER_OPERATIONS, TOPIC_OPERATIONS};
+use super::create_topics::{METADATA_TOPIC, may_create};
+use super::listing;
+use crate::access::On;
 
 pub const VERSIONS: VersionRange = VersionRange { min: 0, max: 13 };
 
@@ -53,20 +54,46 @@ pub async fn handle(
     let Some(wanted) = wanted(asked, version) else {
         return invalid(asked.unwrap_or_default());
     };
-    let mut unsettled = BTreeSet::new();
-    if let Wanted::Names(names) = &wanted
-        && request.allow_auto_topic_creation
-        && cluster.settings().auto_create_topics
-    {
-        unsettled = auto_create(cluster, names).await;
+    let (mut denied, mut unsettled) = (BTreeSet::new(), BTreeSet::new());
+    if let Wanted::Names(names) = &wanted {
+        let creates = request.allow_auto_topic_creation && cluster.settings().auto_create_topics;
+        denied = names
+            .iter()
+            .filter(|name| !is_allowed(cluster, name, creates))
+            .cloned()
+            .collect();
+        if creates {
+            unsettled = auto_create(cluster, names.difference(&denied)).await;
+        }
     }
 
-    let image = &cluster.image();
-    let listed = |topic: &Arc<Topic>| listed(image, topic, version);
+    let (image, entrance) = (&cluster.image(), cluster.entrance());
+    let (mut brokers, mut unreachable) = (Vec::new(), Vec::new());
+    for node in image.brokers().map(|broker| &broker.profile) {
+        match entrance.address_of(image, node.id) {
+            _ if !listing::is_listed(image, node.id) => {}
+            Some((host, port)) => brokers.push(
+                MetadataResponseBroker::default()
+                    .with_node_id(node.id.into())
+                    .with_host(host.to_owned().into())
+                    .with_port(port.into())
+                    .with_rack(node.rack.clone().map(Into::into)),
+            ),
+            None => unreachable.push(node.id),
+        }
+    }
+    let listed = |topic: &Arc<Topic>| listed(image, topic, &unreachable, version);
     let mut topics: Vec<_> = match wanted {
-        Wanted::All => image.topics().map(listed).collect(),
+        Wanted::All => {
+            let is_shown =
+                |topic: &&Arc<Topic>| cluster.may(Operation::Describe, On::Topic(&topic.name));
+            image.topics().filter(is_shown).map(listed).collect()
+        }
         Wanted::Names(names) => {
             let by_name = |name: TopicName| match image.topic_by_name(&name) {
+                _ if denied.contains(&name) => {
+                    missing(ResponseError::TopicAuthorizationFailed, name)
+                }
                 Some(topic) => listed(topic),
                 None if unsettled.contains(&name) => {
                     missing(ResponseError::LeaderNotAvailable, name)
@@ -76,34 +103,44 @@ pub async fn handle(
             names.into_iter().map(by_name).collect()
         }
         Wanted::Ids(ids) => {
-            let by_id = |id| image.topic_by_id(id).map_or_else(|| missing_id(id), listed);
-            ids.into_iter().map(by_id).collect()
+            let find = |id| {
+                let topic = image.topic_by_id(id).ok_or(ResponseError::UnknownTopicId)?;
+                cluster
+                    .check(Operation::Describe, On::Topic(&topic.name))
+                    .map(|()| listed(topic))
+            };
+            ids.into_iter()
+                .map(|id| find(id).unwrap_or_else(|error| missing_id(error, id)))
+                .collect()
         }
     };
     if request.include_topic_authorized_operations {
-        for topic in topics.iter_mut().filter(|topic| topic.name.is_some()) {
-            topic.topic_authorized_operations = TOPIC_OPERATIONS;
+        let is_told = |topic: &&mut MetadataResponseTopic| {
+            topic.error_code != ResponseError::TopicAuthorizationFailed.code()
+        };
+        for topic in topics.iter_mut().filter(is_told) {
+            if let Some(name) = &topic.name {
+                topic.topic_authorized_operations = cluster.operations(On::Topic(name));
+            }
         }
     }
-    let profiles = image.brokers().map(|broker| &broker.profile);
-    let brokers = profiles
-        .filter(|node| listing::is_listed(image, node.id))
-        .map(|node| {
-            MetadataResponseBroker::default()
-                .with_node_id(node.id.into())
-                .with_host(node.host.clone().into())
-                .with_port(node.port.into())
-                .with_rack(node.rack.clone().map(Into::into))
-        });
     let mut response = MetadataResponse::default()
-        .with_brokers(brokers.collect())
+        .with_brokers(brokers)
         .with_cluster_id(Some(listing::cluster_id(image)))
         .with_controller_id(listing::controller_id(image, cluster.node_id()))
         .with_topics(topics);
     if request.include_cluster_authorized_operations {
-        response.cluster_authorized_operations = CLUSTER_OPERATIONS;
+        response.cluster_authorized_operations = listing::cluster_operations(cluster);
     }
     response
+}
+
+/// Whether the client may hear of a topic, and have it made if that is due.
+fn is_allowed(cluster: &impl Cluster, name: &str, creates: bool) -> bool {
+    cluster.check(Operation::Describe, On::Topic(name)).is_ok()
+        && (!creates
+            || cluster.image().topic_by_name(name).is_some()
+            || may_create(cluster, name).is_ok())
 }
 
 /// `None` if the request names a topic in a way that its version does not allow.
@@ -143,7 +180,10 @@ fn invalid(asked: &[MetadataRequestTopic]) -> MetadataResponse {
 }
 
 /// Returns the names on which the controller gave no ruling.
-async fn auto_create(cluster: &impl Cluster, names: &BTreeSet<TopicName>) -> BTreeSet<TopicName> {
+async fn auto_create(
+    cluster: &impl Cluster,
+    names: impl Iterator<Item = &TopicName>,
+) -> BTreeSet<TopicName> {
     let (image, settings) = (cluster.image(), cluster.settings());
     let layout = Layout::Counts {
         partitions: settings.num_partitions,
@@ -152,7 +192,6 @@ async fn auto_create(cluster: &impl Cluster, names: &BTreeSet<TopicName>) -> BTr
     let most =
         (MAX_PARTITIONS_PER_COMMAND / settings.num_partitions as usize).clamp(1, MAX_AUTO_CREATED);
     let missing: BTreeSet<_> = names
-        .iter()
         .filter(|name| image.topic_by_name(name).is_none() && check_topic_name(name).is_ok())
         // The coordinators' topics need settings of their own.
         .filter(|name| !Topic::is_internal_name(name) && name.as_str() != METADATA_TOPIC)
@@ -213,14 +252,20 @@ fn missing(error: ResponseError, name: TopicName) -> MetadataResponseTopic {
         .with_name(Some(name))
 }
 
-fn missing_id(id: Uuid) -> MetadataResponseTopic {
+fn missing_id(error: ResponseError, id: Uuid) -> MetadataResponseTopic {
     MetadataResponseTopic::default()
-        .with_error_code(ResponseError::UnknownTopicId.code())
+        .with_error_code(error.code())
         .with_name(None)
         .with_topic_id(id)
 }
 
-fn listed(image: &Image, topic: &Topic, version: i16) -> MetadataResponseTopic {
+/// The `unreachable` nodes have no listener like the client's.
+fn listed(
+    image: &Image,
+    topic: &Topic,
+    unreachable: &[i32],
+    version: i16,
+) -> MetadataResponseTopic {
     let partitions = topic.partitions.iter().zip(0..).map(|(partition, index)| {
         let mut listed = MetadataResponsePartition::default()
             .with_partition_index(index)
@@ -238,6 +283,12 @@ fn listed(image: &Image, topic: &Topic, version: i16) -> MetadataResponseTopic {
         }
         if partition.leader == NO_LEADER {
             listed.error_code = ResponseError::LeaderNotAvailable.code();
+        } else if unreachable.contains(&partition.leader) {
+            listed.leader_id = NO_LEADER.into();
+            listed.error_code = match version {
+                ..6 => ResponseError::LeaderNotAvailable.code(),
+                _ => ResponseError::ListenerNotFound.code(),
+            };
         }
         listed
     });

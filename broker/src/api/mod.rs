@@ -1,5 +1,6 @@
 //! The Kafka APIs, one file each. One table here drives both dispatch and ApiVersions.
 
+mod access;
 mod add_raft_voter;
 mod alter_configs;
 mod alter_partition_reassignments;
@@ -42,19 +43,21 @@ mod transactions;
 mod unregister_broker;
 mod verdicts;
 
-use std::rc::Rc;
-
 use dhara_net::budget::Permit;
 use dhara_net::server::{Reply, Socket};
 use kafka_protocol::messages::ApiKey;
 use kafka_protocol::protocol::VersionRange;
 
+use self::access::{
+    alter_client_quotas, alter_user_scram_credentials, create_acls, delete_acls, describe_acls,
+    describe_client_quotas, describe_user_scram_credentials, sasl_authenticate, sasl_handshake,
+};
 pub use self::request::{Fault, Request};
 use self::transactions::{
     add_offsets_to_txn, add_partitions_to_txn, describe_producers, describe_transactions, end_txn,
     list_transactions, write_txn_markers,
 };
-use crate::shard::{Backoff, Shard};
+use crate::shard::{Backoff, Visit};
 
 /// Most replies fit in this, and need not grow to it.
 const SMALL_REPLY_BYTES: usize = 128;
@@ -70,22 +73,22 @@ macro_rules! apis {
             ];
 
         /// Answers a request whose handler takes it decoded and gives a response to encode.
-        async fn answer_plainly(shard: &Rc<Shard>, request: Request, socket: &Socket) -> Result<(Reply, Permit), Fault> {
+        async fn answer_plainly(visit: &Visit, request: Request, socket: &Socket) -> Result<(Reply, Permit), Fault> {
             let mut reply = Reply::default();
             reply.fields.reserve(SMALL_REPLY_BYTES);
             let mut permit = match request.envelope.api {
                 $(ApiKey::$key => {
-                    let (body, permit) = request.decode(shard).await?;
+                    let (body, permit) = request.decode(visit).await?;
                     // Boxed, so that the frequent small requests do not carry its state.
-                    let response = Box::pin($module::handle(shard, body, request.envelope.version)).await;
+                    let response = Box::pin($module::handle(visit, body, request.envelope.version)).await;
                     request.envelope.encode(&response, &mut reply)?;
                     permit
                 })*
                 $(ApiKey::$group_key => {
-                    let ((body, permit), envelope) = (request.decode(shard).await?, request.envelope.clone());
-                    let asker = groups::Asker { shard, socket, request, permit, backoff: Backoff::start() };
+                    let ((body, permit), envelope) = (request.decode(visit).await?, request.envelope.clone());
+                    let asker = groups::Asker { visit, socket, request, permit, backoff: Backoff::start() };
                     envelope.encode(&groups::$group::handle(asker, body).await, &mut reply)?;
-                    shard.budgets.work.take(0)
+                    visit.budgets.work.take(0)
                 })*
                 other => unreachable!("{other:?} has a handler of its own"),
             };
@@ -128,7 +131,16 @@ apis! {
         ListConfigResources => list_config_resources,
         DescribeTopicPartitions => describe_topic_partitions,
         AddRaftVoter => add_raft_voter,
-        RemoveRaftVoter => remove_raft_voter
+        RemoveRaftVoter => remove_raft_voter,
+        SaslHandshake => sasl_handshake,
+        SaslAuthenticate => sasl_authenticate,
+        DescribeAcls => describe_acls,
+        CreateAcls => create_acls,
+        DeleteAcls => delete_acls,
+        DescribeClientQuotas => describe_client_quotas,
+        AlterClientQuotas => alter_client_quotas,
+        DescribeUserScramCredentials => describe_user_scram_credentials,
+        AlterUserScramCredentials => alter_user_scram_credentials
     ],
     groups: [
         OffsetCommit => offset_commit,
@@ -149,14 +161,14 @@ apis! {
 
 /// Answers any request but Produce. The permits are for the reply's memory, until it is sent.
 pub async fn answer(
-    shard: &Rc<Shard>,
+    visit: &Visit,
     request: Request,
     socket: &Socket,
 ) -> Result<(Reply, Vec<Permit>), Fault> {
     match request.envelope.api {
-        ApiKey::Fetch => Box::pin(fetch::answer(shard, request, socket.hung_up())).await,
-        ApiKey::ApiVersions => Ok((api_versions::answer(shard, request).await?, Vec::new())),
-        _ => (answer_plainly(shard, request, socket).await)
+        ApiKey::Fetch => Box::pin(fetch::answer(visit, request, socket)).await,
+        ApiKey::ApiVersions => Ok((api_versions::answer(visit, request).await?, Vec::new())),
+        _ => (answer_plainly(visit, request, socket).await)
             .map(|(reply, permit)| (reply, vec![permit])),
     }
 }

@@ -1,7 +1,6 @@
 //! OffsetForLeaderEpoch, v2-4.
 
-use std::rc::Rc;
-
+use dhara_replication::metadata::Operation;
 use dhara_replication::partitions::Target;
 use kafka_protocol::messages::offset_for_leader_epoch_response::{
     EpochEndOffset, OffsetForLeaderTopicResult,
@@ -9,19 +8,24 @@ use kafka_protocol::messages::offset_for_leader_epoch_response::{
 use kafka_protocol::messages::{OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse};
 use kafka_protocol::protocol::VersionRange;
 
+use super::cluster::Cluster;
 use super::scatter::Scatter;
-use crate::shard::{Shard, TopicId};
+use crate::access::On;
+use crate::shard::{TopicId, Visit};
 
 pub const VERSIONS: VersionRange = VersionRange { min: 2, max: 4 };
 
 pub async fn handle(
-    shard: &Rc<Shard>,
+    visit: &Visit,
     request: OffsetForLeaderEpochRequest,
     _version: i16,
 ) -> OffsetForLeaderEpochResponse {
-    let (mut queries, mut ends) = (Scatter::new(0, shard.node.places.shards), Vec::new());
+    let (mut queries, mut ends) = (Scatter::new(0, visit.node.places.shards), Vec::new());
     for topic in &request.topics {
-        let served = shard.topic(TopicId::Name(&topic.topic));
+        let served = match visit.may(Operation::ClusterAction, On::Cluster) {
+            true => visit.topic(TopicId::Name(&topic.topic)),
+            false => visit.topic_for(Operation::Describe, TopicId::Name(&topic.topic)),
+        };
         for asked in &topic.partitions {
             let key = served
                 .clone()
@@ -29,13 +33,13 @@ pub async fn handle(
             if let Ok(key) = key {
                 let leader_epoch = asked.current_leader_epoch;
                 let query = (Target { key, leader_epoch }, asked.leader_epoch);
-                queries.push(shard.owner(key), ends.len(), query);
+                queries.push(visit.owner(key), ends.len(), query);
             }
             ends.push(key.map(|_| None));
         }
     }
     let answers = queries.send(|owner, queries| {
-        shard.query(owner, |owner| {
+        visit.query(owner, |owner| {
             let end = |(target, epoch)| owner.partitions().end_of_epoch(target, epoch);
             queries.into_iter().map(end).collect()
         })

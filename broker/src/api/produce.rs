@@ -13,6 +13,7 @@ use std::task::{Context, Poll};
 use bytes::Bytes;
 use dhara_net::budget::Permit;
 use dhara_net::server::Reply;
+use dhara_replication::metadata::{Operation, Traffic};
 use dhara_replication::partitions::{Acks, Append, AppendResult};
 use dhara_storage::batch::{self, Batch, Codec, Header, Refusal, RefusalKind, Rules};
 use kafka_protocol::ResponseError;
@@ -27,7 +28,8 @@ use super::cluster::Cluster;
 use super::request::{ELEMENT_BYTES, Envelope};
 use super::scatter::{Gather, Scatter};
 use super::{Fault, Request, transactions};
-use crate::shard::{Served, Shard, TopicId};
+use crate::access::On;
+use crate::shard::{Served, Shard, TopicId, Visit};
 use crate::{clock, executor};
 
 pub const VERSIONS: VersionRange = VersionRange { min: 3, max: 13 };
@@ -49,6 +51,7 @@ pub struct Pending {
     partitions: Vec<PartitionProduceResponse>,
     answers: Gather<AppendResult>,
     wants_reply: bool,
+    throttle_ms: i32,
     permit: Permit,
 }
 
@@ -65,7 +68,7 @@ impl From<ResponseError> for Rejection {
 
 /// A request's batches on their way to their owners.
 struct Dispatch<'a> {
-    shard: &'a Rc<Shard>,
+    visit: &'a Visit,
     frame_permit: &'a Rc<Permit>,
     acks: Acks,
     timeout_ms: u64,
@@ -78,7 +81,7 @@ struct Dispatch<'a> {
 impl Dispatch<'_> {
     /// Waits until one more batch may be recompressed. It keeps no batch back while it waits.
     async fn make_room(&mut self) {
-        let budget = &self.shard.budgets.recompressed;
+        let budget = &self.visit.budgets.recompressed;
         if budget.try_acquire(0).is_none() {
             self.send();
             budget.acquire(0).await;
@@ -87,15 +90,15 @@ impl Dispatch<'_> {
 
     fn push(&mut self, place: usize, append: Append, is_recompressed: bool) {
         if is_recompressed {
-            let budget = &self.shard.budgets.recompressed;
+            let budget = &self.visit.budgets.recompressed;
             let permit = self.recompressed.get_or_insert_with(|| budget.take(0));
             permit.overdraw(append.batch.body.len());
         }
-        (self.unsent).push(self.shard.owner(append.key), place, append);
+        (self.unsent).push(self.visit.owner(append.key), place, append);
     }
 
     fn send(&mut self) {
-        let (shard, acks, timeout_ms) = (self.shard, self.acks, self.timeout_ms);
+        let (visit, acks, timeout_ms) = (self.visit, self.acks, self.timeout_ms);
         let frame_permit = Rc::clone(self.frame_permit);
         let permits: Rc<dyn Any> = match self.recompressed.take() {
             Some(recompressed) => Rc::new((frame_permit, recompressed)),
@@ -103,7 +106,7 @@ impl Dispatch<'_> {
         };
         let appends = std::mem::replace(&mut self.unsent, Scatter::new(0, 1));
         self.answers.add(appends.send(|owner, appends| {
-            let answer = shard.ask(owner, move |owner, responder| {
+            let answer = visit.ask(owner, move |owner, responder| {
                 (owner.partitions()).produce(
                     appends,
                     acks,
@@ -119,8 +122,10 @@ impl Dispatch<'_> {
 
 /// Sends a request's batches to their owners. Once this returns, their place in each log's order is
 /// fixed, so the connection may go on to its next request.
-pub async fn begin(shard: &Rc<Shard>, request: Request) -> Result<Pending, Fault> {
-    let (mut body, mut permit): (ProduceRequest, _) = request.decode(shard).await?;
+pub async fn begin(visit: &Visit, request: Request) -> Result<Pending, Fault> {
+    let bucket = visit.bucket(Traffic::Produce, &request.client_id).await;
+    let throttle_ms = visit.charge(bucket.as_deref(), request.bytes());
+    let (mut body, mut permit): (ProduceRequest, _) = request.decode(visit).await?;
     let (version, now_ms) = (request.envelope.version, clock::wall_ms());
     let count = body
         .topic_data
@@ -128,7 +133,7 @@ pub async fn begin(shard: &Rc<Shard>, request: Request) -> Result<Pending, Fault
         .map(|topic| topic.partition_data.len())
         .sum();
     let mut dispatch = Dispatch {
-        shard,
+        visit,
         frame_permit: &request.frame_permit,
         acks: if body.acks == -1 {
             Acks::All
@@ -136,17 +141,21 @@ pub async fn begin(shard: &Rc<Shard>, request: Request) -> Result<Pending, Fault
             Acks::Leader
         },
         timeout_ms: body.timeout_ms.max(0) as u64,
-        unsent: Scatter::new(count, shard.node.places.shards),
+        unsent: Scatter::new(count, visit.node.places.shards),
         recompressed: None,
         answers: Gather::default(),
     };
     let (mut topics, mut partitions, mut explained) = (Vec::new(), Vec::with_capacity(count), 0);
-    let admitted = check_request(&body);
+    let admitted = check_request(visit, &body);
     let may_add = version >= FIRST_THAT_ADDS_PARTITIONS;
-    let claim = (body.transactional_id.as_ref()).map(|id| transactions::claim(shard, id, may_add));
+    let claim = (body.transactional_id.as_ref()).map(|id| transactions::claim(visit, id, may_add));
     for topic in std::mem::take(&mut body.topic_data) {
-        let served =
-            admitted.and_then(|()| shard.topic(topic_id(&topic.name, topic.topic_id, version)));
+        let served = admitted.and_then(|()| {
+            visit.topic_for(
+                Operation::Write,
+                topic_id(&topic.name, topic.topic_id, version),
+            )
+        });
         // A copy, so that the frame's memory is free as soon as its batches are appended.
         let name = TopicName(StrBytes::from_string(topic.name.to_string()));
         permit.overdraw(name.len());
@@ -168,7 +177,7 @@ pub async fn begin(shard: &Rc<Shard>, request: Request) -> Result<Pending, Fault
                 .map_err(|error| Rejection::from(*error))
                 .and_then(|served| {
                     let key = served.key(data.index)?;
-                    let batch = check(shard, served, data.records, version, now_ms)?;
+                    let batch = check(visit, served, data.records, version, now_ms)?;
                     let claim = claim
                         .clone()
                         .filter(|_| batch.header.is_transactional())
@@ -206,6 +215,7 @@ pub async fn begin(shard: &Rc<Shard>, request: Request) -> Result<Pending, Fault
         partitions,
         answers,
         wants_reply: body.acks != 0,
+        throttle_ms,
         permit,
     })
 }
@@ -218,16 +228,18 @@ fn topic_id(name: &str, id: Uuid, version: i16) -> TopicId<'_> {
 }
 
 /// The faults for which every partition of a request is refused.
-fn check_request(request: &ProduceRequest) -> Result<(), ResponseError> {
+fn check_request(visit: &Visit, request: &ProduceRequest) -> Result<(), ResponseError> {
     let partitions = (request.topic_data.iter()).flat_map(|topic| &topic.partition_data);
     let mut headers = partitions.filter_map(|data| Header::peek(data.records.as_ref()?));
-    if request.transactional_id.is_none() && headers.any(Header::is_transactional) {
-        Err(ResponseError::TransactionalIdAuthorizationFailed)
-    } else if !(-1..=1).contains(&request.acks) {
-        Err(ResponseError::InvalidRequiredAcks)
-    } else {
-        Ok(())
+    if headers.any(Header::is_transactional) {
+        let id = (request.transactional_id.as_ref())
+            .ok_or(ResponseError::TransactionalIdAuthorizationFailed)?;
+        visit.check(Operation::Write, On::Transaction(id))?;
     }
+    (-1..=1)
+        .contains(&request.acks)
+        .then_some(())
+        .ok_or(ResponseError::InvalidRequiredAcks)
 }
 
 fn recompresses(topic: &Served, records: Option<&Bytes>) -> bool {
@@ -316,7 +328,7 @@ impl Pending {
 
     /// Adds the response to `reply`, and gives the permit for its memory. With acks=0 there is no
     /// response, and closing the connection is the only way to report a failure.
-    pub fn finish(mut self, shard: &Rc<Shard>, reply: &mut Reply) -> (Permit, Result<(), Fault>) {
+    pub fn finish(mut self, visit: &Visit, reply: &mut Reply) -> (Permit, Result<(), Fault>) {
         if !self.wants_reply {
             let error =
                 (self.partitions.iter()).find_map(|p| ResponseError::try_from_code(p.error_code));
@@ -326,7 +338,7 @@ impl Pending {
             };
             return (self.permit, error.map(fault).map_or(Ok(()), Err));
         }
-        let mut response = ProduceResponse::default();
+        let mut response = ProduceResponse::default().with_throttle_time_ms(self.throttle_ms);
         for (topic, count) in self.topics.into_iter().rev() {
             let own = match self.partitions.len() - count {
                 0 => std::mem::take(&mut self.partitions),
@@ -336,30 +348,33 @@ impl Pending {
         }
         response.responses.reverse();
         if self.envelope.version >= FIRST_WITH_LEADER_HINTS {
-            name_leaders(shard, &mut response, self.envelope.version);
+            name_leaders(visit, &mut response, self.envelope.version);
         }
         (self.permit, self.envelope.encode(&response, reply))
     }
 }
 
-fn name_leaders(shard: &Rc<Shard>, response: &mut ProduceResponse, version: i16) {
+fn name_leaders(visit: &Visit, response: &mut ProduceResponse, version: i16) {
     let is_misdirected = |partition: &&mut PartitionProduceResponse| {
         partition.error_code == ResponseError::NotLeaderOrFollower.code()
     };
     for topic in &mut response.responses {
         for partition in topic.partition_responses.iter_mut().filter(is_misdirected) {
             let (served, image) = (
-                shard.topic(topic_id(&topic.name, topic.topic_id, version)),
-                shard.image(),
+                visit.topic(topic_id(&topic.name, topic.topic_id, version)),
+                visit.image(),
             );
             let described = served
                 .as_ref()
                 .ok()
                 .and_then(|served| served.partition(partition.index));
-            let Some(described) = described.filter(|it| it.leader != shard.node.id) else {
+            let Some(described) = described.filter(|it| it.leader != visit.node.id) else {
                 continue;
             };
             let Some(leader) = image.broker(described.leader).map(|broker| &broker.profile) else {
+                continue;
+            };
+            let Some((host, port)) = visit.entrance().address_of(&image, leader.id) else {
                 continue;
             };
             partition.current_leader.leader_id = leader.id.into();
@@ -371,8 +386,8 @@ fn name_leaders(shard: &Rc<Shard>, response: &mut ProduceResponse, version: i16)
             {
                 let endpoint = NodeEndpoint::default()
                     .with_node_id(leader.id.into())
-                    .with_host(leader.host.clone().into())
-                    .with_port(leader.port.into())
+                    .with_host(host.to_owned().into())
+                    .with_port(port.into())
                     .with_rack(leader.rack.clone().map(StrBytes::from));
                 response.node_endpoints.push(endpoint);
             }

@@ -1,9 +1,12 @@
 //! The controller's refusals as Kafka's error codes, in one place.
 
 use dhara_replication::controller::Refusal;
+use dhara_replication::metadata::Operation;
 use kafka_protocol::ResponseError;
 use kafka_protocol::protocol::StrBytes;
 
+use super::cluster::Cluster;
+use crate::access::On;
 use crate::config::SettingError;
 
 /// The most bad settings that one reply explains. Finding the nearest name can take a millisecond.
@@ -27,6 +30,21 @@ impl Failure {
     pub fn invalid_request(message: impl Into<StrBytes>) -> Self {
         Self::new(ResponseError::InvalidRequest, message)
     }
+}
+
+/// As [`Cluster::check`], for a reply that has a message.
+pub(super) fn permit(
+    cluster: &impl Cluster,
+    operation: Operation,
+    on: On<'_>,
+) -> Result<(), Failure> {
+    let denial = |error| {
+        Failure::new(
+            error,
+            format!("Authorization failed: this needs {operation:?}."),
+        )
+    };
+    cluster.check(operation, on).map_err(denial)
 }
 
 /// A result as the error code and the message of a reply.
@@ -84,8 +102,11 @@ impl From<Refusal> for Failure {
             Refusal::TooManyPartitions
             | Refusal::NodeFull { .. }
             | Refusal::OverridesTooLarge
+            | Refusal::AccessTooLarge
+            | Refusal::TooManyChanges
             | Refusal::TooManyTombstones { .. }
             | Refusal::TooManyBrokers => ResponseError::PolicyViolation,
+            Refusal::NoSuchCredential => ResponseError::ResourceNotFound,
             Refusal::DiskFull => ResponseError::KafkaStorageError,
             Refusal::Busy | Refusal::NoQuorum | Refusal::Unknown | Refusal::StillDeleting => {
                 ResponseError::RequestTimedOut

@@ -84,6 +84,11 @@ impl Request {
         })
     }
 
+    /// Without its header.
+    pub fn bytes(&self) -> usize {
+        self.body.len()
+    }
+
     /// The budget that the work on this request is charged to.
     pub fn budget<'a>(&self, shard: &'a Shard) -> &'a Budget {
         match self.envelope.api {

@@ -15,6 +15,7 @@ use uuid::Uuid;
 
 use super::cluster::Cluster;
 use super::fake::{FakeCluster, NODE_ID};
+use crate::access::{Caller, Entrance};
 use crate::config::Settings;
 
 /// This node, which is 5 and has no rack, and nodes 6 to 8 in the racks `r6` to `r8`.
@@ -164,8 +165,12 @@ impl Scripted {
 }
 
 impl Cluster for Scripted {
-    fn node_id(&self) -> i32 {
-        self.node.node_id()
+    fn entrance(&self) -> Entrance<'_> {
+        self.node.entrance()
+    }
+
+    fn restricted(&self) -> Option<Arc<Caller>> {
+        None
     }
 
     fn image(&self) -> Arc<Image> {

@@ -3,12 +3,14 @@
 //! Unlike Kafka, which would let it register again at once, a node that is running is refused.
 
 use dhara_replication::controller::Command;
+use dhara_replication::metadata::Operation;
 use kafka_protocol::messages::{UnregisterBrokerRequest, UnregisterBrokerResponse};
 use kafka_protocol::protocol::VersionRange;
 
 use super::cluster::Cluster;
-use super::refusal::on_wire;
+use super::refusal::{on_wire, permit};
 use super::verdicts::submit_one;
+use crate::access::On;
 
 pub const VERSIONS: VersionRange = VersionRange { min: 0, max: 0 };
 
@@ -17,8 +19,11 @@ pub async fn handle(
     request: UnregisterBrokerRequest,
     _version: i16,
 ) -> UnregisterBrokerResponse {
-    let (code, message) =
-        on_wire(submit_one(cluster, Command::Unregister(request.broker_id.0)).await);
+    let unregistered = async {
+        permit(cluster, Operation::Alter, On::Cluster)?;
+        submit_one(cluster, Command::Unregister(request.broker_id.0)).await
+    };
+    let (code, message) = on_wire(unregistered.await);
     UnregisterBrokerResponse::default()
         .with_error_code(code)
         .with_error_message(message)

@@ -1,12 +1,16 @@
 //! Puts the items of a request to the controller as one command, and gives each its verdict.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use dhara_replication::controller::{Command, Outcome, PartitionRef, Refusal};
-use dhara_replication::metadata::check_topic_name;
+use dhara_replication::metadata::{Image, check_topic_name};
 
 use super::cluster::Cluster;
 use super::refusal::Failure;
+
+const LEVEL_PAUSE: Duration = Duration::from_millis(20);
+const MAX_LEVEL_PAUSES: usize = 100;
 
 pub(super) type Verdict = Result<(), Failure>;
 
@@ -52,6 +56,21 @@ pub(super) async fn submit<T>(
         whole: Ok(()),
         each,
     }
+}
+
+/// Says whether the cluster has a format level. A new cluster's first node may serve a moment before
+/// its last registers and the level rises, so that is waited for.
+pub(super) async fn await_level(cluster: &impl Cluster, level: u32) -> bool {
+    let is_about_to_rise = |image: &Image| {
+        image.format_level() < level && image.brokers().all(|it| it.profile.format_level >= level)
+    };
+    for _ in 0..MAX_LEVEL_PAUSES {
+        if !is_about_to_rise(&cluster.image()) {
+            break;
+        }
+        cluster.sleep(LEVEL_PAUSE).await;
+    }
+    cluster.image().format_level() >= level
 }
 
 /// Submits a command that has one verdict.

@@ -18,7 +18,7 @@ use crate::config::{Config, Flags};
 #[derive(Debug)]
 pub enum Invocation {
     Serve(Box<Config>),
-    Cluster(Cluster),
+    Cluster(Box<Cluster>),
     Tune(Box<Tune>),
 }
 
@@ -38,7 +38,7 @@ enum Command {
     Serve(Box<Serve>),
     /// Inspect and change a running cluster
     #[command(after_help = cluster::NOTES)]
-    Cluster(Cluster),
+    Cluster(Box<Cluster>),
     /// Show where the shards would run, and test the host
     #[command(subcommand, after_help = tune::NOTES)]
     Tune(tune::Action),
@@ -57,12 +57,13 @@ struct Serve {
     /// Where the data is kept; created if missing [default: ./dhara-data]
     #[arg(long, value_name = "DIR")]
     data_dir: Option<String>,
-    /// Where to accept Kafka clients [default: port 9092 of 127.0.0.1, or of --peer-listen]
-    #[arg(long, value_name = "HOST:PORT")]
-    listen: Option<String>,
-    /// The address that clients are told to use [default: from --listen]
-    #[arg(long, value_name = "HOST:PORT")]
-    advertise: Option<String>,
+    /// Where to accept Kafka clients; may be repeated. A scheme is PLAINTEXT, SSL, SASL_PLAINTEXT or
+    /// SASL_SSL [default: port 9092 of 127.0.0.1, or of --peer-listen]
+    #[arg(long, value_name = "[SCHEME://]HOST:PORT")]
+    listen: Vec<String>,
+    /// The address that clients of that scheme are told to use; may be repeated [default: from --listen]
+    #[arg(long, value_name = "[SCHEME://]HOST:PORT")]
+    advertise: Vec<String>,
     /// This broker's id [default: 1]
     #[arg(long, value_name = "N")]
     node_id: Option<String>,
@@ -87,6 +88,40 @@ struct Serve {
     /// A broker setting under Kafka's name, such as num.partitions=8; may be repeated
     #[arg(long, value_name = "NAME=VALUE")]
     set: Vec<String>,
+    #[command(flatten)]
+    guard: Guard,
+}
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Security")]
+struct Guard {
+    /// The PEM certificate of the SSL listeners, followed by its issuers'; read again when it changes
+    #[arg(long, value_name = "FILE")]
+    tls_cert: Option<String>,
+    /// Its PEM key [default: in --tls-cert]
+    #[arg(long, value_name = "FILE")]
+    tls_key: Option<String>,
+    /// Require clients of SSL listeners to show a certificate from an authority in this PEM file
+    #[arg(long, value_name = "FILE")]
+    tls_client_ca: Option<String>,
+    /// Use mutual TLS between nodes. Any holder of a certificate from these authorities is a node
+    #[arg(long, value_name = "FILE")]
+    peer_tls_ca: Option<String>,
+    /// The certificate that this node shows other nodes [default: --tls-cert]
+    #[arg(long, value_name = "FILE")]
+    peer_tls_cert: Option<String>,
+    /// Its key [default: in --peer-tls-cert]
+    #[arg(long, value_name = "FILE")]
+    peer_tls_key: Option<String>,
+    /// Deny whatever no ACL allows, except to those in --set super.users=User:NAME
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    authorize: Option<String>,
+    /// Create this user if the cluster has none
+    #[arg(long, value_name = "NAME")]
+    first_user: Option<String>,
+    /// A file whose one line is that user's password
+    #[arg(long, value_name = "FILE")]
+    first_password_file: Option<String>,
 }
 
 impl Command {
@@ -107,10 +142,11 @@ impl Command {
 
 impl From<Serve> for Flags {
     fn from(serve: Serve) -> Self {
+        let joined = |all: Vec<String>| (!all.is_empty()).then(|| all.join(","));
         let options = given([
             ("data-dir", serve.data_dir),
-            ("listen", serve.listen),
-            ("advertise", serve.advertise),
+            ("listen", joined(serve.listen)),
+            ("advertise", joined(serve.advertise)),
             ("node-id", serve.node_id),
             ("voters", serve.voters),
             ("peer-listen", serve.peer_listen),
@@ -118,6 +154,15 @@ impl From<Serve> for Flags {
             ("memory", serve.memory),
             ("profile", serve.profile),
             ("http", serve.http),
+            ("tls-cert", serve.guard.tls_cert),
+            ("tls-key", serve.guard.tls_key),
+            ("tls-client-ca", serve.guard.tls_client_ca),
+            ("peer-tls-ca", serve.guard.peer_tls_ca),
+            ("peer-tls-cert", serve.guard.peer_tls_cert),
+            ("peer-tls-key", serve.guard.peer_tls_key),
+            ("authorize", serve.guard.authorize),
+            ("first-user", serve.guard.first_user),
+            ("first-password-file", serve.guard.first_password_file),
         ]);
         Self {
             config: serve.config,
@@ -139,8 +184,10 @@ fn given<const N: usize>(
 
 #[cfg(test)]
 mod tests {
+    use dhara_replication::metadata::Scheme;
+
     use super::*;
-    use crate::config::Settings;
+    use crate::config::{Listener, Settings};
 
     /// Resolves `dhara serve` from flags, `NAME=VALUE` variables and the text of a file.
     fn serve(flags: &str, variables: &str, file: &str) -> Result<Config> {
@@ -164,8 +211,12 @@ mod tests {
     fn no_flags_give_a_local_node() {
         let expected = Config {
             data_dir: "dhara-data".into(),
-            listen: "127.0.0.1:9092".into(),
-            advertise: None,
+            listeners: vec![Listener {
+                scheme: Scheme::Plaintext,
+                bind: "127.0.0.1:9092".into(),
+                advertise: None,
+            }],
+            security: Default::default(),
             node_id: 1,
             peering: None,
             shards: None,
@@ -182,8 +233,12 @@ mod tests {
     fn every_source_can_give_every_option() {
         let expected = Config {
             data_dir: "d".into(),
-            listen: "[::]:0".into(),
-            advertise: Some(("::1".into(), 9)),
+            listeners: vec![Listener {
+                scheme: Scheme::Plaintext,
+                bind: "[::]:0".into(),
+                advertise: Some(("::1".into(), 9)),
+            }],
+            security: Default::default(),
             node_id: 0,
             peering: None,
             shards: Some(256),
@@ -265,7 +320,51 @@ mod tests {
                 "--memory: expected a size with its unit",
             ),
             ("--listen 9092", "", "", "--listen: expected HOST:PORT"),
-            ("--listen PLAINTEXT://h:9092", "", "", "expected HOST:PORT"),
+            (
+                "--listen TLS://h:9092",
+                "",
+                "",
+                "a scheme is one of PLAINTEXT, SSL",
+            ),
+            (
+                "--listen h:1 --listen SSL://h:1",
+                "",
+                "",
+                "two listeners have",
+            ),
+            ("--advertise SSL://h:1", "", "", "--listen gives none"),
+            ("", "", "listen = ['h:1', 'SSL://h:2']", "needs --tls-cert"),
+            ("--tls-key k", "", "", "--tls-key needs --tls-cert"),
+            ("--tls-client-ca c", "", "", "needs a listener with SSL"),
+            (
+                "--set ssl.client.auth=required",
+                "",
+                "",
+                "needs --tls-client-ca",
+            ),
+            ("--peer-tls-ca c --tls-cert c", "", "", "needs --voters"),
+            ("--peer-tls-cert c", "", "", "needs --peer-tls-ca"),
+            ("--first-user a", "", "", "go together"),
+            ("", "DHARA_AUTHORIZE=yes", "", "expected true or false"),
+            ("--set super.users=admin", "", "", "such as User:admin"),
+            (
+                "--set sasl.enabled.mechanisms=OAUTHBEARER",
+                "",
+                "",
+                "OAUTHBEARER needs",
+            ),
+            (
+                "",
+                "",
+                "sasl.oauthbearer.jwks.endpoint.url = 'k'",
+                "expected.issuer and",
+            ),
+            (
+                "",
+                "",
+                "sasl.oauthbearer.jwks.endpoint.url = 'https://h/k'",
+                "must name a file",
+            ),
             ("--listen h:65536", "", "", "expected HOST:PORT"),
             ("--advertise 0.0.0.0:9092", "", "", "wildcard"),
             ("--advertise [::]:9092", "", "", "wildcard"),

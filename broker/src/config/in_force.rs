@@ -9,7 +9,7 @@ use std::str::FromStr;
 
 use dhara_replication::metadata::{Image, Overrides};
 
-use super::settings::{SettingError, Settings, parsed};
+use super::settings::{SettingError, Settings, broker_setting, parsed};
 use super::table::{Setting, topic_setting};
 
 pub(super) static NO_OVERRIDES: Overrides = Overrides::new();
@@ -118,6 +118,12 @@ impl<'a> InForce<'a> {
     pub(super) fn typed<T: FromStr>(self, name: &str, overrides: &Overrides) -> T {
         let setting = topic_setting(name).expect("the name is in the table");
         parsed(name, &self.resolve(setting, overrides).0)
+    }
+
+    /// The value of a setting that only the broker has.
+    pub(super) fn of_broker<T: FromStr>(self, name: &str) -> T {
+        let (_, setting, _) = broker_setting(name).expect("the name is in the table");
+        parsed(name, &self.resolve(setting, &NO_OVERRIDES).0)
     }
 
     /// The rules that span a topic's settings.

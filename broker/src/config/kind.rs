@@ -5,6 +5,8 @@
 
 use std::fmt;
 
+use super::options::address_and_count;
+
 /// The longest value: what the protocol's older, 16-bit string length can carry.
 const MAX_VALUE_BYTES: usize = i16::MAX as usize;
 const MAX_NAME_BYTES: usize = 255;
@@ -35,6 +37,10 @@ pub enum Kind {
     Replicas,
     /// A name on one line. Empty means unset.
     Name,
+    /// The same, but it may be long.
+    Text,
+    /// A comma-separated list of `ADDRESS:COUNT`.
+    Counts,
 }
 
 impl Kind {
@@ -71,6 +77,8 @@ impl Kind {
             Self::ListOf(choices) => list(text, |item| choices.contains(&item)),
             Self::Name => (text.len() <= MAX_NAME_BYTES && !text.contains(char::is_control))
                 .then(|| text.to_owned()),
+            Self::Text => (!text.contains(char::is_control)).then(|| text.to_owned()),
+            Self::Counts => list(text, |item| address_and_count(item).is_some()),
             Self::Replicas if text == "*" => Some(text.to_owned()),
             Self::Replicas => list(text, |item| {
                 let is_id = |id: &str| id.parse::<u32>().is_ok();
@@ -100,7 +108,7 @@ impl Kind {
     pub fn wire_type(self) -> i8 {
         match self {
             Self::Bool | Self::AlwaysFalse => 1,
-            Self::OneOf(_) | Self::Name => 2,
+            Self::OneOf(_) | Self::Name | Self::Text | Self::Counts => 2,
             Self::Int { .. } | Self::GzipLevel => 3,
             Self::Long { .. } => 5,
             Self::Ratio | Self::Number => 6,
@@ -125,9 +133,12 @@ impl fmt::Display for Kind {
             Self::Ratio => f.write_str("a number from 0 to 1"),
             Self::Number => f.write_str("a number above 0"),
             Self::GzipLevel => f.write_str("-1, or an integer from 1 to 9"),
+            Self::OneOf([only, ""]) => write!(f, "{only}, or empty"),
             Self::OneOf(choices) => write!(f, "one of {}", choices.join(", ")),
             Self::ListOf(choices) => write!(f, "a list of any of {}", choices.join(", ")),
             Self::Replicas => f.write_str("a list of PARTITION:BROKER, or *"),
+            Self::Text => f.write_str("one line"),
+            Self::Counts => f.write_str("a list of IP-ADDRESS:COUNT"),
             Self::Name => write!(f, "one line of up to {MAX_NAME_BYTES} bytes"),
         }
     }

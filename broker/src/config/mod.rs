@@ -9,8 +9,10 @@ mod file;
 mod groups;
 mod in_force;
 mod kind;
+mod listeners;
 mod options;
 mod peering;
+mod security;
 mod settings;
 mod sources;
 mod suggest;
@@ -28,7 +30,12 @@ pub use edit::{Edit, Wish};
 pub use groups::GroupSettings;
 pub use in_force::{InForce, Source};
 pub use kind::Kind;
+pub use listeners::Listener;
 pub use peering::Peering;
+pub use security::{
+    ConnectionLimits, Demand, KeyFiles, PeerTlsMode, SecurityOptions, SecuritySettings,
+    TokenSettings,
+};
 pub use settings::{SettingError, Settings};
 pub use sources::Flags;
 pub use table::{DRAIN, Effect, Reach, Setting, Timing};
@@ -45,10 +52,8 @@ pub const MAX_SHARDS: usize = 256;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {
     pub data_dir: PathBuf,
-    /// `HOST:PORT`, with an IPv6 address in brackets. Port 0 lets the kernel choose.
-    pub listen: String,
-    /// Never a wildcard. An IPv6 address has no brackets, as in Metadata.
-    pub advertise: Option<(String, u16)>,
+    /// At least one.
+    pub listeners: Vec<Listener>,
     pub node_id: i32,
     /// `None` for a lone node.
     pub peering: Option<Peering>,
@@ -58,6 +63,7 @@ pub struct Config {
     pub memory_bytes: Option<u64>,
     /// The name or the file of a pinning profile.
     pub profile: String,
+    pub security: SecurityOptions,
     pub settings: Settings,
 }
 
@@ -79,27 +85,33 @@ impl Config {
         // Clients need every node, so they are served where the peers are.
         let host = peering.as_ref().map_or("127.0.0.1", Peering::listen_host);
         let shards = |text: &str| options::integer(text, 1..=MAX_SHARDS as i64);
-        Ok(Self {
+        let mut listeners = take(entries, "listen", listeners::listen)?
+            .unwrap_or_else(|| vec![Listener::plain(format!("{host}:9092"))]);
+        take(entries, "advertise", |text| {
+            listeners::advertise(text, &mut listeners)
+        })?;
+        let config = Self {
             data_dir: take(entries, "data-dir", options::not_empty)?
                 .unwrap_or("dhara-data".into())
                 .into(),
-            listen: take(entries, "listen", options::listen)?.unwrap_or(format!("{host}:9092")),
-            advertise: take(entries, "advertise", options::advertise)?,
+            listeners,
             node_id,
             peering,
             shards: take(entries, "shards", shards)?,
             memory_bytes: take(entries, "memory", options::memory)?,
             profile: take(entries, "profile", options::not_empty)?.unwrap_or("throughput".into()),
+            security: SecurityOptions::take(entries)?,
             // With the options taken, only settings are left.
             settings: settings(entries)?,
-        })
+        };
+        config.check_security().map(|()| config)
     }
 }
 
 fn take<T>(
     entries: &mut Entries,
     name: &str,
-    parse: impl Fn(&str) -> Result<T>,
+    parse: impl FnOnce(&str) -> Result<T>,
 ) -> Result<Option<T>> {
     let parse = |Entry { value, origin }| parse(value.trim()).context(origin);
     entries.remove(name).map(parse).transpose()

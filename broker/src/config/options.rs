@@ -84,6 +84,18 @@ pub(super) fn not_empty(text: &str) -> Result<String> {
     Ok(text.to_owned())
 }
 
+pub(super) fn switch(text: &str) -> Result<bool> {
+    (text.to_ascii_lowercase().parse().ok())
+        .with_context(|| format!("expected true or false, not {:?}", clip(text)))
+}
+
+/// Parses `ADDRESS:COUNT`.
+pub(super) fn address_and_count(text: &str) -> Option<(IpAddr, usize)> {
+    let (address, count) = text.rsplit_once(':')?;
+    let address: IpAddr = address.trim_matches(['[', ']']).parse().ok()?;
+    Some((address.to_canonical(), count.parse().ok()?))
+}
+
 pub(super) fn http(text: &str) -> Result<()> {
     ensure!(
         text.eq_ignore_ascii_case("off"),

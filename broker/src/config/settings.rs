@@ -10,6 +10,7 @@ use dhara_replication::metadata::Defaults;
 use super::groups::{GroupSettings, OFFSETS_FACTOR};
 use super::in_force::NO_OVERRIDES;
 use super::kind::Kind;
+use super::security::SecuritySettings;
 use super::suggest::{clip, nearest};
 use super::table::{SETTINGS, Setting, Timing, topic_setting};
 use super::transactions::{STATE_FACTOR, TransactionSettings};
@@ -45,6 +46,7 @@ pub struct Settings {
     pub cleaner_backoff_ms: u64,
     pub groups: GroupSettings,
     pub transactions: TransactionSettings,
+    pub security: SecuritySettings,
     pub(super) given: Given,
 }
 
@@ -167,6 +169,7 @@ impl Settings {
             cleaner_backoff_ms: given.typed("log.cleaner.backoff.ms"),
             groups: GroupSettings::of(&given),
             transactions: TransactionSettings::of(&given),
+            security: SecuritySettings::of(&given),
             given,
         };
         if let Some([low, high]) = settings.groups.disorder() {

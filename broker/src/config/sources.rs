@@ -18,7 +18,7 @@ const VARIABLE_PREFIX: &str = "DHARA_";
 const CONFIG_VARIABLE: &str = "DHARA_CONFIG";
 
 /// The flags of `dhara serve` that also have a variable and a key in the file.
-const OPTIONS: [&str; 10] = [
+const OPTIONS: [&str; 19] = [
     "data-dir",
     "listen",
     "advertise",
@@ -29,16 +29,28 @@ const OPTIONS: [&str; 10] = [
     "memory",
     "profile",
     "http",
+    "tls-cert",
+    "tls-key",
+    "tls-client-ca",
+    "peer-tls-ca",
+    "peer-tls-cert",
+    "peer-tls-key",
+    "authorize",
+    "first-user",
+    "first-password-file",
 ];
 
 /// Kafka's broker settings whose job an option does here.
-const REPLACED: [(&str, &str); 6] = [
+const REPLACED: [(&str, &str); 9] = [
     ("advertised.listeners", "advertise"),
+    ("authorizer.class.name", "authorize"),
     ("broker.id", "node-id"),
     ("controller.quorum.voters", "voters"),
     ("listeners", "listen"),
     ("log.dir", "data-dir"),
     ("log.dirs", "data-dir"),
+    ("ssl.keystore.location", "tls-cert"),
+    ("ssl.truststore.location", "tls-client-ca"),
 ];
 
 /// The command line of `dhara serve`, as typed.

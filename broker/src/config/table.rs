@@ -3,16 +3,19 @@
 //!
 //! Names and types are Kafka's, and so are the ranges, but for a new topic's counts. So are the
 //! defaults, but for the segments' sizes, the socket buffers, the replica counts, the cluster's
-//! timeouts and a new group's delay. `durability`, `broker.drain` and `auto.replica.balance.*` are
-//! ours alone.
+//! timeouts, a new group's delay and those of logins. `durability`, `broker.drain`,
+//! `auto.replica.balance.*`, `connection.login.timeout.ms` and `peer.tls.mode` are ours alone.
 
 use dhara_replication::controller::{MAX_PARTITIONS_PER_COMMAND, MAX_REPLICATION_FACTOR};
 
 use super::groups::{INTERVAL, INTERVAL_BOUNDS, SESSION, SESSION_BOUNDS};
 use super::in_force::Source;
 use super::kind::Kind::{
-    self, AlwaysFalse, Bool, GzipLevel, Int, ListOf, Long, Name, OneOf, Ratio, Replicas,
+    self, AlwaysFalse, Bool, Counts, GzipLevel, Int, ListOf, Long, Name, OneOf, Ratio, Replicas,
+    Text,
 };
+
+use super::security::{AUDIENCE, CLIENT_AUTH, ISSUER, JWKS, MECHANISMS, SASL_CLIENT_AUTH};
 
 /// One setting, under all of its names.
 #[derive(Debug)]
@@ -179,6 +182,7 @@ const MINUTE_MS: i64 = 60_000;
 const HOUR_MS: i64 = 60 * MINUTE_MS;
 const NEVER: &str = "9223372036854775807";
 const CODECS: &[&str] = &["producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"];
+const DEMANDS: Kind = OneOf(&["required", "requested", "none"]);
 const TIERED: &str = "Belongs to tiered storage.";
 const SHARE: &str = "Belongs to share groups.";
 const STREAMS: &str = "Belongs to Streams groups.";
@@ -293,6 +297,8 @@ pub static SETTINGS: &[Setting] = &[
     group("streams.session.timeout.ms", int(1), "45000")
         .ignored(STREAMS),
 
+    broker("allow.everyone.if.no.acl.found", AlwaysFalse, "false")
+        .works("With --authorize, what no ACL allows is denied."),
     broker("auto.create.topics.enable", Bool, "true")
         .works("Creates a missing topic when a client asks for its metadata."),
     broker("auto.leader.rebalance.enable", Bool, "true").set(Timing::Either(Reach::Cluster))
@@ -309,8 +315,14 @@ pub static SETTINGS: &[Setting] = &[
         .works("The node's rack or zone. A partition's replicas are spread over racks."),
     broker("broker.session.timeout.ms", int(100), "1500")
         .works("How long the controller waits for a silent node before it moves that node's leaderships."),
+    broker("connection.failed.authentication.delay.ms", int(0), "100")
+        .works("The pause before a client is told that its login has failed."),
+    broker("connection.login.timeout.ms", int(1), "10000")
+        .works("How long a client has for its TLS handshake and its SASL login together."),
     broker("connections.max.idle.ms", long(i64::MIN), "600000")
         .works("How long a connection may stay idle before it is closed."),
+    broker("connections.max.reauth.ms", long(0), "0")
+        .works("How long a SASL login lasts before the client must repeat it; 0 for no limit. A token's never outlasts the token."),
     broker("default.replication.factor", Int { min: 1, max: MAX_REPLICATION_FACTOR as i32 }, "3")
         .works("The replicas of a topic that is created without a count. With fewer than three voters, the default is their number."),
     broker("delete.topic.enable", Bool, "true")
@@ -339,6 +351,8 @@ pub static SETTINGS: &[Setting] = &[
         .works("The shortest session timeout that a classic member may ask for."),
     broker("leader.replication.throttled.rate", long(0), NEVER).set(Timing::Live(Reach::Any))
         .works("The bytes a second that a node's throttled replicas send to those catching up."),
+    broker(SASL_CLIENT_AUTH, DEMANDS, "none")
+        .works("As ssl.client.auth, for SASL_SSL listeners. The login still names the principal."),
     broker("log.cleaner.backoff.ms", long(0), "15000").set(LIVE)
         .works("The pause when there is nothing to compact."),
     broker("log.cleaner.dedupe.buffer.size", long(0), "134217728").set(LIVE)
@@ -355,6 +369,12 @@ pub static SETTINGS: &[Setting] = &[
         .ignored(THREADS),
     broker("log.retention.check.interval.ms", long(1), "300000")
         .works("The time between searches for expired segments."),
+    broker("max.connections", int(1), "2147483647").set(LIVE)
+        .works("The most client connections to a node. Memory and descriptors may allow fewer."),
+    broker("max.connections.per.ip", int(0), "2147483647").set(LIVE)
+        .works("The most of those from one address."),
+    broker("max.connections.per.ip.overrides", Counts, "").set(LIVE)
+        .works("Addresses that have another limit than that."),
     broker("max.incremental.fetch.session.cache.slots", int(0), "1000")
         .works("The most fetch sessions that the broker remembers."),
     broker("max.request.partition.size.limit", int(1), "2000")
@@ -384,6 +404,8 @@ pub static SETTINGS: &[Setting] = &[
     // Only sealed segments are compacted, and a new coordinator reads all that is left.
     broker("offsets.topic.segment.bytes", int(1 << 20), "16777216")
         .works("The segment.bytes with which __consumer_offsets is created."),
+    broker("peer.tls.mode", OneOf(&["accept", "dial", "require"]), "require")
+        .works("With --peer-tls-ca, the step that a running cluster has reached in turning TLS on between its nodes."),
     broker("producer.id.expiration.check.interval.ms", int(1), "600000")
         .works("The time between searches for expired producers."),
     broker("producer.id.expiration.ms", int(1), "86400000").set(LIVE)
@@ -394,12 +416,32 @@ pub static SETTINGS: &[Setting] = &[
         .works("How long a follower may lag before it leaves the in-sync set."),
     broker("replica.selector.class", Name, "")
         .ignored("A consumer that names its rack is always sent to an in-sync replica there."),
+    broker(MECHANISMS, ListOf(&["SCRAM-SHA-256", "SCRAM-SHA-512", "PLAIN", "OAUTHBEARER"]), "SCRAM-SHA-256,SCRAM-SHA-512,PLAIN,OAUTHBEARER")
+        .works("The ways to log in. OAUTHBEARER is offered only if it has keys."),
+    broker("sasl.oauthbearer.clock.skew.seconds", Int { min: 0, max: 86_400 }, "30")
+        .works("How far a token's issuer may disagree about the time."),
+    broker(AUDIENCE, Text, "")
+        .works("A token must be meant for one of these, which commas part."),
+    broker(ISSUER, Text, "")
+        .works("A token must come from this issuer."),
+    broker(JWKS, Text, "")
+        .works("The JWKS file with the keys that sign tokens, as a path or a file: URL."),
+    broker("sasl.oauthbearer.sub.claim.name", Text, "sub")
+        .works("The claim that names a token's user."),
+    broker("sasl.server.max.receive.size", Int { min: 1024, max: 524_288 }, "32768")
+        .works("The largest request before a login."),
     broker("socket.receive.buffer.bytes", int(-1), "-1")
         .ignored("The kernel sizes socket buffers."),
     broker("socket.request.max.bytes", int(1), "104857600")
         .works("The largest request. A larger one closes its connection."),
     broker("socket.send.buffer.bytes", int(-1), "-1")
         .ignored("The kernel sizes socket buffers."),
+    broker(CLIENT_AUTH, DEMANDS, "required")
+        .works("With --tls-client-ca, whether a client of an SSL listener must show a certificate."),
+    broker("ssl.endpoint.identification.algorithm", OneOf(&["https", ""]), "https")
+        .works("Unless it is empty, a node's certificate must name the host that it advertises."),
+    broker("super.users", Text, "")
+        .works("Principals that ACLs do not bind, which semicolons part, such as User:admin;User:ops."),
     broker("transaction.abort.timed.out.transaction.cleanup.interval.ms", int(1), "10000")
         .ignored(OWN_ALARM),
     broker("transaction.max.timeout.ms", int(1), "900000")

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use dhara_replication::metadata::{Image, Overrides, Topic};
+use dhara_replication::metadata::{Acls, Image, Overrides, Topic};
 use uuid::Uuid;
 
 #[derive(Default)]
 pub(super) struct Catalog {
     image: Arc<Image>,
-    /// Rises when a topic comes, grows or goes.
+    /// Rises when a topic comes, grows or goes, and when ACLs change.
     pub version: u64,
     /// Every topic with the version that brought it, in that order.
     arrivals: Vec<(u64, Uuid)>,
@@ -32,6 +32,7 @@ impl Catalog {
             self.arrivals
                 .retain(|(_, id)| image.topic_by_id(*id).is_some());
         }
+        self.version += u64::from(!self.acls().is_shared_with(&image.access().acls));
         self.image = image;
         has_lost
     }
@@ -39,6 +40,10 @@ impl Catalog {
     /// The settings that a group was given, which the same metadata has.
     pub fn settings_of(&self, group: &str) -> &Overrides {
         self.image.group_overrides(group)
+    }
+
+    pub fn acls(&self) -> &Acls {
+        &self.image.access().acls
     }
 
     pub fn by_name(&self, name: &str) -> Option<&Topic> {

@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use bytes::Bytes;
+use dhara_replication::metadata::Operation;
 use dhara_replication::partitions;
 use dhara_storage::batch::Producer;
 use kafka_protocol::ResponseError;
@@ -17,6 +18,7 @@ use kafka_protocol::protocol::StrBytes;
 use uuid::Uuid;
 
 use super::{Assignor, Client, Committed, Denial, Protocol};
+use crate::access::Caller;
 
 /// The longest id of a group, member, instance or rack, and the longest name of a protocol.
 pub const MAX_ID_BYTES: usize = 2048;
@@ -106,6 +108,8 @@ pub struct ConsumerHeartbeat {
     pub pattern: Option<StrBytes>,
     pub assignor: Option<Assignor>,
     pub owned: Option<BTreeSet<(Uuid, i32)>>,
+    /// If ACLs bind it, its pattern matches only the topics that it may describe.
+    pub caller: Option<Arc<Caller>>,
 }
 
 pub struct Commit {
@@ -126,6 +130,20 @@ pub struct Listed {
 }
 
 impl Request {
+    /// What its client must be allowed to do to the group.
+    pub fn operation(&self) -> Operation {
+        match self {
+            Self::Fetch(..) | Self::DescribeClassic | Self::DescribeConsumer => Operation::Describe,
+            Self::Delete | Self::DeleteOffsets(_) => Operation::Delete,
+            Self::Join(_)
+            | Self::Sync(_)
+            | Self::Heartbeat(_)
+            | Self::Leave(_)
+            | Self::ConsumerHeartbeat(_)
+            | Self::Commit(_) => Operation::Read,
+        }
+    }
+
     /// Whether it can be answered while nothing can be written.
     pub(super) fn is_read(&self) -> bool {
         use Request::{DescribeClassic, DescribeConsumer, Fetch, Heartbeat};

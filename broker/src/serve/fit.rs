@@ -15,6 +15,7 @@ pub(crate) struct Fit {
     pub leaves_cpus_unused: bool,
     descriptors: usize,
     has_peers: bool,
+    has_tls: bool,
 }
 
 impl Fit {
@@ -22,7 +23,7 @@ impl Fit {
     pub fn find(config: &Config) -> Result<Self> {
         let descriptors = dhara_tuning::raise_limits().open_files as usize;
         let profile = Profile::load(&config.profile)?;
-        let host = Host::read()?.with_devices(&config.data_dir, &config.listen);
+        let host = Host::read()?.with_devices(&config.data_dir, &config.listeners[0].bind);
         let memory_bytes = config.memory_bytes.unwrap_or(host.memory_bytes / 4);
         let has_peers = config.peering.is_some();
         let most = Sizing::most_shards(memory_bytes as usize, descriptors, has_peers);
@@ -39,13 +40,19 @@ impl Fit {
             leaves_cpus_unused,
             descriptors,
             has_peers,
+            has_tls: config.has_tls_listener(),
         })
     }
 
     /// Divides the memory and the descriptors among the shards, if there is enough of both.
     pub fn sizing(&self) -> Result<Sizing> {
         let (memory_bytes, shards) = (self.memory_bytes as usize, self.plan.shards.len());
-        Sizing::new(memory_bytes, self.descriptors, shards, self.has_peers)
+        let sizing = Sizing::new(memory_bytes, self.descriptors, shards, self.has_peers)?;
+        Ok(if self.has_tls {
+            sizing.with_tls(shards)
+        } else {
+            sizing
+        })
     }
 }
 

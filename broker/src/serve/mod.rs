@@ -2,9 +2,12 @@
 
 mod clean_stop;
 mod consensus;
+mod exposure;
 mod fit;
+mod keyring;
 mod listen;
 mod logging;
+mod logins;
 mod peers;
 mod signals;
 mod sizing;
@@ -12,13 +15,12 @@ mod supervise;
 
 use std::net::TcpListener;
 use std::os::unix::process::CommandExt;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use bytesize::ByteSize;
-use dhara_net::client::host_and_port;
 use dhara_replication::controller::{Bootstrap, Controller, Policy};
 use dhara_replication::hello::Identity;
 use dhara_replication::metadata;
@@ -33,12 +35,16 @@ use uuid::Uuid;
 use self::clean_stop::CleanStop;
 use self::consensus::Consensus;
 pub(crate) use self::fit::Fit;
-use self::peers::Peers;
+pub(crate) use self::keyring::Keyring;
+use self::keyring::Reloader;
+use self::listen::Ports;
+use self::peers::{PeerTls, Peers};
 use self::signals::Signals;
 pub(crate) use self::sizing::{MAX_SCRATCH_BYTES, Sizing};
 use self::supervise::{Ending, Supervisor};
+use crate::access::Entrance;
 use crate::config::Config;
-use crate::shard::{self, Node, Places};
+use crate::shard::{self, HOST_SHARD, Node, Places};
 use crate::{clock, executor};
 
 /// Keeps a disk that fails every time from spinning the process.
@@ -48,7 +54,7 @@ const MAX_RECOVERY_BYTES: usize = 64 << 20;
 
 /// Serves until a signal stops the node. The caller then ends the process, and the shards with it.
 pub fn run(config: Config) -> Result<()> {
-    let signals = Signals::take_over()?;
+    let signals = Signals::take_over(Reloader::is_needed(&config))?;
     executor::prepare();
     let log = logging::Log::start()?;
     signals.limit_stop()?;
@@ -78,11 +84,13 @@ fn serve(config: Config, signals: Signals) -> Result<Ending> {
         shards: plan.shards.len(),
     };
     let folder = DataFolder::open(&config.data_dir, config.node_id)?;
-    let listener = listen::bind(&config.listen, "--listen")?;
-    let bound = listener.local_addr()?;
-    let peer_listener = (config.peering.as_ref())
-        .map(|peering| listen::bind(&peering.listen, "--peer-listen"))
-        .transpose()?;
+    let (mut ports, keyring) = (Ports::bind(&config)?, Keyring::default());
+    let reloader = Reloader::start(&config, ports.certified_hosts(), &keyring)?;
+    let mut first_user = logins::first_user(&config)?;
+    let peer_port = ports.peer.as_ref().and_then(|(it, _)| it.local_addr().ok());
+    for warning in exposure::warnings(&config, &ports.bound, peer_port) {
+        tracing::warn!("{warning}");
+    }
     if !folder.direct {
         let path = folder.path();
         tracing::warn!(
@@ -92,18 +100,13 @@ fn serve(config: Config, signals: Signals) -> Result<Ending> {
 
     let mut space = SpaceKeeper::open(&folder)?;
     let clean_stop = CleanStop::in_folder(folder.path());
-    let (host, port) = match config.advertise.clone() {
-        Some(address) => address,
-        None => listen::advertised(&config.listen, &listener)?,
-    };
+    let main = &ports.endpoints[Entrance::main(&ports.endpoints)];
     let profile = metadata::Profile {
         id: config.node_id,
         disk_id: folder.disk_id,
-        peer_address: (config.peering.as_ref().zip(peer_listener.as_ref()))
-            .map(|(peering, to)| listen::peer_address(peering, to, config.node_id, &host))
-            .transpose()?,
-        host,
-        port,
+        peer_address: ports.peer.as_ref().map(|(_, address)| address.clone()),
+        host: main.host.clone(),
+        port: main.port,
         rack: config.settings.rack.clone(),
         shards: places.shards as u32,
         max_partitions: sizing.partitions,
@@ -132,12 +135,13 @@ fn serve(config: Config, signals: Signals) -> Result<Ending> {
         pacers: Default::default(),
         is_serving: AtomicBool::new(false),
         may_be_cut_off: AtomicBool::new(false),
-        connections: AtomicUsize::new(0),
+        endpoints: ports.endpoints.clone(),
+        authorizes: config.security.authorize,
+        keyring,
     });
     let mut bus = dhara_net::bus::connect(places.count())?.into_iter();
     let mut bus = || bus.next().expect("a place for each thread");
     let (failures, stillborn) = mpsc::channel();
-    let mut listener = Some(listener);
     for (number, logs) in handovers.into_iter().enumerate() {
         let seat = plan.seat(plan.shards[number]);
         let start = shard::Start {
@@ -148,13 +152,17 @@ fn serve(config: Config, signals: Signals) -> Result<Ending> {
                 .map(|seat| seat.workers.clone()),
             bus: bus(),
             logs,
-            listener: listener.take(),
+            listeners: ports
+                .listeners
+                .extract_if(.., |_| number == HOST_SHARD)
+                .collect(),
+            first_user: first_user.take_if(|_| number == HOST_SHARD),
         };
         spawn(format!("shard-{number}"), seat, &failures, || {
             shard::run(start)
         })?;
     }
-    let peers = peer_listener.map(|listener| open_to_peers(listener, &profile, &sizing));
+    let peers = (ports.peer.take()).map(|(listener, _)| open_to_peers(listener, &profile, &node));
     let (consensus, jobs) = Consensus::new(
         Arc::clone(&node),
         controller,
@@ -167,6 +175,14 @@ fn serve(config: Config, signals: Signals) -> Result<Ending> {
         consensus::run_store(store, jobs, &store_node, store_bus);
         Ok(())
     })?;
+    let login_bus = bus();
+    if node
+        .endpoints
+        .iter()
+        .any(|it| it.scheme != metadata::Scheme::Plaintext)
+    {
+        spawn("logins".into(), None, &failures, || logins::run(login_bus))?;
+    }
     spawn(
         "consensus".into(),
         plan.seat(plan.consensus),
@@ -183,12 +199,20 @@ fn serve(config: Config, signals: Signals) -> Result<Ending> {
         signals,
         space,
         clean_stop,
+        reloader,
         stillborn,
     };
     supervisor.run(|| {
         let (id, path) = (node.id, node.folder.path());
-        let advertised = host_and_port(&profile.host, profile.port.into());
-        tracing::info!("node {id} is listening on {bound} and advertised as {advertised}, with its data in {path:?}");
+        let descriptions = ports.descriptions();
+        // The last line says that the node serves.
+        for further in &descriptions[1..] {
+            tracing::info!("node {id} also takes clients on {further}");
+        }
+        tracing::info!(
+            "node {id} is listening on {}, with its data in {path:?}",
+            descriptions[0]
+        );
     })
 }
 
@@ -207,11 +231,7 @@ fn bootstrap(config: &Config, profile: metadata::Profile, clean_epoch: Option<i6
     }
 }
 
-fn open_to_peers(
-    listener: TcpListener,
-    profile: &metadata::Profile,
-    sizing: &Sizing,
-) -> Result<Peers> {
+fn open_to_peers(listener: TcpListener, profile: &metadata::Profile, node: &Node) -> Result<Peers> {
     tracing::info!(
         "node {} takes peers at {}, and serves clients once it has joined its cluster",
         profile.id,
@@ -224,7 +244,12 @@ fn open_to_peers(
         epoch: None,
         shards: profile.shards,
     };
-    Peers::new(listener, identity, sizing.peer_sockets).context("cannot wait on the peer port")
+    let tls = PeerTls {
+        keys: node.keyring.peers.clone(),
+        mode: node.settings.security.peer_tls_mode,
+    };
+    Peers::new(listener, identity, tls, node.sizing.peer_sockets)
+        .context("cannot wait on the peer port")
 }
 
 /// Places the shards, and divides the memory and the descriptors among them.
@@ -243,11 +268,16 @@ fn fit_to_host(config: &Config) -> Result<(Plan, Sizing)> {
         plan, memory_bytes, ..
     } = fit;
     tracing::info!("{plan}");
+    let costliest = config
+        .listeners
+        .iter()
+        .map(|it| sizing.bytes_of_connection(it.scheme))
+        .max();
     tracing::info!(
         "memory is limited to {}, enough for {} partitions, {} connections and requests of {}",
         ByteSize(memory_bytes),
         sizing.partitions,
-        sizing.connections,
+        (sizing.connections).min(sizing.connection_bytes / costliest.unwrap_or(1)),
         ByteSize(
             sizing
                 .frame_bytes

@@ -17,11 +17,13 @@ pub struct Signals {
     /// Never read: the signal stays pending, for every thread and across a restart.
     stop: SignalFd,
     counters: SignalFd,
+    reload: SignalFd,
 }
 
 impl Signals {
     /// Call before any thread is started, so that each inherits the mask and none is interrupted.
-    pub fn take_over() -> Result<Self> {
+    /// Unless the node `can_reload` some file, SIGHUP ends it as it does any program.
+    pub fn take_over(can_reload: bool) -> Result<Self> {
         let open = |signals: &[Signal]| {
             let set = SigSet::from_iter(signals.iter().copied());
             set.thread_block()?;
@@ -30,6 +32,7 @@ impl Signals {
         Ok(Self {
             stop: open(&[Signal::SIGTERM, Signal::SIGINT])?,
             counters: open(&[Signal::SIGUSR1])?,
+            reload: open(can_reload.then_some(Signal::SIGHUP).as_slice())?,
         })
     }
 
@@ -56,6 +59,10 @@ impl Signals {
 
     pub fn wants_stop(&self) -> bool {
         is_readable(self.stop(), Some(&Timespec::default()))
+    }
+
+    pub fn wants_reload(&self) -> Result<bool> {
+        Ok(self.reload.read_signal()?.is_some())
     }
 
     pub fn wants_counters(&self) -> Result<bool> {

@@ -5,6 +5,7 @@
 
 use anyhow::{Result, ensure};
 use bytesize::ByteSize;
+use dhara_replication::metadata::Scheme;
 
 use super::peers;
 
@@ -18,6 +19,8 @@ const MIN_SHARD_BYTES: usize = 14 * MIB;
 /// A partition's log, newest index entries and metadata.
 const PARTITION_BYTES: usize = 2_560;
 const CONNECTION_BYTES: usize = 2_560;
+/// With a session, and the record that it may hold.
+const TLS_CONNECTION_BYTES: usize = 24 << 10;
 pub const MAX_SCRATCH_BYTES: usize = 256 * MIB;
 /// A log bypasses the journal long before this, so more would only lengthen queues.
 const MAX_FRAME_BYTES: usize = 128 * MIB;
@@ -57,6 +60,8 @@ pub struct Sizing {
     pub partitions: usize,
     /// The node's.
     pub connections: usize,
+    /// The node's, for its connections.
+    pub connection_bytes: usize,
     /// The consensus shard's.
     pub peer_sockets: usize,
 }
@@ -146,8 +151,24 @@ impl Sizing {
             files_per_reply,
             partitions: shards * percent(14) / PARTITION_BYTES,
             connections: shards * sockets.min(percent(4) / CONNECTION_BYTES),
+            connection_bytes: shards * percent(4),
             peer_sockets: base.peer_sockets,
         })
+    }
+
+    /// Gives six of the tails' 22% to connections, each of which now takes ten times as much.
+    pub fn with_tls(mut self, shards: usize) -> Self {
+        let moved_bytes = self.tail_bytes / 22 * 6;
+        self.tail_bytes -= moved_bytes;
+        self.connection_bytes += shards * moved_bytes;
+        self
+    }
+
+    pub fn bytes_of_connection(&self, scheme: Scheme) -> usize {
+        match scheme.has_tls() {
+            true => TLS_CONNECTION_BYTES,
+            false => CONNECTION_BYTES,
+        }
     }
 }
 

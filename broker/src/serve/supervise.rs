@@ -1,5 +1,5 @@
-//! The main thread once the shards run: it takes signals, watches the disk's free space, and ends
-//! the node.
+//! The main thread once the shards run: it takes signals, watches the disk's free space and the
+//! certificates, and ends the node.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -11,6 +11,7 @@ use dhara_net::bus::Endpoint;
 use dhara_storage::SpaceKeeper;
 
 use super::clean_stop::CleanStop;
+use super::keyring::Reloader;
 use super::signals::Signals;
 use crate::shard::{Message, Node, Shard, ToConsensus, ToMain};
 
@@ -42,6 +43,7 @@ pub struct Supervisor {
     pub signals: Signals,
     pub space: SpaceKeeper,
     pub clean_stop: CleanStop,
+    pub reloader: Reloader,
     /// Why a thread could not start.
     pub stillborn: Receiver<anyhow::Error>,
 }
@@ -65,6 +67,7 @@ impl Supervisor {
             if self.signals.wants_counters()? {
                 self.tell_all(Shard::log_counters);
             }
+            self.reloader.poll(self.signals.wants_reload()?);
             if self.signals.wants_stop() {
                 return self.stop(heard).context("the stop was not clean");
             }

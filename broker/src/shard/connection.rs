@@ -8,6 +8,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::io;
+use std::net::TcpStream;
 use std::ops::Range;
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
@@ -16,12 +17,17 @@ use std::task::Poll;
 use std::time::Duration;
 
 use dhara_net::budget::Budget;
-use dhara_net::server::{FrameError, FrameReader, Reply, Socket, SpliceRing};
+use dhara_net::server::{FrameError, FrameLimit, FrameReader, Reply, Socket, SpliceRing};
+use dhara_replication::metadata::Scheme;
 use futures_lite::FutureExt;
 use kafka_protocol::messages::ApiKey;
 
-use super::Shard;
-use super::signal::Signal;
+use super::accept::HOST_SHARD;
+use super::login::{Lease, Usher};
+use super::signal::{Latch, Signal};
+use super::{Shard, Visit};
+use crate::access::door::{Presence, Ticket};
+use crate::api::cluster::Cluster;
 use crate::api::produce::Pending;
 use crate::api::{self, Fault, Request};
 use crate::{clock, executor};
@@ -33,7 +39,13 @@ const MAX_PIPELINED: usize = 128;
 const CUT_OFF_PATIENCE_MS: u64 = 2_000;
 
 #[derive(Debug, thiserror::Error)]
-enum Ending {
+pub(super) enum Ending {
+    #[error("the client has left")]
+    Left,
+    #[error("{0}")]
+    Refused(String),
+    #[error("it was silent, and the node has as many connections as it may")]
+    Evicted,
     #[error(transparent)]
     Frame(#[from] FrameError),
     #[error(transparent)]
@@ -46,70 +58,141 @@ impl From<io::Error> for Ending {
     }
 }
 
-struct Connection<'a> {
-    shard: &'a Rc<Shard>,
+/// A connection that the door has let in.
+pub(super) struct Arrival {
+    pub stream: TcpStream,
+    /// Of its listener, among the node's.
+    pub place: usize,
+    pub ticket: Ticket,
+    pub presence: Arc<Presence>,
+}
+
+struct Connection {
+    visit: Visit,
     socket: Socket,
+    /// While the door takes it for a stranger.
+    stranger: Cell<Option<Ticket>>,
+    presence: Arc<Presence>,
     pipeline: RefCell<VecDeque<Pending>>,
     /// Requests that have been read and whose replies are not yet sent.
     unanswered: Cell<usize>,
     answered: Signal,
-    last_active_ms: Cell<u64>,
 }
 
-pub(super) async fn serve(shard: &Rc<Shard>, fd: OwnedFd) {
+pub(super) async fn serve(shard: &Rc<Shard>, arrival: Arrival, eviction: &Latch) {
     // This fails only if the client has gone already.
-    let Ok(socket) = Socket::new(fd) else {
+    let Ok(socket) = Socket::new(arrival.stream.into()) else {
         return;
     };
     let connection = Connection {
-        shard,
+        visit: Visit::new(shard, arrival.place, socket.peer().ip().to_canonical()),
         socket,
+        stranger: Cell::new(Some(arrival.ticket)),
+        presence: arrival.presence,
         pipeline: RefCell::default(),
         unanswered: Cell::new(0),
         answered: Signal::default(),
-        last_active_ms: Cell::new(clock::steady_ms()),
+    };
+    let evicted = async {
+        eviction.raised().await;
+        Err(Ending::Evicted)
     };
     // The reader comes first, so the writer sees what it has queued without being woken.
     let ending = (connection
         .read()
         .or(connection.write())
-        .or(connection.idle()))
+        .or(connection.idle())
+        .or(evicted))
     .await;
+    let peer = connection.socket.peer();
     match ending {
-        Ok(()) => {}
+        Ok(()) | Err(Ending::Left) => {}
         Err(Ending::Frame(FrameError::Io(error))) if is_departure(&error) => {}
-        Err(ending) => {
-            let peer = connection.socket.peer();
-            shard.complain(format_args!("closed the connection from {peer}: {ending}"));
+        Err(Ending::Refused(why)) => {
+            shard.note_refusal(format_args!("refused a login from {peer}: {why}"))
         }
+        Err(ending) => shard.complain(format_args!("closed the connection from {peer}: {ending}")),
     }
 }
 
 fn is_departure(error: &io::Error) -> bool {
-    use io::ErrorKind::{BrokenPipe, ConnectionReset};
-    matches!(error.kind(), BrokenPipe | ConnectionReset)
+    use io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
+    matches!(error.kind(), BrokenPipe | ConnectionReset | UnexpectedEof)
 }
 
-impl Connection<'_> {
+impl Connection {
     async fn read(&self) -> Result<(), Ending> {
         let ending = self.read_requests().await;
         // What was appended before a bad request, or before the client's last byte, is answered.
-        self.answered.until(|| self.unanswered.get() == 0).await;
+        self.all_answered().await;
         ending
     }
 
+    async fn all_answered(&self) {
+        self.answered.until(|| self.unanswered.get() == 0).await;
+    }
+
+    fn set_unanswered(&self, count: usize) {
+        self.unanswered.set(count);
+        self.presence.set((count == 0).then(clock::steady_ms));
+    }
+
+    fn usher(&self) -> Usher<'_> {
+        Usher {
+            visit: &self.visit,
+            socket: &self.socket,
+            presence: &self.presence,
+        }
+    }
+
+    /// Tells the door, once, that the client is no stranger.
+    fn settle(&self) {
+        if let Some(ticket) = self.stranger.take() {
+            let bytes =
+                (self.visit.node.sizing).bytes_of_connection(self.visit.entrance().scheme());
+            (self.visit).tell(HOST_SHARD, move |host| {
+                host.lobby.door.borrow_mut().settle(ticket, bytes)
+            });
+        }
+    }
+
     async fn read_requests(&self) -> Result<(), Ending> {
-        let (shard, budgets) = (self.shard, &self.shard.budgets);
-        let max_bytes =
-            (shard.node.settings.socket_request_max_bytes).min(budgets.frames.capacity());
-        let mut frames = FrameReader::new(&self.socket, &budgets.frames, max_bytes);
-        let mut cut_off_since_ms = None;
+        let (visit, settings) = (&self.visit, &self.visit.node.settings);
+        // The door has counted this memory, so strangers take none that a client needs.
+        let login_limit = FrameLimit {
+            bytes: settings.security.max_login_bytes,
+            source: "sasl.server.max.receive.size",
+        };
+        let login_budget = Budget::new(login_limit.bytes);
+        let mut frames = FrameReader::new(&self.socket, &login_budget, login_limit);
+        let mut lease = None;
+        if visit.entrance().scheme() != Scheme::Plaintext {
+            lease = Box::pin(async { self.usher().admit(&mut frames).await }).await?;
+            if visit.entrance().scheme().has_sasl() {
+                self.settle();
+            }
+        }
+        let limit = FrameLimit {
+            bytes: (settings.socket_request_max_bytes).min(visit.budgets.frames.capacity()),
+            source: "--memory and socket.request.max.bytes",
+        };
+        frames.charge_to(&visit.budgets.frames, limit);
+        self.serve_requests(&mut frames, lease).await
+    }
+
+    async fn serve_requests(
+        &self,
+        frames: &mut FrameReader<'_>,
+        mut lease: Option<Box<Lease>>,
+    ) -> Result<(), Ending> {
+        let (visit, mut cut_off_since_ms) = (&self.visit, None);
         while let Some(frame) = frames.next().await? {
-            if shard.is_stopping.get() {
+            if visit.is_stopping.get() {
                 break;
             }
             let request = Request::parse(frame)?;
-            if !shard.may_be_cut_off() {
+            self.settle();
+            if !visit.may_be_cut_off() {
                 cut_off_since_ms = None;
             } else if matches!(request.envelope.api, ApiKey::Produce | ApiKey::Fetch) {
                 let now_ms = clock::steady_ms();
@@ -117,22 +200,38 @@ impl Connection<'_> {
                     break;
                 }
             }
-            let is_produce = request.envelope.api == ApiKey::Produce;
-            if is_produce {
-                let pending = api::produce::begin(shard, request).await?;
-                self.pipeline.borrow_mut().push_back(pending);
-                self.unanswered.update(|count| count + 1);
-                (self
-                    .answered
-                    .until(|| self.unanswered.get() < MAX_PIPELINED))
-                .await;
-            } else {
-                self.answered.until(|| self.unanswered.get() == 0).await;
-                // Boxed, so that a connection does not always carry the largest handler's state.
-                Box::pin(self.answer_alone(request)).await?;
+            let api = request.envelope.api;
+            match (api, &lease) {
+                (ApiKey::SaslHandshake, Some(old)) => {
+                    self.all_answered().await;
+                    lease =
+                        Box::pin(async { self.usher().renew(request, frames, old).await }).await?;
+                }
+                (_, Some(lease)) if lease.ends_ms <= clock::steady_ms() => {
+                    return Err(Ending::Refused(
+                        "it has run out, and was not repeated".into(),
+                    ));
+                }
+                (ApiKey::Produce, _) => {
+                    let pending = api::produce::begin(visit, request).await?;
+                    self.pipeline.borrow_mut().push_back(pending);
+                    self.set_unanswered(self.unanswered.get() + 1);
+                    (self
+                        .answered
+                        .until(|| self.unanswered.get() < MAX_PIPELINED))
+                    .await;
+                }
+                _ => {
+                    self.all_answered().await;
+                    // Boxed, so that a connection does not always carry the largest handler's state.
+                    Box::pin(self.answer_alone(request)).await?;
+                }
+            }
+            if let Some(pause) = visit.take_pause() {
+                executor::sleep(pause).await;
             }
             // Writes that came together share a commit, and then their replies leave together.
-            if !(is_produce && frames.has_next()) {
+            if !(api == ApiKey::Produce && frames.has_next()) {
                 executor::yield_if_needed().await;
             }
         }
@@ -140,18 +239,18 @@ impl Connection<'_> {
     }
 
     async fn answer_alone(&self, request: Request) -> Result<(), Ending> {
-        self.unanswered.set(1);
+        self.set_unanswered(1);
         let sent = async {
-            let budgets = &self.shard.budgets;
+            let budgets = &self.visit.budgets;
             let held: &[_] = match request.envelope.api {
-                ApiKey::Fetch => &[request.budget(self.shard), &budgets.fetched],
+                ApiKey::Fetch => &[request.budget(&self.visit), &budgets.fetched],
                 _ => &[&budgets.work],
             };
-            let (reply, _permits) = api::answer(self.shard, request, &self.socket).await?;
+            let (reply, _permits) = api::answer(&self.visit, request, &self.socket).await?;
             Ok(self.send(reply, held).await?)
         };
         let sent = sent.await;
-        self.unanswered.set(0);
+        self.set_unanswered(0);
         sent
     }
 
@@ -162,9 +261,9 @@ impl Connection<'_> {
                 let mut pipeline = self.pipeline.borrow_mut();
                 while fault.is_none()
                     && let Some(done) =
-                        pipeline.pop_front_if(|pending| pending.poll(self.shard, cx).is_ready())
+                        pipeline.pop_front_if(|pending| pending.poll(&self.visit, cx).is_ready())
                 {
-                    let (permit, outcome) = done.finish(self.shard, &mut reply);
+                    let (permit, outcome) = done.finish(&self.visit, &mut reply);
                     permits.push(permit);
                     fault = outcome.err();
                 }
@@ -175,35 +274,31 @@ impl Connection<'_> {
                 }
             })
             .await;
-            let budgets = &self.shard.budgets;
+            let budgets = &self.visit.budgets;
             self.send(reply, &[&budgets.frames, &budgets.work]).await?;
             if let Some(fault) = fault {
                 return Err(fault.into());
             }
-            self.unanswered.update(|count| count - permits.len());
+            self.set_unanswered(self.unanswered.get() - permits.len());
             self.answered.raise();
         }
     }
 
     /// `held` are the budgets that a client which does not read would hold up.
     async fn send(&self, reply: Reply, held: &[&Budget]) -> io::Result<()> {
-        let shard = self.shard;
-        let spliced = reply.send(&self.socket, &**shard, held).await?;
+        let shard: &Shard = &self.visit;
+        let spliced = reply.send(&self.socket, shard, held).await?;
         (shard.counters.spliced_bytes).update(|bytes| bytes + spliced as u64);
-        self.last_active_ms.set(clock::steady_ms());
         Ok(())
     }
 
     /// Resolves when nothing has been asked for too long. A pending request is not idleness.
     async fn idle(&self) -> Result<(), Ending> {
-        let Ok(limit_ms) = u64::try_from(self.shard.node.settings.connections_max_idle_ms) else {
+        let Ok(limit_ms) = u64::try_from(self.visit.node.settings.connections_max_idle_ms) else {
             return std::future::pending().await;
         };
         loop {
-            let idle_ms = match self.unanswered.get() {
-                0 => clock::steady_ms() - self.last_active_ms.get(),
-                _ => 0,
-            };
+            let idle_ms = (self.presence.silent_since_ms()).map_or(0, |ms| clock::steady_ms() - ms);
             if idle_ms > limit_ms {
                 return Ok(());
             }

@@ -9,6 +9,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use dhara_net::server::{Inflow, Part, Reply, Socket};
+use dhara_net::stream::Stream;
 use dhara_replication::link::{Lane, LinkError, Output};
 use dhara_replication::partitions::{Dial, LinkId};
 use dhara_storage::Blocks;
@@ -34,9 +35,9 @@ enum Ending {
 
 impl Shard {
     /// Takes a socket on which another node's shard leads.
-    pub fn adopt_link(self: &Rc<Self>, fd: OwnedFd, from_node: i32, lane: Lane) {
+    pub fn adopt_link(self: &Rc<Self>, stream: Stream, from_node: i32, lane: Lane) {
         let link = self.partitions().accept(from_node, lane);
-        self.spawn_link(link, from_node, lane, async { Some(fd) });
+        self.spawn_link(link, from_node, lane, async { Some(stream) });
     }
 
     pub(super) fn dial(
@@ -61,11 +62,11 @@ impl Shard {
         link: LinkId,
         node: i32,
         lane: Lane,
-        fd: impl Future<Output = Option<OwnedFd>> + 'static,
+        stream: impl Future<Output = Option<Stream>> + 'static,
     ) {
         let shard = Rc::clone(self);
         let task = async move {
-            if let Some(socket) = fd.await.and_then(|fd| Socket::new(fd).ok()) {
+            if let Some(socket) = stream.await.and_then(|it| Socket::new(it).ok()) {
                 let Err(ending) =
                     (read(&shard, link, &socket).or(write(&shard, link, &socket))).await;
                 match ending {
@@ -107,7 +108,7 @@ async fn write(shard: &Shard, link: LinkId, socket: &Socket) -> Result<Infallibl
         let output = output.ok_or(LinkError::Closed)?;
         // The link has room again.
         shard.partitions_signal.raise();
-        let spliced = assemble(shard, output)
+        let spliced = assemble(shard, output, socket)
             .await?
             .send(socket, shard, &[])
             .await?;
@@ -116,14 +117,20 @@ async fn write(shard: &Shard, link: LinkId, socket: &Socket) -> Result<Infallibl
     }
 }
 
-/// File ranges are spliced if a pipe is free, and copied if not.
-async fn assemble(shard: &Shard, output: Output<Arc<OwnedFd>>) -> io::Result<Reply> {
+/// File ranges are spliced if a pipe is free and there is no TLS, and copied if not.
+async fn assemble(
+    shard: &Shard,
+    output: Output<Arc<OwnedFd>>,
+    socket: &Socket,
+) -> io::Result<Reply> {
     let mut reply = Reply::default();
     if output.files.is_empty() {
         reply.fields = output.bytes;
         return Ok(reply);
     }
-    reply.pipe = shard.pipes.take();
+    if !socket.is_encrypted() {
+        reply.pipe = shard.pipes.take();
+    }
     for (at, FileRange { file, range }) in output.files {
         (reply.fields).extend_from_slice(&output.bytes[reply.fields.len()..at]);
         if reply.pipe.is_some() {

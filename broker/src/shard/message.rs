@@ -1,10 +1,10 @@
 //! What travels on the bus. The shards have its first places, then come the consensus shard, the
-//! main thread and the thread that writes the controller's log.
+//! main thread, the thread that writes the controller's log, and the login thread.
 
 use std::any::Any;
-use std::os::fd::OwnedFd;
 use std::rc::Rc;
 
+use dhara_net::stream::Stream;
 use dhara_replication::controller::{Command, Outcome, Stored};
 use dhara_replication::link::Route;
 use uuid::Uuid;
@@ -23,6 +23,8 @@ pub enum Message {
     Consensus(Box<ToConsensus>),
     /// To the main thread.
     Main(Box<ToMain>),
+    /// To the login thread: work that would hold a shard up. It gives its answer, and where that goes.
+    Login(Box<dyn FnOnce() -> (usize, Message) + Send>),
 }
 
 pub enum ToConsensus {
@@ -34,7 +36,7 @@ pub enum ToConsensus {
     Dial {
         address: String,
         route: Route,
-        responder: Responder<Option<OwnedFd>>,
+        responder: Responder<Option<Stream>>,
     },
     /// A shard has done the step that it was last sent.
     Stepped,
@@ -75,6 +77,10 @@ pub struct Places {
 
 impl Places {
     pub fn count(self) -> usize {
+        self.shards + 4
+    }
+
+    pub fn of_login(self) -> usize {
         self.shards + 3
     }
 

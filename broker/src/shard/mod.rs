@@ -7,11 +7,14 @@ mod accept;
 pub mod calls;
 mod connection;
 mod coordinators;
+mod introduce;
 mod link;
+mod login;
 mod message;
 mod run;
 mod signal;
 mod topics;
+mod visit;
 
 use std::cell::{Cell, RefCell, RefMut};
 use std::fmt;
@@ -29,24 +32,45 @@ use dhara_replication::partitions::{self, Partitions};
 use dhara_storage::disk::{Ring, UringDisk};
 use dhara_storage::{Error, LogKey, Step};
 use kafka_protocol::ResponseError;
-use kafka_protocol::protocol::StrBytes;
+use rustc_hash::FxHashMap;
 
+pub use self::accept::HOST_SHARD;
 use self::calls::Call;
 pub use self::coordinators::Backoff;
 pub use self::message::{Message, Places, ToConsensus, ToMain};
 pub use self::run::{Node, Start, run};
-use self::signal::Signal;
+use self::signal::{Latch, Signal};
 pub use self::topics::{Served, TopicId};
-use crate::api::cluster::Cluster;
+pub use self::visit::Visit;
+use crate::access::door::Ticket;
 use crate::api::fetch::Sessions;
 use crate::clock;
-use crate::config::Settings;
 use crate::coordinator::Coordinators;
 use crate::executor::Background;
-use crate::transactions;
 
-/// Lines about clients that a shard logs in a second.
-const MAX_COMPLAINTS: u32 = 10;
+/// Warnings that clients can cause, of which only so many a second are logged.
+#[derive(Default)]
+struct Warnings {
+    /// A second, and how many it has had.
+    recent: Cell<(u64, u32)>,
+    /// Since the last that was logged.
+    dropped: Cell<u64>,
+}
+
+impl Warnings {
+    const MOST: u32 = 10;
+
+    fn warn(&self, what: fmt::Arguments<'_>) {
+        let ((second, count), now) = (self.recent.get(), clock::steady_ms() / 1000);
+        let count = if second == now { count + 1 } else { 1 };
+        self.recent.set((now, count));
+        match (count <= Self::MOST, self.dropped.take()) {
+            (true, 0) => tracing::warn!("{what}"),
+            (true, dropped) => tracing::warn!("{what} (after {dropped} that were not logged)"),
+            (false, dropped) => self.dropped.set(dropped + 1),
+        }
+    }
+}
 
 /// A shard's allowances, in the order in which a request takes them, so none can deadlock.
 pub struct Budgets {
@@ -64,6 +88,8 @@ pub struct Budgets {
     pub fetched: Budget,
     /// Disk reads in flight, each of which holds a descriptor.
     reads: Budget,
+    /// Jobs for the login thread.
+    logins: Budget,
 }
 
 #[derive(Default)]
@@ -93,8 +119,13 @@ pub struct Shard {
     producer_ids: RefCell<Range<i64>>,
     is_stopping: Cell<bool>,
     counters: Counters,
-    /// A second, and how many complaints it has had.
-    complaints: Cell<(u64, u32)>,
+    /// Used only on [`HOST_SHARD`].
+    lobby: accept::Lobby,
+    /// Each closes one of this shard's connections.
+    evictions: RefCell<FxHashMap<Ticket, Rc<Latch>>>,
+    complaints: Warnings,
+    /// Apart, so that neither kind can crowd the other out of the log.
+    refusals: Warnings,
 }
 
 impl Shard {
@@ -158,12 +189,24 @@ impl Shard {
 
     /// Logs a warning that clients can cause, at a bounded rate.
     pub fn complain(&self, what: fmt::Arguments<'_>) {
-        let ((second, count), now) = (self.complaints.get(), clock::steady_ms() / 1000);
-        let count = if second == now { count + 1 } else { 1 };
-        self.complaints.set((now, count));
-        if count <= MAX_COMPLAINTS {
-            tracing::warn!("{what}");
-        }
+        self.complaints.warn(what);
+    }
+
+    /// The same for a refused login or a denied request.
+    fn note_refusal(&self, what: fmt::Arguments<'_>) {
+        self.refusals.warn(what);
+    }
+
+    /// The newest metadata that this shard shows.
+    pub fn image(&self) -> Arc<Image> {
+        Arc::clone(&self.topics.borrow().image)
+    }
+
+    /// Hands a command to the controller. Resolves once this node's shards have applied the change.
+    fn submit(self: &Rc<Self>, command: Command) -> calls::Answer<Outcome> {
+        let (responder, answer) = self.open_call();
+        self.tell_consensus(ToConsensus::Command(command, responder));
+        answer
     }
 
     fn send(&self, to: usize, message: Message) {
@@ -211,50 +254,5 @@ impl Shard {
             self.number
         );
         self.tell_main(ToMain::Counted);
-    }
-}
-
-impl Cluster for Rc<Shard> {
-    fn node_id(&self) -> i32 {
-        self.node.id
-    }
-
-    fn image(&self) -> Arc<Image> {
-        Arc::clone(&self.topics.borrow().image)
-    }
-
-    fn settings(&self) -> &Settings {
-        &self.node.settings
-    }
-
-    fn reply_bytes(&self) -> usize {
-        self.node.sizing.scratch_bytes
-    }
-
-    fn submit(&self, command: Command) -> impl Future<Output = Outcome> {
-        let (responder, answer) = self.open_call();
-        self.tell_consensus(ToConsensus::Command(command, responder));
-        answer
-    }
-
-    fn sleep(&self, duration: std::time::Duration) -> impl Future<Output = ()> {
-        dhara_net::timer::sleep(duration)
-    }
-
-    fn coordinate(
-        &self,
-        id: &StrBytes,
-        request: transactions::Request,
-    ) -> impl Future<Output = transactions::Answer> {
-        self.ask_of_transaction(id, request, Backoff::start())
-    }
-
-    async fn next_producer_id(&self) -> Option<i64> {
-        if self.producer_ids.borrow().is_empty()
-            && let Outcome::ProducerIds(block) = self.submit(Command::AllocateProducerIds).await
-        {
-            self.producer_ids.replace(block);
-        }
-        self.producer_ids.borrow_mut().next()
     }
 }

@@ -6,7 +6,7 @@ use std::net::TcpListener;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::AtomicBool;
 use std::task::Poll;
 use std::time::Duration;
 
@@ -15,7 +15,9 @@ use dhara_net::budget::Budget;
 use dhara_net::bus::Endpoint;
 use dhara_net::reactor::Registered;
 use dhara_net::server::{Listener, Pipes};
+use dhara_replication::controller::UserChange;
 use dhara_replication::link::Envelope;
+use dhara_replication::metadata::Endpoint as ClientEndpoint;
 use dhara_replication::partitions::{
     Intervals, LogSettings, Outbox, Pacers, Partitions, ProducerLimits, Setup,
 };
@@ -26,18 +28,20 @@ use dhara_storage::{
 };
 
 use super::calls::{Call, Responder};
-use super::{Budgets, Message, Places, Shard, ToConsensus, ToMain, accept};
+use super::{Budgets, HOST_SHARD, Message, Places, Shard, ToConsensus, ToMain, accept, introduce};
 use crate::api::fetch::Sessions;
 use crate::clock;
 use crate::config::Settings;
 use crate::coordinator::{self, Coordinators};
 use crate::executor::{self, Background, Sleep};
-use crate::serve::Sizing;
+use crate::serve::{Keyring, Sizing};
 
 /// A partition keeps about so many aborted transactions in memory, at 40 bytes each.
 const ABORTS_PER_PAGE: usize = 64;
+/// Enough to keep the login thread busy while a shard takes its turn.
+const LOGIN_JOBS: usize = 16;
 
-/// What all shards know. Nothing in it is locked.
+/// What all shards know. Only the keyring has locks, which no request takes.
 pub struct Node {
     pub id: i32,
     pub settings: Settings,
@@ -51,8 +55,11 @@ pub struct Node {
     pub is_serving: AtomicBool,
     /// Whether the node may have been replaced as a leader without hearing of it.
     pub may_be_cut_off: AtomicBool,
-    /// Open client connections, on all shards.
-    pub connections: AtomicUsize,
+    /// Its listeners, as clients are told of them.
+    pub endpoints: Vec<ClientEndpoint>,
+    /// Whether ACLs are in force.
+    pub authorizes: bool,
+    pub keyring: Keyring,
 }
 
 /// All that a shard starts from.
@@ -64,8 +71,9 @@ pub struct Start {
     pub workers: Option<Vec<usize>>,
     pub bus: Endpoint<Message>,
     pub logs: Handover<ReplicaState>,
-    /// One shard accepts connections for all.
-    pub listener: Option<TcpListener>,
+    /// This and the next are for [`HOST_SHARD`], which accepts connections for all.
+    pub listeners: Vec<TcpListener>,
+    pub first_user: Option<UserChange>,
 }
 
 /// Runs a shard on this thread until the process ends. It returns only if the shard cannot start.
@@ -92,6 +100,7 @@ pub fn run(start: Start) -> Result<()> {
                 wide_polls: Budget::new(sizing.poll_bytes),
                 fetched: Budget::new(sizing.fetched_bytes),
                 reads: Budget::new(sizing.reads),
+                logins: Budget::new(LOGIN_JOBS),
             },
             pipes: Pipes::new(sizing.pipes),
             sessions: RefCell::new(Sessions::new(
@@ -119,12 +128,22 @@ pub fn run(start: Start) -> Result<()> {
             producer_ids: RefCell::new(0..0),
             is_stopping: Cell::new(false),
             counters: Default::default(),
-            complaints: Cell::default(),
+            lobby: accept::Lobby::new(&node),
+            evictions: RefCell::default(),
+            complaints: Default::default(),
+            refusals: Default::default(),
             node,
         });
 
-        if let Some(listener) = start.listener {
-            executor::spawn(accept::run(Rc::clone(&shard), Listener::new(listener)?));
+        for (place, listener) in start.listeners.into_iter().enumerate() {
+            executor::spawn(accept::run(
+                Rc::clone(&shard),
+                Listener::new(listener)?,
+                place,
+            ));
+        }
+        if number == HOST_SHARD {
+            executor::spawn(introduce::run(Rc::clone(&shard), start.first_user));
         }
         executor::spawn(drive_partitions(Rc::clone(&shard)));
         shard.background.spawn(drive_compaction(Rc::clone(&shard)));
@@ -219,7 +238,9 @@ async fn drive_bus(shard: &Rc<Shard>) -> Result<()> {
             match message {
                 Message::Run(work) => work(shard),
                 Message::Answer(key, value) => shard.calls.borrow_mut().deliver(key, value),
-                Message::Consensus(_) | Message::Main(_) => unreachable!("not for a shard"),
+                Message::Consensus(_) | Message::Main(_) | Message::Login(_) => {
+                    unreachable!("not for a shard")
+                }
             }
         }
         shard.bus.borrow_mut().flush();

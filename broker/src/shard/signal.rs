@@ -32,3 +32,18 @@ impl Signal {
         .await;
     }
 }
+
+/// A signal that stays raised.
+#[derive(Default)]
+pub struct Latch(Cell<bool>, Signal);
+
+impl Latch {
+    pub fn raise(&self) {
+        self.0.set(true);
+        self.1.raise();
+    }
+
+    pub async fn raised(&self) {
+        self.1.until(|| self.0.get()).await;
+    }
+}

@@ -30,6 +30,10 @@ pub struct Served {
 }
 
 impl Served {
+    pub fn name(&self) -> &str {
+        &self.topic.name
+    }
+
     pub fn is_internal(&self) -> bool {
         self.topic.is_internal()
     }

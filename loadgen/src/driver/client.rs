@@ -37,7 +37,7 @@ impl Client {
         poller: &Poller,
     ) -> Result<()> {
         let link = Link::new(connection)?;
-        poller.add(&link.stream, index, peer.slot())?;
+        poller.add(link.stream.tcp(), index, peer.slot())?;
         *entry(&mut self.links, peer.slot()) = Some(link);
         self.lines.open(peer);
         Ok(())
@@ -84,9 +84,9 @@ impl Client {
         self.session.advance(now, shared, &mut self.lines)?;
         for peer in self.lines.peers() {
             match (self.lines.line(peer), entry(&mut self.links, peer.slot())) {
-                (Line::Open(outbox), Some(_)) if outbox.is_empty() => {}
+                (Line::Open(outbox), Some(link)) if link.has_sent(outbox) => {}
                 (Line::Open(outbox), Some(link)) => match link.send(outbox) {
-                    Ok(()) if outbox.is_empty() => self.session.handle_sent(now, peer, shared),
+                    Ok(()) if link.has_sent(outbox) => self.session.handle_sent(now, peer, shared),
                     Ok(()) => {}
                     Err(fault) => self.handle_fault(now, peer, fault, shared)?,
                 },

@@ -2,14 +2,11 @@
 
 use std::io::{self, ErrorKind, IoSlice, Write};
 use std::mem;
-use std::net::TcpStream;
 
 use anyhow::Result;
 use bytes::{Buf, Bytes};
 use dhara_net::client::{Connection, wire};
-use rustix::buffer::spare_capacity;
-use rustix::io::Errno;
-use rustix::net::RecvFlags;
+use dhara_net::stream::Stream;
 
 use crate::clock::{Clock, Time};
 use crate::session::Outbox;
@@ -28,7 +25,7 @@ pub enum Fault {
 }
 
 pub struct Link {
-    pub(super) stream: TcpStream,
+    pub(super) stream: Stream,
     /// Begins at the start of a frame.
     inbox: Vec<u8>,
     /// False from a refused write until the socket reports room.
@@ -37,8 +34,8 @@ pub struct Link {
 
 impl Link {
     pub fn new(connection: Connection) -> io::Result<Self> {
-        let stream = connection.into_stream();
-        stream.set_nonblocking(true)?;
+        let stream = connection.into_transport();
+        stream.tcp().set_nonblocking(true)?;
         Ok(Self {
             stream,
             inbox: Vec::new(),
@@ -63,12 +60,10 @@ impl Link {
             self.inbox
                 .reserve(frame_bytes.saturating_sub(self.inbox.len()).max(READ_BYTES));
             let room = self.inbox.capacity() - self.inbox.len();
-            let buffer = spare_capacity(&mut self.inbox);
-            let read = match rustix::net::recv(&self.stream, buffer, RecvFlags::empty()) {
-                Ok((0, _)) | Err(Errno::CONNRESET) => return Err(Fault::Closed),
-                Ok((read, _)) => read,
-                Err(Errno::AGAIN) => return Ok(()),
-                Err(error) => return Err(Fault::Io(error.into())),
+            let read = match self.stream.receive(&mut self.inbox) {
+                Ok(0) => return Err(Fault::Closed),
+                Ok(read) => read,
+                Err(error) => return unless_blocked(error),
             };
             self.deliver(clock.now(), &mut handle)
                 .map_err(Fault::Protocol)?;
@@ -97,25 +92,36 @@ impl Link {
         Ok(())
     }
 
+    pub(super) fn has_sent(&self, outbox: &Outbox) -> bool {
+        outbox.is_empty() && !self.stream.has_output()
+    }
+
     /// Sends all that is queued in one write.
     ///
     /// The copy into the socket is most of what `bulk` costs. Even so it beats `sendfile` of the
     /// shared body from a file in memory, which measured 2.4 GB/s on loopback against 4.1.
     pub(super) fn send(&mut self, outbox: &mut Outbox) -> Result<(), Fault> {
-        while self.writable && !outbox.is_empty() {
+        while self.writable {
             let pieces: Vec<_> = outbox.pieces().take(MAX_PIECES).map(IoSlice::new).collect();
-            match self.stream.write_vectored(&pieces) {
-                Ok(written) => outbox.consume(written),
-                Err(error) => match error.kind() {
-                    ErrorKind::WouldBlock => self.writable = false,
-                    ErrorKind::BrokenPipe | ErrorKind::ConnectionReset => {
-                        return Err(Fault::Closed);
-                    }
-                    _ => return Err(Fault::Io(error)),
-                },
+            let written = match outbox.is_empty() {
+                true => self.stream.flush().map(|()| None),
+                false => self.stream.write_vectored(&pieces).map(Some),
+            };
+            match written {
+                Ok(Some(written)) => outbox.consume(written),
+                Ok(None) => break,
+                Err(error) => self.writable = unless_blocked(error).map(|()| false)?,
             }
         }
         Ok(())
+    }
+}
+
+fn unless_blocked(error: io::Error) -> Result<(), Fault> {
+    match error.kind() {
+        ErrorKind::WouldBlock => Ok(()),
+        ErrorKind::BrokenPipe | ErrorKind::ConnectionReset => Err(Fault::Closed),
+        _ => Err(Fault::Io(error)),
     }
 }
 

@@ -66,7 +66,8 @@ impl<'a> Switchboard<'a> {
             correlation_id: 0,
             awaited: None,
         };
-        self.poller.add(&line.link.stream, self.lines.len(), 0)?;
+        self.poller
+            .add(line.link.stream.tcp(), self.lines.len(), 0)?;
         self.lines.push(line);
         Ok(())
     }

@@ -39,7 +39,12 @@ struct Trial {
 pub fn run(args: &FirstRecordArgs) -> Result<Report> {
     Venue::host(&args.group.venue, 1, &[], |venue| {
         let leader = &venue.topic.leaders[0].address;
-        first_ack(leader, &venue.topic.name, venue.target.timeout)?;
+        first_ack(
+            leader,
+            &venue.target.security,
+            &venue.topic.name,
+            venue.target.timeout,
+        )?;
         let first = subscribe(venue, &args.group)?;
         // A broker may keep each group waiting for seconds, so they do not wait for each other.
         let later: Vec<Trial> = thread::scope(|scope| {

@@ -28,7 +28,7 @@ pub struct Report {
 }
 
 pub fn run(args: &TopicArgs) -> Result<Report> {
-    let target = args.target();
+    let target = args.target()?;
     let topic = &target.topic;
     let mut log = Partition::open(&target, topic)?;
     let unfit = || format!("{topic}-0 is not as `fill --seal` leaves it");

@@ -52,7 +52,7 @@ impl Dates {
 }
 
 pub fn run(args: &FillArgs) -> Result<Report> {
-    let target = args.topic.target();
+    let target = args.topic.target()?;
     let history = History::new(args.records, args.records_per_batch);
     let clock = Clock::start();
     let began = clock.now();

@@ -30,7 +30,7 @@ struct Seeker {
 
 /// Gives a report for each topic.
 pub fn run(args: &SeekArgs) -> Result<BTreeMap<String, Report>> {
-    let target = args.topic.target();
+    let target = args.topic.target()?;
     let topics = [&target.topic].into_iter().chain(&args.beside);
     let mut seekers = topics
         .map(|topic| Seeker::new(Partition::open(&target, topic)?, args.below))

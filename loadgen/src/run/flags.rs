@@ -67,13 +67,14 @@ enum Phase {
 
 impl RunArgs {
     /// Without `--topic`, each call names another.
-    pub fn target(&self) -> Target {
-        Target {
+    pub fn target(&self) -> Result<Target> {
+        Ok(Target {
+            security: self.cluster.security.load()?,
             bootstrap: self.cluster.bootstrap.clone(),
             topic: self.topic.clone().unwrap_or_else(fresh_name),
             keep_topic: self.keep_topic || self.phase == Some(Phase::Fill),
             timeout: self.timeout,
-        }
+        })
     }
 
     pub fn workload(&self) -> Result<Workload> {
@@ -176,12 +177,14 @@ mod tests {
             parse("--workload read --phase fill --topic t")
                 .unwrap()
                 .target()
+                .unwrap()
                 .keep_topic
         );
         assert!(
             !parse("--workload read --topic t")
                 .unwrap()
                 .target()
+                .unwrap()
                 .keep_topic
         );
     }

@@ -34,36 +34,37 @@ pub fn run(args: &RunArgs) -> Result<Report> {
     let workload = args.workload()?;
     let (cpus, stops) = (args.cpus()?, Stops::watch(args.until_eof)?);
     let apply = |workload: &Workload| {
-        args.target().with_topic(workload, |target, topic, origin| {
-            let mut workload = workload.clone();
-            if origin == Origin::Found && workload.traffic != Traffic::Read {
-                let copies = workload.replication_factor.take();
-                if copies.is_some() || !workload.topic_configs.is_empty() {
-                    let topic = &target.topic;
+        args.target()?
+            .with_topic(workload, |target, topic, origin| {
+                let mut workload = workload.clone();
+                if origin == Origin::Found && workload.traffic != Traffic::Read {
+                    let copies = workload.replication_factor.take();
+                    if copies.is_some() || !workload.topic_configs.is_empty() {
+                        let topic = &target.topic;
+                        eprintln!(
+                            "warning: topic {topic} exists, and keeps its own copies and settings"
+                        );
+                    }
+                    workload.topic_configs.clear();
+                }
+                let run = Run {
+                    target,
+                    topic,
+                    cpus: &cpus,
+                    stops: &stops,
+                    clock: Clock::start(),
+                    id: fastrand::u32(..),
+                    start_at: args.start_at.unwrap_or_default(),
+                };
+                let report = run.apply(&workload);
+                if stops.is_interrupted() && origin == Origin::Created && !target.keep_topic {
                     eprintln!(
-                        "warning: topic {topic} exists, and keeps its own copies and settings"
+                        "removing topic {}; interrupt again to leave it",
+                        target.topic
                     );
                 }
-                workload.topic_configs.clear();
-            }
-            let run = Run {
-                target,
-                topic,
-                cpus: &cpus,
-                stops: &stops,
-                clock: Clock::start(),
-                id: fastrand::u32(..),
-                start_at: args.start_at.unwrap_or_default(),
-            };
-            let report = run.apply(&workload);
-            if stops.is_interrupted() && origin == Origin::Created && !target.keep_topic {
-                eprintln!(
-                    "removing topic {}; interrupt again to leave it",
-                    target.topic
-                );
-            }
-            report
-        })
+                report
+            })
     };
     let mut report = match args.max_p99 {
         Some(limit) => search::search(&workload, limit, apply)?,

@@ -12,12 +12,13 @@ use bytes::{Bytes, BytesMut};
 use kafka_protocol::messages::ApiVersionsRequest;
 use kafka_protocol::protocol::{Request, VersionRange};
 
-use super::Error;
 use super::wire::{self, WireError};
+use super::{Error, Security};
+use crate::stream::Stream;
 
 #[derive(Debug)]
 pub struct Connection {
-    stream: TcpStream,
+    stream: Stream,
     address: String,
     timeout: Duration,
     served: BTreeMap<i16, VersionRange>,
@@ -28,17 +29,37 @@ impl Connection {
     /// Connects to `HOST:PORT` and asks which versions it serves. `timeout` bounds each of
     /// those steps, and every later call.
     pub fn connect(address: &str, timeout: Duration) -> Result<Self, Error> {
+        Self::connect_with(address, &Security::default(), timeout)
+    }
+
+    /// The same, with TLS or a login.
+    pub fn connect_with(
+        address: &str,
+        security: &Security,
+        timeout: Duration,
+    ) -> Result<Self, Error> {
         let stream = open(address, timeout).map_err(|cause| Error::Connect {
             address: address.to_owned(),
             cause,
         })?;
         let mut connection = Self {
-            stream,
+            stream: stream.into(),
             address: address.to_owned(),
             timeout,
             served: BTreeMap::new(),
             last_correlation_id: 0,
         };
+        connection
+            .secure(security)
+            .map_err(|cause| match cause.kind() {
+                ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset => Error::Connect {
+                    address: address.to_owned(),
+                    cause: io::Error::other(
+                        "it hung up on the TLS handshake; is this a TLS listener?",
+                    ),
+                },
+                _ => connection.io_error(cause),
+            })?;
         // Every broker serves v0, and it carries all that we need.
         let reply = connection.call_at(&ApiVersionsRequest::default(), 0)?;
         Error::check(reply.error_code, None, || {
@@ -50,7 +71,25 @@ impl Connection {
                 .served
                 .insert(api.api_key, VersionRange { min, max });
         }
+        if let Some(login) = &security.login {
+            connection.log_in(login)?;
+        }
         Ok(connection)
+    }
+
+    fn secure(&mut self, security: &Security) -> io::Result<()> {
+        let Some(connector) = &security.tls else {
+            return Ok(());
+        };
+        self.stream.start_tls(connector.session(&self.address)?);
+        let mut timed = self.timed(Instant::now() + self.timeout);
+        while !timed.for_reading()?.handshake()? {}
+        Ok(())
+    }
+
+    fn timed(&mut self, deadline: Instant) -> Timed<'_> {
+        let stream = &mut self.stream;
+        Timed { stream, deadline }
     }
 
     pub fn address(&self) -> &str {
@@ -115,8 +154,13 @@ impl Connection {
         self.receive_by::<R>(version, correlation_id, Instant::now() + self.timeout)
     }
 
-    /// Gives up the socket. Nothing has been read ahead from it.
+    /// Gives up the socket, without any TLS. Nothing has been read ahead from it.
     pub fn into_stream(self) -> TcpStream {
+        self.stream.tcp
+    }
+
+    /// Gives up the socket with its TLS session.
+    pub fn into_transport(self) -> Stream {
         self.stream
     }
 
@@ -134,10 +178,9 @@ impl Connection {
         let mut frame = BytesMut::new();
         wire::encode_request(request, version, self.last_correlation_id, &mut frame)
             .map_err(|cause| self.wire_error(cause))?;
-        let stream = &self.stream;
-        Timed { stream, deadline }
-            .write_all(&frame)
-            .map_err(|cause| self.shut(self.io_error(cause)))?;
+        let mut timed = self.timed(deadline);
+        let sent = timed.write_all(&frame).and_then(|()| timed.flush());
+        sent.map_err(|cause| self.shut(self.io_error(cause)))?;
         Ok(self.last_correlation_id)
     }
 
@@ -154,24 +197,20 @@ impl Connection {
             .map_err(|cause| self.wire_error(cause))
     }
 
-    fn read_payload(&self, deadline: Instant) -> Result<Bytes, Error> {
-        let stream = &self.stream;
-        let mut timed = Timed { stream, deadline };
+    fn read_payload(&mut self, deadline: Instant) -> Result<Bytes, Error> {
         let mut length = [0; wire::LENGTH_BYTES];
-        timed
-            .read_exact(&mut length)
-            .map_err(|cause| self.io_error(cause))?;
+        let read = self.timed(deadline).read_exact(&mut length);
+        read.map_err(|cause| self.io_error(cause))?;
         let bytes = wire::payload_bytes(length).map_err(|cause| self.wire_error(cause))?;
         let mut payload = vec![0; bytes];
-        timed
-            .read_exact(&mut payload)
-            .map_err(|cause| self.io_error(cause))?;
+        let read = self.timed(deadline).read_exact(&mut payload);
+        read.map_err(|cause| self.io_error(cause))?;
         Ok(payload.into())
     }
 
     fn shut(&self, error: Error) -> Error {
         // This fails only if the peer has shut it already.
-        let _ = self.stream.shutdown(Shutdown::Both);
+        let _ = self.stream.tcp().shutdown(Shutdown::Both);
         error
     }
 
@@ -187,6 +226,7 @@ impl Connection {
             ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset | ErrorKind::BrokenPipe => {
                 Error::Closed { address }
             }
+            ErrorKind::InvalidData => Error::Tls { address, cause },
             _ => Error::Io { address, cause },
         }
     }
@@ -206,7 +246,7 @@ fn open(address: &str, timeout: Duration) -> io::Result<TcpStream> {
 
 /// A socket whose reads and writes share one deadline.
 struct Timed<'a> {
-    stream: &'a TcpStream,
+    stream: &'a mut Stream,
     deadline: Instant,
 }
 
@@ -217,22 +257,34 @@ impl Timed<'_> {
             left => Ok(left),
         }
     }
+
+    fn for_reading(&mut self) -> io::Result<&mut Stream> {
+        self.stream
+            .tcp()
+            .set_read_timeout(Some(self.time_left()?))?;
+        Ok(self.stream)
+    }
+
+    fn for_writing(&mut self) -> io::Result<&mut Stream> {
+        self.stream
+            .tcp()
+            .set_write_timeout(Some(self.time_left()?))?;
+        Ok(self.stream)
+    }
 }
 
 impl Read for Timed<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.stream.set_read_timeout(Some(self.time_left()?))?;
-        self.stream.read(buffer)
+        self.for_reading()?.read(buffer)
     }
 }
 
 impl Write for Timed<'_> {
     fn write(&mut self, buffer: &[u8]) -> io::Result<usize> {
-        self.stream.set_write_timeout(Some(self.time_left()?))?;
-        self.stream.write(buffer)
+        self.for_writing()?.write(buffer)
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        Ok(())
+        self.for_writing()?.flush()
     }
 }

@@ -19,6 +19,8 @@ pub enum Error {
     #[error("lost the connection to {address}: {cause}")]
     Io { address: String, cause: io::Error },
     #[error("cannot talk to {address}: {cause}")]
+    Tls { address: String, cause: io::Error },
+    #[error("cannot talk to {address}: {cause}")]
     Wire { address: String, cause: WireError },
     #[error("{address} serves no version of {api} that this client speaks")]
     Unsupported { address: String, api: String },

@@ -38,6 +38,7 @@ pub(super) const INT8: Field = Field::new(Shape::Fixed(1));
 pub(super) const INT16: Field = Field::new(Shape::Fixed(2));
 pub(super) const INT32: Field = Field::new(Shape::Fixed(4));
 pub(super) const INT64: Field = Field::new(Shape::Fixed(8));
+pub(super) const FLOAT64: Field = Field::new(Shape::Fixed(8));
 pub(super) const UUID: Field = Field::new(Shape::Fixed(16));
 pub(super) const STRING: Field = Field::new(Shape::String);
 pub(super) const BYTES: Field = Field::new(Shape::Bytes);

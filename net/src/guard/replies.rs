@@ -52,9 +52,15 @@ fn layout_of(api: ApiKey) -> Option<&'static Layout> {
         ApiKey::OffsetCommit => &OFFSET_COMMIT,
         ApiKey::OffsetFetch => &OFFSET_FETCH,
         ApiKey::AddPartitionsToTxn => &ADD_PARTITIONS_TO_TXN,
+        ApiKey::SaslHandshake => &SASL_HANDSHAKE,
         _ => return None,
     })
 }
+
+const SASL_HANDSHAKE: Layout = Layout {
+    flexible_since: i16::MAX,
+    fields: &[INT16, array(&STRING)], // error_code, mechanisms
+};
 
 /// node_id, host, port, rack
 const ENDPOINTS: Field = structs(&[INT32, STRING, INT32, STRING]);
@@ -480,5 +486,6 @@ mod tests {
         hold_against_the_library::<OffsetCommitRequest>();
         hold_against_the_library::<OffsetFetchRequest>();
         hold_against_the_library::<AddPartitionsToTxnRequest>();
+        hold_against_the_library::<SaslHandshakeRequest>();
     }
 }

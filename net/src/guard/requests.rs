@@ -8,7 +8,7 @@ use kafka_protocol::messages;
 
 use super::Guarded;
 use super::layout::{
-    BOOL, BYTES, INT8, INT16, INT32, INT64, Layout, STRING, UUID, array, nullable_struct,
+    BOOL, BYTES, FLOAT64, INT8, INT16, INT32, INT64, Layout, STRING, UUID, array, nullable_struct,
     one_struct, structs,
 };
 
@@ -374,6 +374,37 @@ layouts! {
 
     DeleteGroupsRequest, flexible since 2: [
         array(&STRING), // groups_names
+    ];
+
+    // mechanism. No version is flexible.
+    SaslHandshakeRequest, flexible since 2: [STRING];
+
+    // auth_bytes
+    SaslAuthenticateRequest, flexible since 2: [BYTES];
+
+    // resource_type, resource_name, pattern_type, principal, host, operation, permission_type
+    DescribeAclsRequest, flexible since 2: [INT8, STRING, INT8, STRING, STRING, INT8, INT8];
+    CreateAclsRequest, flexible since 2: [structs(&[INT8, STRING, INT8, STRING, STRING, INT8, INT8])];
+    DeleteAclsRequest, flexible since 2: [structs(&[INT8, STRING, INT8, STRING, STRING, INT8, INT8])];
+
+    DescribeUserScramCredentialsRequest, flexible since 0: [structs(&[STRING])];
+
+    AlterUserScramCredentialsRequest, flexible since 0: [
+        structs(&[STRING, INT8]),                      // name, mechanism
+        structs(&[STRING, INT8, INT32, BYTES, BYTES]), // and iterations, salt, salted_password
+    ];
+
+    DescribeClientQuotasRequest, flexible since 1: [
+        structs(&[STRING, INT8, STRING]), // entity_type, match_type, match
+        BOOL,                             // strict
+    ];
+
+    AlterClientQuotasRequest, flexible since 1: [
+        structs(&[
+            structs(&[STRING, STRING]),        // entity_type, entity_name
+            structs(&[STRING, FLOAT64, BOOL]), // key, value, remove
+        ]),
+        BOOL, // validate_only
     ];
 
     InitProducerIdRequest, flexible since 2: [

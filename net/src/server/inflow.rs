@@ -3,11 +3,7 @@
 
 use std::io;
 
-use rustix::buffer::spare_capacity;
-use rustix::io::Errno;
-use rustix::net::{RecvFlags, recv};
-
-use super::socket::Socket;
+use super::socket::{Socket, must_wait};
 
 pub struct Inflow<'a> {
     socket: &'a Socket,
@@ -51,17 +47,10 @@ impl<'a> Inflow<'a> {
             if self.is_drained {
                 self.socket.readable().await;
             }
-            match recv(
-                self.socket,
-                spare_capacity(&mut self.buffer),
-                RecvFlags::empty(),
-            ) {
-                Ok((0, _)) => return Err(io::ErrorKind::UnexpectedEof.into()),
-                Ok(_) | Err(Errno::AGAIN) => {
-                    self.is_drained = self.buffer.len() < self.buffer.capacity();
-                }
-                Err(Errno::INTR) => self.is_drained = false,
-                Err(error) => return Err(error.into()),
+            match self.socket.receive(&mut self.buffer) {
+                Ok(0) => return Err(io::ErrorKind::UnexpectedEof.into()),
+                Err(error) if !must_wait(&error) => return Err(error),
+                _ => self.is_drained = self.buffer.len() < self.buffer.capacity(),
             }
         }
         Ok(())

@@ -10,6 +10,6 @@ mod socket;
 pub use header::RequestHeader;
 pub use inflow::Inflow;
 pub use pipes::{Pipe, Pipes, SpliceRing};
-pub use reader::{Frame, FrameError, FrameReader};
+pub use reader::{Frame, FrameError, FrameLimit, FrameReader};
 pub use reply::{Part, Reply};
 pub use socket::{Listener, Socket};

@@ -1,24 +1,19 @@
 //! Reads length-prefixed frames, each straight into memory of its own that a budget has granted.
 //!
 //! A connection reads at most 2 KiB ahead of that, and takes no new buffer for it while the budget is
-//! spent. Everything else waits in the kernel, so clients are held back by TCP. A large frame is not
+//! spent. Everything else waits in the kernel, so clients are held back by TCP. A frame is not
 //! granted memory until the kernel has gathered it, so a length alone claims nothing.
 
 use std::io;
 
 use bytes::Bytes;
-use rustix::buffer::spare_capacity;
-use rustix::io::Errno;
-use rustix::net::{RecvFlags, recv};
 
-use super::socket::{Patience, Socket};
+use super::socket::{Patience, Socket, must_wait};
 use crate::budget::{Budget, Permit};
 
 const LENGTH_BYTES: usize = 4;
 /// Enough for a producer's five small requests, which then take one call.
 const AHEAD_BYTES: usize = 2 << 10;
-/// Smaller frames are nearly always there with their length.
-const GATHERED_FROM_BYTES: usize = 16 << 10;
 
 /// A frame without its length.
 pub struct Frame {
@@ -26,12 +21,19 @@ pub struct Frame {
     pub permit: Permit,
 }
 
+/// The largest frame, and the words that tell what sets it.
+#[derive(Clone, Copy, Debug)]
+pub struct FrameLimit {
+    pub bytes: usize,
+    pub source: &'static str,
+}
+
 #[derive(Debug, thiserror::Error)]
 pub enum FrameError {
-    #[error(
-        "a request claims {claimed} bytes, and the limit is {limit}, by --memory and socket.request.max.bytes"
-    )]
-    Length { claimed: i32, limit: usize },
+    #[error("a request claims {claimed} bytes, and the limit is {}, by {}", .limit.bytes, .limit.source)]
+    Length { claimed: i32, limit: FrameLimit },
+    #[error("it speaks TLS, and this listener does not")]
+    Tls,
     #[error(transparent)]
     Io(#[from] io::Error),
 }
@@ -39,7 +41,7 @@ pub enum FrameError {
 pub struct FrameReader<'a> {
     socket: &'a Socket,
     budget: &'a Budget,
-    max_frame_bytes: usize,
+    limit: FrameLimit,
     /// What has arrived of the next frames, from `taken` on. When that is nothing, it has no memory.
     head: Vec<u8>,
     taken: usize,
@@ -48,15 +50,20 @@ pub struct FrameReader<'a> {
 }
 
 impl<'a> FrameReader<'a> {
-    pub fn new(socket: &'a Socket, budget: &'a Budget, max_frame_bytes: usize) -> Self {
+    pub fn new(socket: &'a Socket, budget: &'a Budget, limit: FrameLimit) -> Self {
         Self {
             socket,
             budget,
-            max_frame_bytes,
+            limit,
             head: Vec::new(),
             taken: 0,
             is_drained: true,
         }
+    }
+
+    /// For the frames from the next on.
+    pub fn charge_to(&mut self, budget: &'a Budget, limit: FrameLimit) {
+        (self.budget, self.limit) = (budget, limit);
     }
 
     fn held(&self) -> &[u8] {
@@ -96,17 +103,10 @@ impl<'a> FrameReader<'a> {
                 false => AHEAD_BYTES,
             };
             self.head.reserve_exact(room - self.head.len());
-            match recv(
-                self.socket,
-                spare_capacity(&mut self.head),
-                RecvFlags::empty(),
-            ) {
-                Ok((0, _)) => return Ok(false),
-                Ok(_) | Err(Errno::AGAIN) => {
-                    self.is_drained = self.head.len() < self.head.capacity()
-                }
-                Err(Errno::INTR) => self.is_drained = false,
-                Err(error) => return Err(error.into()),
+            match self.socket.receive(&mut self.head) {
+                Ok(0) => return Ok(false),
+                Err(error) if !must_wait(&error) => return Err(error),
+                _ => self.is_drained = self.head.len() < self.head.capacity(),
             }
         }
     }
@@ -117,11 +117,14 @@ impl<'a> FrameReader<'a> {
             return Ok(None);
         }
         let claimed = i32::from_be_bytes(*self.held().first_chunk().expect("it was read"));
-        let limit = self.max_frame_bytes;
-        let len = usize::try_from(claimed).ok().filter(|len| *len <= limit);
-        let len = len.ok_or(FrameError::Length { claimed, limit })?;
+        let limit = self.limit;
+        let len = match (usize::try_from(claimed), claimed.to_be_bytes()) {
+            (Ok(len), _) if len <= limit.bytes => len,
+            (_, [0x16, 3, ..]) => return Err(FrameError::Tls),
+            _ => return Err(FrameError::Length { claimed, limit }),
+        };
         let had = len.min(self.held().len() - LENGTH_BYTES);
-        if len >= GATHERED_FROM_BYTES {
+        if had < len {
             self.socket.gathered(len - had).await?;
         }
         let permit = self.budget.acquire(len).await;
@@ -136,11 +139,11 @@ impl<'a> FrameReader<'a> {
         let budgets = [self.budget];
         let mut patience = Patience::holding(&budgets);
         while buffer.len() < len {
-            match recv(self.socket, spare_capacity(&mut buffer), RecvFlags::empty()) {
-                Ok((0, _)) => return Ok(None),
-                Ok((count, _)) => patience.moved_bytes += count,
-                Err(Errno::AGAIN | Errno::INTR) => patience.wait(self.socket.readable()).await?,
-                Err(error) => return Err(io::Error::from(error).into()),
+            match self.socket.receive(&mut buffer) {
+                Ok(0) => return Ok(None),
+                Ok(count) => patience.moved_bytes += count,
+                Err(error) if must_wait(&error) => patience.wait(self.socket.readable()).await?,
+                Err(error) => return Err(error.into()),
             }
         }
         if had < len {

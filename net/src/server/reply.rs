@@ -7,11 +7,10 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use rustix::io::Errno;
-use rustix::net::{SendAncillaryBuffer, SendFlags, sendmsg};
+use rustix::net::SendFlags;
 
 use super::pipes::{Pipe, SpliceRing};
-use super::socket::{Patience, Socket};
+use super::socket::{Patience, Socket, must_wait};
 use crate::budget::Budget;
 use crate::turns::take_turn;
 
@@ -66,6 +65,10 @@ impl Reply {
         self.parts.push((self.fields.len(), part));
     }
 
+    pub fn bytes(&self) -> usize {
+        self.fields.len() + self.part_bytes
+    }
+
     /// Sends it all, and says how many bytes were spliced. If the client dawdles while others wait
     /// for one of `budgets`, that is an error.
     pub async fn send(
@@ -82,6 +85,7 @@ impl Reply {
             match part {
                 Part::Memory(bytes) => slices.push(IoSlice::new(bytes)),
                 Part::File { file, range } => {
+                    assert!(!socket.is_encrypted(), "a splice would bypass TLS");
                     send_slices(socket, &mut slices, SendFlags::MORE, &mut patience).await?;
                     slices.clear();
                     let pipe = self.pipe.as_mut().expect("file parts come with a pipe");
@@ -106,15 +110,19 @@ async fn send_slices(
     while !slices.is_empty() {
         let some = &slices[..slices.len().min(MAX_SLICES)];
         take_turn(some.iter().map(|slice| slice.len()).sum()).await;
-        let control = &mut SendAncillaryBuffer::default();
-        match sendmsg(socket, some, control, flags | SendFlags::NOSIGNAL) {
+        match socket.send(some, flags) {
             Ok(count) => {
                 IoSlice::advance_slices(&mut slices, count);
                 patience.moved_bytes += count;
             }
-            Err(Errno::AGAIN | Errno::INTR) => patience.wait(socket.writable()).await?,
-            Err(error) => return Err(error.into()),
+            Err(error) if must_wait(&error) => patience.wait(socket.writable()).await?,
+            Err(error) => return Err(error),
         }
     }
-    Ok(())
+    loop {
+        match socket.flush() {
+            Err(error) if must_wait(&error) => patience.wait(socket.writable()).await?,
+            flushed => return flushed,
+        }
+    }
 }

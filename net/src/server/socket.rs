@@ -1,17 +1,20 @@
 //! Non-blocking TCP sockets on a shard's executor.
 
-use std::io;
-use std::net::{SocketAddr, TcpListener};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::cell::RefCell;
+use std::io::{self, ErrorKind, IoSlice};
+use std::net::{IpAddr, SocketAddr, TcpListener, TcpStream};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
 use futures_lite::FutureExt;
 use rustix::io::Errno;
-use rustix::net::{SocketFlags, sockopt};
+use rustix::net::{SendFlags, SocketFlags, sockopt};
 
 use crate::budget::Budget;
 use crate::reactor::Registered;
+use crate::stream::{Layer, Stream};
 use crate::timer::sleep;
+use crate::tls::Session;
 
 const BACKLOG: i32 = 4096;
 /// While others wait for the budget that a transfer holds, it gets this long, and then has to keep
@@ -33,14 +36,17 @@ impl Listener {
         Ok(Self(Registered::new(listener.into())?))
     }
 
-    /// The next connection, which any shard can make a [`Socket`] of.
-    pub async fn accept(&self) -> io::Result<OwnedFd> {
+    /// The next connection, which any shard can make a [`Socket`] of, and where it is from.
+    pub async fn accept(&self) -> io::Result<(TcpStream, IpAddr)> {
         let flags = SocketFlags::NONBLOCK | SocketFlags::CLOEXEC;
         loop {
-            match rustix::net::accept_with(&self.0.fd, flags) {
+            match rustix::net::acceptfrom_with(&self.0.fd, flags) {
+                Ok((fd, Some(from))) => {
+                    return Ok((fd.into(), SocketAddr::try_from(from)?.ip().to_canonical()));
+                }
                 Err(Errno::AGAIN) => self.0.readable().await,
-                Err(Errno::CONNABORTED | Errno::INTR) => {}
-                accepted => return Ok(accepted?),
+                Ok((_, None)) | Err(Errno::CONNABORTED | Errno::INTR) => {}
+                Err(error) => return Err(error.into()),
             }
         }
     }
@@ -49,17 +55,23 @@ impl Listener {
 /// A connected socket.
 pub struct Socket {
     inner: Registered,
+    layer: RefCell<Layer>,
     peer: SocketAddr,
 }
 
+/// Whether a call that failed is to be made again once the socket is ready.
+pub(super) fn must_wait(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted)
+}
+
 impl Socket {
-    pub fn new(fd: OwnedFd) -> io::Result<Self> {
-        sockopt::set_tcp_nodelay(&fd, true)?;
-        sockopt::set_socket_keepalive(&fd, true)?;
-        let peer = rustix::net::getpeername(&fd)?.ok_or(io::ErrorKind::NotConnected)?;
+    pub fn new(Stream { tcp, layer }: Stream) -> io::Result<Self> {
+        tcp.set_nodelay(true)?;
+        sockopt::set_socket_keepalive(&tcp, true)?;
         Ok(Self {
-            peer: peer.try_into()?,
-            inner: Registered::new(fd)?,
+            peer: tcp.peer_addr()?,
+            inner: Registered::new(tcp.into())?,
+            layer: layer.into(),
         })
     }
 
@@ -67,8 +79,61 @@ impl Socket {
         self.peer
     }
 
+    /// Nothing can be spliced to such a socket.
+    pub fn is_encrypted(&self) -> bool {
+        self.layer.borrow().0.is_some()
+    }
+
+    /// Takes a client through the TLS handshake, and gives the subject of its certificate. `advance`
+    /// is to call [`Session::advance`], where that holds nobody up.
+    pub async fn accept_tls(
+        &self,
+        mut session: Box<Session>,
+        mut advance: impl AsyncFnMut(Box<Session>) -> (Box<Session>, io::Result<()>),
+    ) -> io::Result<Option<String>> {
+        while session.is_handshaking() {
+            match session.pull(self.as_fd()) {
+                Err(error) if must_wait(&error) => {
+                    self.readable().await;
+                    continue;
+                }
+                pulled => pulled?,
+            }
+            let advanced;
+            (session, advanced) = advance(session).await;
+            let flushed = loop {
+                match session.flush(self.as_fd()) {
+                    Err(error) if must_wait(&error) => self.writable().await,
+                    flushed => break flushed,
+                }
+            };
+            advanced.and(flushed)?;
+        }
+        let subject = session.peer_subject();
+        self.layer.replace(Layer(Some(session)));
+        // The edge of a first request may have been taken for the handshake's.
+        self.inner.suspect_readable();
+        Ok(subject)
+    }
+
+    /// Fills the spare capacity of `buffer`. Less means that the socket is drained, and nothing that
+    /// the other end has closed it.
+    pub(super) fn receive(&self, buffer: &mut Vec<u8>) -> io::Result<usize> {
+        self.layer.borrow_mut().receive(self.as_fd(), buffer)
+    }
+
+    pub(super) fn send(&self, slices: &[IoSlice<'_>], flags: SendFlags) -> io::Result<usize> {
+        self.layer.borrow_mut().send(self.as_fd(), slices, flags)
+    }
+
+    pub(super) fn flush(&self) -> io::Result<()> {
+        self.layer.borrow_mut().flush(self.as_fd())
+    }
+
     pub(super) async fn readable(&self) {
-        self.inner.readable().await;
+        if !self.layer.borrow().has_input() {
+            self.inner.readable().await;
+        }
     }
 
     pub(super) async fn writable(&self) {
@@ -77,10 +142,19 @@ impl Socket {
 
     /// Waits until the kernel holds `bytes` for us, or as much as it is willing to.
     pub(super) async fn gathered(&self, bytes: usize) -> io::Result<()> {
+        let held = self
+            .layer
+            .borrow()
+            .0
+            .as_ref()
+            .map_or(0, |it| it.held_bytes());
+        let Some(bytes @ 1..) = bytes.checked_sub(held) else {
+            return Ok(());
+        };
         self.inner.forget_readable();
         if rustix::io::ioctl_fionread(self)? < bytes as u64 {
             self.set_low_water(bytes)?;
-            self.readable().await;
+            self.inner.readable().await;
             self.set_low_water(1)?;
         }
         Ok(())
@@ -142,7 +216,7 @@ impl<'a> Patience<'a> {
                 sleep(STALL_CHECK).await;
             }
             let cause = "it stalled in the middle of a request or a reply";
-            Err(io::Error::new(io::ErrorKind::TimedOut, cause))
+            Err(io::Error::new(ErrorKind::TimedOut, cause))
         };
         let ready = async {
             ready.await;

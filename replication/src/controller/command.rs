@@ -7,13 +7,25 @@ use dhara_storage::LogKey;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::metadata::{Image, Liveness, NameFault, Overrides, Profile};
+use crate::metadata::{
+    Acl, AclFilter, Credential, Endpoint, Hidden, Image, Liveness, NameFault, Overrides, Profile,
+    QuotaEntity, Traffic,
+};
 
 /// The most partitions that one command may create or reassign, as in Kafka.
 pub const MAX_PARTITIONS_PER_COMMAND: usize = 10_000;
 
 /// The most memory that the setting overrides of all topics, nodes and groups may take.
 pub const MAX_OVERRIDE_BYTES: usize = 8 << 20;
+
+/// The most memory that all users, ACLs and quotas may take.
+pub const MAX_ACCESS_BYTES: usize = 12 << 20;
+
+/// The most changes to those in one command, as in Kafka.
+pub const MAX_ACCESS_CHANGES: usize = 10_000;
+
+/// The most listeners that a node may have.
+pub const MAX_ENDPOINTS: usize = 8;
 
 /// The most replicas that a partition may be given.
 pub const MAX_REPLICATION_FACTOR: usize = 32;
@@ -106,7 +118,34 @@ pub enum Command {
         alterations: Vec<Alteration>,
         validate_only: bool,
     },
+    /// This and those below are since format level 3.
+    SetEndpoints {
+        node: i32,
+        endpoints: Vec<Endpoint>,
+    },
+    /// Answered by [`Outcome::Each`].
+    CreateAcls(Vec<Arc<Acl>>),
+    /// Answered by [`Outcome::DeletedAcls`].
+    DeleteAcls(Vec<AclFilter>),
+    /// Answered by [`Outcome::Each`]. `decoy_key` is random, and kept if the cluster has none.
+    AlterUsers {
+        changes: Vec<UserChange>,
+        decoy_key: Hidden,
+        /// Nothing changes if there is any user already.
+        only_if_first: bool,
+    },
+    /// Answered by [`Outcome::Each`].
+    AlterQuotas {
+        changes: Vec<QuotaChange>,
+        validate_only: bool,
+    },
 }
+
+/// A user, with each hash whose credential is to be set or, with `None`, deleted.
+pub type UserChange = (Arc<str>, Vec<(i8, Option<Arc<Credential>>)>);
+
+/// An entity, with each of its rates that is to be set or, with `None`, removed.
+pub type QuotaChange = (QuotaEntity, Vec<(Traffic, Option<u64>)>);
 
 /// Changes to the settings of one resource.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -230,6 +269,8 @@ pub enum Outcome {
     /// The whole command was refused. Any command can get this. Nothing changed, unless it is
     /// [`Refusal::Unknown`].
     Refused(Refusal),
+    /// What each filter removed. An entry that several pick is under the first.
+    DeletedAcls(Vec<Vec<Arc<Acl>>>),
 }
 
 /// A topic that was created, or would have been but for `validate_only`.
@@ -390,6 +431,12 @@ pub enum Refusal {
     Invalid(String),
     #[error("Other requests keep changing these settings, so this one changed nothing. Try again.")]
     SettingsChanged,
+    #[error("All users, ACLs and quotas together may take {MAX_ACCESS_BYTES} bytes. Delete some.")]
+    AccessTooLarge,
+    #[error("The request changes or searches too much at once. Split it up.")]
+    TooManyChanges,
+    #[error("The user has no such credential.")]
+    NoSuchCredential,
 }
 
 impl Refusal {

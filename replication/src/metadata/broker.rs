@@ -30,7 +30,7 @@ pub struct Profile {
     pub id: i32,
     /// The random id of its data folder, which tells a restart from a wiped disk.
     pub disk_id: Uuid,
-    /// With `port`, the address that clients are told to use.
+    /// With `port`, the address of its main listener: the first in plain text, or else the first.
     pub host: String,
     pub port: u16,
     pub rack: Option<String>,
@@ -55,4 +55,42 @@ pub struct Defaults {
     pub unclean_election: bool,
     /// `log.durability=relaxed`.
     pub relaxed: bool,
+}
+
+/// How a listener protects its connections. The names are Kafka's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Scheme {
+    Plaintext,
+    Ssl,
+    SaslPlaintext,
+    SaslSsl,
+}
+
+impl Scheme {
+    pub const ALL: [Self; 4] = [
+        Self::Plaintext,
+        Self::Ssl,
+        Self::SaslPlaintext,
+        Self::SaslSsl,
+    ];
+
+    pub fn name(self) -> &'static str {
+        ["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"][self as usize]
+    }
+
+    pub fn has_tls(self) -> bool {
+        matches!(self, Self::Ssl | Self::SaslSsl)
+    }
+
+    pub fn has_sasl(self) -> bool {
+        matches!(self, Self::SaslPlaintext | Self::SaslSsl)
+    }
+}
+
+/// One of a node's listeners, as clients are told of it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Endpoint {
+    pub scheme: Scheme,
+    pub host: String,
+    pub port: u16,
 }

@@ -9,13 +9,19 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Broker, Liveness, Overrides, Partition, PastDurability, Tombstone, Topic};
+use super::{
+    AccessChange, Broker, Endpoint, Liveness, Overrides, Partition, PastDurability, Tombstone,
+    Topic,
+};
 
 /// The newest encoding of records that this release reads. It writes the cluster's level.
-pub const FORMAT_LEVEL: u32 = 2;
+pub const FORMAT_LEVEL: u32 = 3;
 
 /// The level from which groups have settings, and the defaults for topics can change live.
 pub const LIVE_SETTINGS_LEVEL: u32 = 2;
+
+/// The level from which there are users, ACLs and quotas, and nodes tell of several listeners.
+pub const ACCESS_LEVEL: u32 = 3;
 
 /// One decided change. It carries its result, so applying it involves no choice.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -71,6 +77,13 @@ pub enum Record {
         group: Arc<str>,
         overrides: Overrides,
     },
+    /// Replaces a node's listeners. They outlast its registration. Since level 3.
+    SetEndpoints {
+        node: i32,
+        endpoints: Vec<Endpoint>,
+    },
+    /// Since level 3.
+    Access(AccessChange),
 }
 
 /// Why bytes could not be read as records.
@@ -101,6 +114,44 @@ impl Record {
 mod tests {
     use super::*;
     use crate::metadata::{Defaults, Profile};
+
+    #[test]
+    fn every_record_of_level_3_keeps_its_bytes() {
+        use crate::metadata::*;
+
+        let acls = vec![Arc::new(Acl {
+            principal: "p".into(),
+            resource_type: ResourceType::Group,
+            pattern_type: PatternType::Prefixed,
+            name: "n".into(),
+            host: "h".into(),
+            operation: Operation::Write,
+            permission: Permission::Allow,
+        })];
+        let acl_bytes = &b"\x01\x01p\x01\x01\x01n\x01h\x02\x01"[..];
+        let credential = Credential {
+            iterations: 5,
+            salt: Hidden(vec![6]),
+            stored_key: Hidden(vec![7]),
+            server_key: Hidden(vec![8]),
+        };
+        let (user, client) = (Subject::Named("u".into()), Subject::Default);
+        let (scheme, host, port) = (Scheme::SaslSsl, "h".into(), 80);
+        #[rustfmt::skip]
+        let cases: [(Record, &[&[u8]]); 6] = [
+            (Record::SetEndpoints { node: 1, endpoints: vec![Endpoint { scheme, host, port }] }, &[&[14, 2, 1, 3, 1, b'h', 80]]),
+            (Record::Access(AccessChange::AddAcls(acls.clone())), &[&[15, 0], acl_bytes]),
+            (Record::Access(AccessChange::RemoveAcls(acls)), &[&[15, 1], acl_bytes]),
+            (Record::Access(AccessChange::SetCredential(("u".into(), 2), Some(credential.into()))), &[&[15, 2, 1, b'u', 2, 1, 5, 1, 6, 1, 7, 1, 8]]),
+            (Record::Access(AccessChange::SetDecoyKey(Hidden(vec![9]))), &[&[15, 3, 1, 9]]),
+            (Record::Access(AccessChange::SetQuota((QuotaEntity { user, client }, Traffic::Fetch), Some(7))), &[&[15, 4, 2, 1, b'u', 1, 1, 1, 7]]),
+        ];
+        for (record, parts) in cases {
+            let (records, bytes) = (vec![record], [vec![3, 1], parts.concat()].concat());
+            assert_eq!(Record::encode_all(&records, 3), bytes, "{records:?}");
+            assert_eq!(Record::decode_all(&bytes, FORMAT_LEVEL), Ok(records));
+        }
+    }
 
     #[test]
     fn every_record_of_level_1_keeps_its_bytes() {

@@ -5,12 +5,12 @@
 //! reads only what was chosen, into memory that was granted beforehand, or opens it to be spliced.
 
 use std::pin::{Pin, pin};
-use std::rc::Rc;
 use std::task::Poll;
 
 use bytes::Bytes;
 use dhara_net::budget::Permit;
 use dhara_net::server::{Part, Pipe};
+use dhara_replication::metadata::Operation;
 use dhara_replication::partitions::{Found, Position, Reach, Target};
 use dhara_storage::batch::Aborted;
 use dhara_storage::{BLOCK, FileRange, LogKey, Span, batch};
@@ -19,11 +19,12 @@ use futures_util::{StreamExt, stream};
 use kafka_protocol::ResponseError;
 
 use super::{Fetched, Status, Wanted, aborted};
+use crate::access::On;
 use crate::api::cluster::Cluster;
 use crate::api::scatter::Scatter;
 use crate::executor;
-use crate::shard::Shard;
 use crate::shard::calls::Answer;
+use crate::shard::{Shard, Visit};
 
 /// Below this, a copy costs less than the trip through a pipe.
 const MIN_SPLICED_BYTES: usize = 64 << 10;
@@ -41,6 +42,10 @@ pub(super) struct Limits {
     pub max_bytes: usize,
     /// The reader wants only committed transactions.
     pub is_stable: bool,
+    /// Its records cannot be spliced.
+    pub is_encrypted: bool,
+    /// It gives a replica's id, for which Kafka asks a broker's right in place of a reader's.
+    pub claims_to_follow: bool,
 }
 
 pub(super) struct Collected {
@@ -66,14 +71,22 @@ struct Read {
 /// Collects records, waiting for `limits.min_bytes` of them until `over` resolves. `rack` is the
 /// consumer's, or empty.
 pub(super) async fn collect(
-    shard: &Rc<Shard>,
+    visit: &Visit,
     wanted: &[Wanted],
     rack: &str,
     mut limits: Limits,
     over: impl Future<Output = ()>,
 ) -> Collected {
     let mut over = pin!(over);
-    let key = |wanted: &Wanted| shard.topic(wanted.topic.as_id())?.key(wanted.partition);
+    let key = move |wanted: &Wanted| {
+        let topic = match limits.claims_to_follow {
+            false => visit.topic_for(Operation::Read, wanted.topic.as_id()),
+            true => (visit.check(Operation::ClusterAction, On::Cluster))
+                .map_err(|_| ResponseError::TopicAuthorizationFailed)
+                .and_then(|()| visit.topic(wanted.topic.as_id())),
+        };
+        topic?.key(wanted.partition)
+    };
     let mut keys: Vec<_> = wanted.iter().map(key).collect();
     // As in Kafka, a partition that is missing from the start is reported, and the others are still
     // waited for. A consumer that lists a deleted topic would otherwise ask without a pause.
@@ -83,9 +96,9 @@ pub(super) async fn collect(
         is_stable: limits.is_stable,
     };
     loop {
-        let mut located = locate(shard, wanted, &keys, limits.max_bytes, reach).await;
+        let mut located = locate(visit, wanted, &keys, limits.max_bytes, reach).await;
         if !rack.is_empty() {
-            redirect(shard, wanted, rack, &mut located);
+            redirect(visit, wanted, rack, &mut located);
         }
         let is_urgent = |((status, span), was_known): (&Located, &bool)| {
             (status.error.is_some() && *was_known)
@@ -98,7 +111,7 @@ pub(super) async fn collect(
         let spans = located.iter().filter_map(|(_, span)| span.as_ref());
         let at_most: usize = spans.map(Span::bytes).sum();
         if must_answer || at_most >= limits.min_bytes {
-            let collected = read(shard, wanted, &keys, &located, limits).await;
+            let collected = read(visit, wanted, &keys, &located, limits).await;
             let parts = collected
                 .partitions
                 .iter()
@@ -109,7 +122,7 @@ pub(super) async fn collect(
                 return collected;
             }
         }
-        if !wait_for_more(shard, &keys, &located, over.as_mut()).await {
+        if !wait_for_more(visit, &keys, &located, over.as_mut()).await {
             limits.min_bytes = 0;
         }
         keys = wanted.iter().map(key).collect();
@@ -118,8 +131,8 @@ pub(super) async fn collect(
 
 /// Sends the consumer to its own rack for each partition that is led here and has an in-sync replica
 /// there. Such a replica has all that a consumer may read.
-fn redirect(shard: &Rc<Shard>, wanted: &[Wanted], rack: &str, located: &mut [Located]) {
-    let (image, node) = (shard.image(), shard.node.id);
+fn redirect(visit: &Visit, wanted: &[Wanted], rack: &str, located: &mut [Located]) {
+    let (image, node) = (visit.image(), visit.node.id);
     let is_near =
         |id: &i32| (image.broker(*id)).is_some_and(|it| it.profile.rack.as_deref() == Some(rack));
     if is_near(&node) {
@@ -127,7 +140,7 @@ fn redirect(shard: &Rc<Shard>, wanted: &[Wanted], rack: &str, located: &mut [Loc
     }
     for (wanted, (status, span)) in wanted.iter().zip(located) {
         if let (Ok(served), None, None) = (
-            shard.topic(wanted.topic.as_id()),
+            visit.topic(wanted.topic.as_id()),
             status.error,
             status.divergence,
         ) && let Some(partition) = served
@@ -141,13 +154,13 @@ fn redirect(shard: &Rc<Shard>, wanted: &[Wanted], rack: &str, located: &mut [Loc
 }
 
 async fn locate(
-    shard: &Rc<Shard>,
+    visit: &Visit,
     wanted: &[Wanted],
     keys: &[Result<LogKey, ResponseError>],
     max_bytes: usize,
     reach: Reach,
 ) -> Vec<Located> {
-    let mut queries = Scatter::new(wanted.len(), shard.node.places.shards);
+    let mut queries = Scatter::new(wanted.len(), visit.node.places.shards);
     let mut located = Vec::with_capacity(wanted.len());
     for (wanted, key) in wanted.iter().zip(keys) {
         if let &Ok(key) = key {
@@ -157,7 +170,7 @@ async fn locate(
                 wanted.reader,
                 wanted.max_bytes,
             );
-            queries.push(shard.owner(key), located.len(), query);
+            queries.push(visit.owner(key), located.len(), query);
         }
         located.push((
             key.err()
@@ -167,7 +180,7 @@ async fn locate(
         ));
     }
     let answers = queries.send(|owner, queries| {
-        shard.query_async(owner, async move |owner| {
+        visit.query_async(owner, async move |owner| {
             let (mut answers, mut left) = (Vec::with_capacity(queries.len()), Some(max_bytes));
             for (target, reader, max_bytes) in queries {
                 let found = locate_one(
@@ -256,21 +269,22 @@ async fn is_hollow(
 }
 
 async fn read(
-    shard: &Rc<Shard>,
+    visit: &Visit,
     wanted: &[Wanted],
     keys: &[Result<LogKey, ResponseError>],
     located: &[Located],
     Limits {
         max_bytes,
         is_stable,
+        is_encrypted,
         ..
     }: Limits,
 ) -> Collected {
-    let (mut reads, mut pipe) = (Scatter::new(0, shard.node.places.shards), None);
+    let (mut reads, mut pipe) = (Scatter::new(0, visit.node.places.shards), None);
     let (mut left, mut is_first) = (max_bytes, true);
     let (mut copied_bytes, mut files) = (0, 0);
     // Replies shrink as memory runs short, so readers that dawdle cannot take all of it.
-    let copy_limit = shard.budgets.fetched.available() / 2;
+    let copy_limit = visit.budgets.fetched.available() / 2;
     // A client rotates its partitions for its own limit, but knows nothing of that one.
     let spans = located.iter().filter_map(|(_, span)| span.as_ref());
     let is_cut =
@@ -291,10 +305,11 @@ async fn read(
             continue;
         }
         let may_splice = span.is_sealed
+            && !is_encrypted
             && (MIN_SPLICED_BYTES..=max_bytes).contains(&span.bytes())
-            && files < shard.node.sizing.files_per_reply;
+            && files < visit.node.sizing.files_per_reply;
         if may_splice && pipe.is_none() {
-            pipe = shard.pipes.take();
+            pipe = visit.pipes.take();
         }
         let splices = may_splice && pipe.is_some();
         if splices {
@@ -313,17 +328,17 @@ async fn read(
             splices,
             is_stable,
         };
-        reads.push(shard.owner(key), place, read);
+        reads.push(visit.owner(key), place, read);
         let most = if is_first { usize::MAX } else { max_bytes };
         (left, is_first) = (left.saturating_sub(span.bytes().min(most)), false);
     }
 
     let memory = match copied_bytes {
         0 => None,
-        bytes => Some(shard.budgets.fetched.acquire(bytes).await),
+        bytes => Some(visit.budgets.fetched.acquire(bytes).await),
     };
     let answers = reads.send(|owner, reads| {
-        shard.query_async(owner, async |owner| {
+        visit.query_async(owner, async |owner| {
             let parts = stream::iter(reads).map(|read| read.run(&owner));
             parts.buffered(CONCURRENT_READS).collect().await
         })
@@ -403,7 +418,7 @@ impl Read {
 
 /// Calls off a watch that is still open.
 struct Watch<'a> {
-    shard: &'a Rc<Shard>,
+    visit: &'a Visit,
     owner: usize,
     answer: Answer<()>,
 }
@@ -411,7 +426,7 @@ struct Watch<'a> {
 impl Drop for Watch<'_> {
     fn drop(&mut self) {
         let call = self.answer.call();
-        (self.shard).tell(self.owner, move |owner| {
+        (self.visit).tell(self.owner, move |owner| {
             owner.partitions().cancel_watch(call)
         });
     }
@@ -419,21 +434,21 @@ impl Drop for Watch<'_> {
 
 /// Waits for one of the partitions to change, and says whether one did before `over` resolved.
 async fn wait_for_more(
-    shard: &Rc<Shard>,
+    visit: &Visit,
     keys: &[Result<LogKey, ResponseError>],
     located: &[Located],
     mut over: Pin<&mut impl Future<Output = ()>>,
 ) -> bool {
-    let mut seen = Scatter::new(keys.len(), shard.node.places.shards);
+    let mut seen = Scatter::new(keys.len(), visit.node.places.shards);
     for (place, (key, (status, _))) in keys.iter().zip(located).enumerate() {
         if let (&Ok(key), None) = (key, status.error) {
-            seen.push(shard.owner(key), place, (key, status.high_watermark));
+            seen.push(visit.owner(key), place, (key, status.high_watermark));
         }
     }
     let watch = |(owner, seen): (usize, Vec<_>)| Watch {
-        shard,
+        visit,
         owner,
-        answer: shard.ask(owner, move |owner, responder| {
+        answer: visit.ask(owner, move |owner, responder| {
             owner.partitions().watch(&seen, responder.call())
         }),
     };

@@ -1,20 +1,21 @@
 //! Fetch, v4-18.
 //!
-//! Replies hold whole batches only, where Kafka may end with a part of one. Every fetcher is taken
-//! for a consumer, since replication has a protocol of its own. A consumer that names its rack
-//! is sent to an in-sync replica there (KIP-392).
+//! Replies hold whole batches only, where Kafka may end with a part of one. Every fetcher is served
+//! as a consumer, since replication has a protocol of its own. A consumer that names its rack
+//! is sent to an in-sync replica there (KIP-392). One that is over its quota gets records with its
+//! throttle time, where Kafka sends none.
 
 mod aborted;
 mod collect;
 mod response;
 mod session;
 
-use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
 use dhara_net::budget::{Budget, Permit};
-use dhara_net::server::{Part, Reply};
+use dhara_net::server::{Part, Reply, Socket};
+use dhara_replication::metadata::Traffic;
 use dhara_replication::partitions::Position;
 use dhara_storage::batch::Aborted;
 use futures_lite::FutureExt;
@@ -27,7 +28,7 @@ pub use self::session::Sessions;
 use self::session::{Opened, Ticket, Update};
 use super::request::ELEMENT_BYTES;
 use super::{Fault, Request};
-use crate::shard::{Shard, TopicId};
+use crate::shard::{TopicId, Visit};
 use crate::{clock, executor};
 
 pub const VERSIONS: VersionRange = VersionRange { min: 4, max: 18 };
@@ -108,26 +109,32 @@ struct Fetched {
     aborted: Vec<Aborted>,
 }
 
-/// `hung_up` resolves if the client leaves, which ends the wait.
+/// The wait ends if the client leaves.
 pub async fn answer(
-    shard: &Rc<Shard>,
+    visit: &Visit,
     request: Request,
-    hung_up: impl Future<Output = ()>,
+    socket: &Socket,
 ) -> Result<(Reply, Vec<Permit>), Fault> {
-    let (body, mut work): (FetchRequest, _) = request.decode(shard).await?;
-    let (envelope, budget) = (request.envelope.clone(), request.budget(shard));
+    let bucket = visit.bucket(Traffic::Fetch, &request.client_id).await;
+    let (body, mut work): (FetchRequest, _) = request.decode(visit).await?;
+    let (envelope, budget) = (request.envelope.clone(), request.budget(visit));
     let update = Update::of(&body, envelope.version);
     let named: usize = body.topics.iter().map(|topic| topic.partitions.len()).sum();
     let wait = Duration::from_millis(body.max_wait_ms.max(0) as u64).min(MAX_WAIT);
+    let portion_bytes = bucket
+        .as_ref()
+        .map_or(MAX_BYTES, |it| it.portion_bytes().min(MAX_BYTES));
     let limits = collect::Limits {
         min_bytes: if wait.is_zero() {
             0
         } else {
-            body.min_bytes.max(0) as usize
+            (body.min_bytes.max(0) as usize).min(portion_bytes)
         },
         max_bytes: (body.max_bytes.max(0) as usize)
-            .min(shard.node.settings.fetch_max_bytes)
-            .min(MAX_BYTES),
+            .min(visit.node.settings.fetch_max_bytes)
+            .min(portion_bytes),
+        is_encrypted: socket.is_encrypted(),
+        claims_to_follow: body.replica_id.0 >= 0 || body.replica_state.replica_id.0 >= 0,
         is_stable: body.isolation_level == READ_COMMITTED,
     };
     let mut shape = response::Shape {
@@ -135,6 +142,7 @@ pub async fn answer(
         lists_aborted: limits.is_stable,
         error: None,
         session_id: 0,
+        throttle_ms: 0,
     };
     let rack = body.rack_id.to_string();
     work.overdraw(
@@ -147,8 +155,8 @@ pub async fn answer(
     );
     drop((body, request));
 
-    let home = Sessions::home(update.id, shard.node.places.shards).unwrap_or(shard.number);
-    let opened = shard.query(home, |home| {
+    let home = Sessions::home(update.id, visit.node.places.shards).unwrap_or(visit.number);
+    let opened = visit.query(home, |home| {
         home.sessions.borrow_mut().open(update, clock::steady_ms())
     });
     let (mut reply, mut permits, mut rows) = (Reply::default(), Vec::new(), Vec::new());
@@ -157,25 +165,29 @@ pub async fn answer(
         Ok(Opened { wanted, ticket }) => {
             // This need not wait for what a session adds, since the sessions' memory bounds that.
             let added = wanted.len().saturating_sub(named) * ELEMENT_BYTES;
-            permits.push(shard.budgets.wide_polls.take(added));
+            permits.push(visit.budgets.wide_polls.take(added));
             let held = if added > 0 {
-                &shard.budgets.wide_polls
+                &visit.budgets.wide_polls
             } else {
                 budget
             };
-            let over = executor::sleep(wait).or(hung_up).or(crowded(held));
-            let collected = collect::collect(shard, &wanted, &rack, limits, over).await;
+            let over = executor::sleep(wait).or(socket.hung_up()).or(crowded(held));
+            let collected = collect::collect(visit, &wanted, &rack, limits, over).await;
             reply.pipe = collected.pipe;
             permits.extend(collected.memory);
             rows.extend(wanted.into_iter().zip(collected.partitions));
             if let Some(ticket) = ticket {
-                match keep_news(shard, ticket, &mut rows).await {
+                match keep_news(visit, ticket, &mut rows).await {
                     Ok(()) => shape.session_id = ticket.id,
                     Err(error) => (shape.error, rows) = (Some(error), Vec::new()),
                 }
             }
         }
     }
+    let records = rows
+        .iter()
+        .filter_map(|(_, fetched)| fetched.records.as_ref());
+    shape.throttle_ms = visit.charge(bucket.as_deref(), records.map(Part::bytes).sum());
     envelope.respond(&mut reply, |reply| response::encode(shape, &rows, reply));
     permits.push(work);
     Ok((reply, permits))
@@ -183,14 +195,14 @@ pub async fn answer(
 
 /// Tells a session what its fetch has found, and drops the partitions that its client knows all of.
 async fn keep_news(
-    shard: &Rc<Shard>,
+    visit: &Visit,
     ticket: Ticket,
     rows: &mut Vec<(Wanted, Fetched)>,
 ) -> Result<(), ResponseError> {
     let told = (rows.iter()).map(|(_, fetched)| (fetched.status, fetched.records.is_some()));
     let told: Vec<_> = told.collect();
-    let home = Sessions::home(ticket.id, shard.node.places.shards).expect("a session");
-    let closed = shard.query(home, move |home| {
+    let home = Sessions::home(ticket.id, visit.node.places.shards).expect("a session");
+    let closed = visit.query(home, move |home| {
         home.sessions.borrow_mut().close(ticket, &told)
     });
     let mut is_news = closed.await?.into_iter();

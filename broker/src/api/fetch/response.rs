@@ -21,6 +21,7 @@ pub(super) struct Shape {
     pub lists_aborted: bool,
     pub error: Option<ResponseError>,
     pub session_id: i32,
+    pub throttle_ms: i32,
 }
 
 fn put_varint(fields: &mut Vec<u8>, mut value: usize) {
@@ -117,8 +118,7 @@ impl Shape {
 }
 
 pub(super) fn encode(shape: Shape, rows: &[(Wanted, Fetched)], reply: &mut Reply) {
-    let throttle_time_ms = 0;
-    reply.fields.put_i32(throttle_time_ms);
+    reply.fields.put_i32(shape.throttle_ms);
     if shape.version >= FIRST_WITH_SESSIONS {
         reply
             .fields

@@ -1,10 +1,13 @@
 //! ConsumerGroupHeartbeat, v0-1. Unlike in Kafka, a pattern never matches an internal topic.
 
+use dhara_replication::metadata::Operation;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse};
 use kafka_protocol::protocol::VersionRange;
 
 use super::{Asker, check_lengths};
+use crate::access::On;
+use crate::api::cluster::Cluster;
 use crate::groups::{AWAY, Answer, Assignor, Claim, ConsumerHeartbeat, Denial, Reply, Request};
 
 pub const VERSIONS: VersionRange = VersionRange { min: 0, max: 1 };
@@ -71,6 +74,10 @@ fn flaw(request: &ConsumerGroupHeartbeatRequest, version: i16) -> Option<&'stati
 }
 
 async fn beat(asker: &Asker<'_>, request: ConsumerGroupHeartbeatRequest) -> Answer {
+    asker.check(Operation::Read, &request.group_id)?;
+    for name in request.subscribed_topic_names.iter().flatten() {
+        asker.visit.check(Operation::Describe, On::Topic(name))?;
+    }
     if let Some(flaw) = flaw(&request, asker.version()) {
         return Err(Denial::new(ResponseError::InvalidRequest, flaw));
     }
@@ -105,6 +112,7 @@ async fn beat(asker: &Asker<'_>, request: ConsumerGroupHeartbeatRequest) -> Answ
         pattern: request.subscribed_topic_regex,
         assignor: assignor.transpose()?,
         owned,
+        caller: asker.visit.restricted(),
     };
     asker
         .ask(&request.group_id, Request::ConsumerHeartbeat(beat.into()))

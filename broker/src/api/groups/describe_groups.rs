@@ -5,7 +5,9 @@ use kafka_protocol::messages::describe_groups_response::DescribedGroup;
 use kafka_protocol::messages::{DescribeGroupsRequest, DescribeGroupsResponse};
 use kafka_protocol::protocol::VersionRange;
 
-use super::{Asker, GROUP_OPERATIONS};
+use super::Asker;
+use crate::access::On;
+use crate::api::cluster::Cluster;
 use crate::groups::{Reply, Request};
 
 pub const VERSIONS: VersionRange = VersionRange { min: 0, max: 6 };
@@ -37,7 +39,7 @@ pub async fn handle(asker: Asker<'_>, request: DescribeGroupsRequest) -> Describ
                 }
             };
             if request.include_authorized_operations && group.error_code == 0 {
-                group.authorized_operations = GROUP_OPERATIONS;
+                group.authorized_operations = asker.visit.operations(On::Group(&id));
             }
             group.with_group_id(id.into())
         });

@@ -1,5 +1,6 @@
 //! JoinGroup, v0-9. A member may offer at most 32 protocols.
 
+use dhara_replication::metadata::Operation;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{JoinGroupRequest, JoinGroupResponse};
 use kafka_protocol::protocol::VersionRange;
@@ -31,7 +32,8 @@ pub async fn handle(asker: Asker<'_>, request: JoinGroupRequest) -> JoinGroupRes
 }
 
 async fn join(asker: Asker<'_>, request: JoinGroupRequest) -> Answer {
-    let (version, settings) = (asker.version(), &asker.shard.node.settings.groups);
+    let (version, settings) = (asker.version(), &asker.visit.node.settings.groups);
+    asker.check(Operation::Read, &request.group_id)?;
     check_group_id(&request.group_id)?;
     if !(settings.min_classic_session_ms..=settings.max_classic_session_ms)
         .contains(&request.session_timeout_ms)

@@ -2,16 +2,19 @@
 
 use std::collections::BTreeSet;
 
+use dhara_replication::metadata::Operation;
 use kafka_protocol::messages::list_groups_response::ListedGroup;
 use kafka_protocol::messages::{ListGroupsRequest, ListGroupsResponse};
 use kafka_protocol::protocol::{StrBytes, VersionRange};
 
 use super::Asker;
+use crate::access::On;
+use crate::api::cluster::Cluster;
 
 pub const VERSIONS: VersionRange = VersionRange { min: 0, max: 5 };
 
 pub async fn handle(asker: Asker<'_>, request: ListGroupsRequest) -> ListGroupsResponse {
-    let listed = match asker.shard.list_groups().await {
+    let listed = match asker.visit.list_groups().await {
         Ok(listed) => listed.into_iter(),
         Err(denial) => return ListGroupsResponse::default().with_error_code(denial.error.code()),
     };
@@ -19,7 +22,9 @@ pub async fn handle(asker: Asker<'_>, request: ListGroupsRequest) -> ListGroupsR
         filter(&request.states_filter),
         filter(&request.types_filter),
     );
+    let sees_all = asker.visit.may(Operation::Describe, On::Cluster);
     let groups = listed
+        .filter(|it| sees_all || asker.visit.may(Operation::Describe, On::Group(&it.id)))
         .filter(|it| has_state(it.state) && has_kind(it.kind))
         .map(|it| {
             ListedGroup::default()

@@ -16,27 +16,27 @@ pub(super) mod sync_group;
 pub(super) mod txn_offset_commit;
 
 use std::collections::BTreeSet;
-use std::rc::Rc;
 
 use dhara_net::budget::Permit;
 use dhara_net::server::Socket;
+use dhara_replication::metadata::Operation;
 use futures_lite::FutureExt;
 use futures_util::StreamExt;
 use kafka_protocol::ResponseError;
 use kafka_protocol::protocol::StrBytes;
 
 use super::Request;
+use crate::access::On;
+use crate::api::cluster::Cluster;
 use crate::groups::{self, Answer, Client, Denial, MAX_ID_BYTES};
-use crate::shard::{Backoff, Shard};
+use crate::shard::{Backoff, Visit};
 
-/// Read, Delete, Describe, DescribeConfigs and AlterConfigs: all that there is for a group.
-const GROUP_OPERATIONS: i32 = 1 << 3 | 1 << 6 | 1 << 8 | 1 << 10 | 1 << 11;
 /// Requests for other groups that may be open at once for one request.
 const MAX_ASKED: usize = 64;
 
 /// Who asks, with the memory that their request takes.
 pub(super) struct Asker<'a> {
-    pub shard: &'a Rc<Shard>,
+    pub visit: &'a Visit,
     pub socket: &'a Socket,
     pub request: Request,
     pub permit: Permit,
@@ -58,8 +58,14 @@ impl Asker<'_> {
         }
     }
 
+    fn check(&self, operation: Operation, group: &str) -> Result<(), ResponseError> {
+        self.visit.check(operation, On::Group(group))
+    }
+
+    /// Every request to a group goes through here or the next, which check the client's right to it.
     async fn ask(&self, group: &StrBytes, request: groups::Request) -> Answer {
-        self.shard
+        self.check(request.operation(), group)?;
+        self.visit
             .submit_to_group(group, request, self.backoff)
             .await?
             .await
@@ -68,8 +74,9 @@ impl Asker<'_> {
     /// For a request that may wait for the group's other members, which can take minutes. It gives
     /// its memory back meanwhile, or a few rebalances would stop the shard from reading.
     async fn ask_patiently(self, group: StrBytes, request: groups::Request) -> Answer {
+        self.check(request.operation(), &group)?;
         let answer = self
-            .shard
+            .visit
             .submit_to_group(&group, request, self.backoff)
             .await?;
         drop((group, self.request, self.permit));

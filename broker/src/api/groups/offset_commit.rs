@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use dhara_replication::metadata::Image;
+use dhara_replication::metadata::{Image, Operation};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::offset_commit_response::{
     OffsetCommitResponsePartition, OffsetCommitResponseTopic,
@@ -11,9 +11,11 @@ use kafka_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse};
 use kafka_protocol::protocol::{StrBytes, VersionRange};
 
 use super::{Asker, check_id_length, code_of};
+use crate::access::On;
 use crate::api::cluster::Cluster;
 use crate::clock;
 use crate::groups::{Claim, Commit, Committed, Denial, Request};
+use crate::shard::Visit;
 
 pub const VERSIONS: VersionRange = VersionRange { min: 2, max: 9 };
 
@@ -21,7 +23,10 @@ pub const VERSIONS: VersionRange = VersionRange { min: 2, max: 9 };
 pub(super) type Asked = (i32, i64, i32, Option<StrBytes>);
 
 /// The offsets of a request that are valid.
-pub(super) struct Offsets {
+pub(super) struct Offsets<'a> {
+    visit: &'a Visit,
+    /// Whether the client may commit for the group at all.
+    allowed: Result<(), ResponseError>,
     image: Arc<Image>,
     max_metadata_bytes: usize,
     commit_ms: i64,
@@ -29,11 +34,17 @@ pub(super) struct Offsets {
     pub valid: Vec<(StrBytes, i32, Committed)>,
 }
 
-impl Offsets {
-    pub fn new(asker: &Asker<'_>, retention_ms: Option<i64>) -> Self {
+impl<'a> Offsets<'a> {
+    pub fn new(
+        asker: &Asker<'a>,
+        allowed: Result<(), ResponseError>,
+        retention_ms: Option<i64>,
+    ) -> Self {
         Self {
-            image: asker.shard.image(),
-            max_metadata_bytes: asker.shard.node.settings.groups.max_metadata_bytes,
+            visit: asker.visit,
+            allowed,
+            image: asker.visit.image(),
+            max_metadata_bytes: asker.visit.node.settings.groups.max_metadata_bytes,
             commit_ms: clock::wall_ms(),
             retention_ms,
             valid: Vec::new(),
@@ -42,6 +53,12 @@ impl Offsets {
 
     /// Takes one, or gives the code for why not.
     pub fn add(&mut self, name: &StrBytes, (index, offset, leader_epoch, metadata): Asked) -> i16 {
+        if let Err(error) = self
+            .allowed
+            .and_then(|()| self.visit.check(Operation::Read, On::Topic(name)))
+        {
+            return error.code();
+        }
         let metadata = metadata.unwrap_or_default();
         let Some(topic) = self
             .image
@@ -83,6 +100,7 @@ pub(super) async fn submit(
 pub async fn handle(asker: Asker<'_>, request: OffsetCommitRequest) -> OffsetCommitResponse {
     let mut offsets = Offsets::new(
         &asker,
+        asker.check(Operation::Read, &request.group_id),
         Some(request.retention_time_ms).filter(|it| *it != -1),
     );
     let mut topics = Vec::from_iter(request.topics.into_iter().map(|topic| {

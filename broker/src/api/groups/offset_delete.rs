@@ -1,5 +1,6 @@
 //! OffsetDelete, v0.
 
+use dhara_replication::metadata::Operation;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::offset_delete_response::{
     OffsetDeleteResponsePartition, OffsetDeleteResponseTopic,
@@ -9,6 +10,7 @@ use kafka_protocol::protocol::VersionRange;
 
 use super::offset_fetch::by_topic;
 use super::{Asker, check_group_id};
+use crate::access::On;
 use crate::api::cluster::Cluster;
 use crate::groups::{Reply, Request};
 
@@ -22,10 +24,12 @@ pub async fn handle(asker: Asker<'_>, request: OffsetDeleteRequest) -> OffsetDel
             it.partitions.iter().map(|it| it.partition_index).collect(),
         )
     }));
+    let mut allowed = doomed.clone();
+    allowed.retain(|name, _| asker.visit.check(Operation::Read, On::Topic(name)).is_ok());
     let answer = async {
         check_group_id(&request.group_id)?;
         asker
-            .ask(&request.group_id, Request::DeleteOffsets(doomed.clone()))
+            .ask(&request.group_id, Request::DeleteOffsets(allowed.clone()))
             .await
     };
     let subscribed = match answer.await {
@@ -33,13 +37,14 @@ pub async fn handle(asker: Asker<'_>, request: OffsetDeleteRequest) -> OffsetDel
         Ok(_) => unreachable!("a deletion's answer"),
         Err(denial) => return OffsetDeleteResponse::default().with_error_code(denial.error.code()),
     };
-    let image = asker.shard.image();
+    let image = asker.visit.image();
     let topics = doomed.into_iter().map(|(name, partitions)| {
         let partitions = partitions.into_iter().map(|index| {
             let code = match image
                 .topic_by_name(&name)
                 .and_then(|topic| topic.partition(index))
             {
+                _ if !allowed.contains_key(&name) => ResponseError::TopicAuthorizationFailed.code(),
                 None => ResponseError::UnknownTopicOrPartition.code(),
                 Some(_) if subscribed.contains(&name) => {
                     ResponseError::GroupSubscribedToTopic.code()

@@ -1,5 +1,8 @@
 //! OffsetFetch, v1-9. A group or a partition that is named twice is answered once.
 
+use std::collections::{BTreeMap, BTreeSet};
+
+use dhara_replication::metadata::Operation;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::offset_fetch_response::{
     OffsetFetchResponseGroup, OffsetFetchResponsePartition, OffsetFetchResponsePartitions,
@@ -9,6 +12,8 @@ use kafka_protocol::messages::{OffsetFetchRequest, OffsetFetchResponse, TopicNam
 use kafka_protocol::protocol::VersionRange;
 
 use super::Asker;
+use crate::access::On;
+use crate::api::cluster::Cluster;
 use crate::groups::{Answer, Claim, PartitionsByTopic, Reply, Request, TopicOffsets};
 
 pub const VERSIONS: VersionRange = VersionRange { min: 1, max: 9 };
@@ -43,6 +48,10 @@ pub async fn handle(asker: Asker<'_>, request: OffsetFetchRequest) -> OffsetFetc
     if asker.version() < 8 {
         return for_one_group(&asker, request).await;
     }
+    // As in `ask_each`, the first mention of a group counts.
+    let mentions = request.groups.iter().rev();
+    let wants_all =
+        BTreeMap::from_iter(mentions.map(|it| (it.group_id.0.clone(), it.topics.is_none())));
     let requests = request.groups.into_iter().map(|group| {
         let claim = Claim {
             member: group.member_id.unwrap_or_default(),
@@ -61,11 +70,12 @@ pub async fn handle(asker: Asker<'_>, request: OffsetFetchRequest) -> OffsetFetc
         .await
         .into_iter()
         .map(|(id, answer)| {
+            let wants_all = wants_all[&id];
             OffsetFetchResponseGroup::default()
                 .with_group_id(id.into())
                 .with_error_code(code_of(&answer))
                 .with_topics(topics!(
-                    found(answer),
+                    found(&asker, answer, wants_all),
                     OffsetFetchResponseTopics,
                     OffsetFetchResponsePartitions,
                     0
@@ -90,7 +100,7 @@ async fn for_one_group(asker: &Asker<'_>, request: OffsetFetchRequest) -> Offset
     let (code, response) = (code_of(&answer), OffsetFetchResponse::default());
     // The first version has an error only for each partition.
     if code != 0 && asker.version() < 2 {
-        let none = |(name, all): (_, std::collections::BTreeSet<_>)| {
+        let none = |(name, all): (_, BTreeSet<_>)| {
             (name, all.into_iter().map(|it| (it, Ok(None))).collect())
         };
         let found = wanted.into_iter().flatten().map(none);
@@ -102,7 +112,7 @@ async fn for_one_group(asker: &Asker<'_>, request: OffsetFetchRequest) -> Offset
         ));
     }
     let topics = topics!(
-        found(answer),
+        found(asker, answer, wanted.is_none()),
         OffsetFetchResponseTopic,
         OffsetFetchResponsePartition,
         0
@@ -125,10 +135,20 @@ fn code_of(answer: &Answer) -> i16 {
     }
 }
 
-fn found(answer: Answer) -> Vec<TopicOffsets> {
-    match answer {
+/// A topic that the client may not describe is left out, or denied if the client has named it.
+fn found(asker: &Asker<'_>, answer: Answer, wants_all: bool) -> Vec<TopicOffsets> {
+    let mut found = match answer {
         Ok(Reply::Offsets(found)) => found,
         Ok(_) => unreachable!("a fetch's answer"),
         Err(_) => Vec::new(),
+    };
+    found.retain(|(name, _)| !wants_all || asker.visit.may(Operation::Describe, On::Topic(name)));
+    for (name, partitions) in &mut found {
+        if let Err(error) = asker.visit.check(Operation::Describe, On::Topic(name)) {
+            partitions
+                .iter_mut()
+                .for_each(|(_, committed)| *committed = Err(error));
+        }
     }
+    found
 }

@@ -1,6 +1,7 @@
 //! TxnOffsetCommit, v0-5. The offsets count once their transaction commits. From version 3 on the
 //! member is checked (KIP-447), and from version 5 on this adds the group to the transaction (KIP-890).
 
+use dhara_replication::metadata::Operation;
 use dhara_storage::batch::Producer;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::txn_offset_commit_response::{
@@ -11,13 +12,19 @@ use kafka_protocol::protocol::VersionRange;
 
 use super::Asker;
 use super::offset_commit::{Offsets, submit};
+use crate::access::On;
+use crate::api::cluster::Cluster;
 use crate::api::transactions::{claim, for_version};
 use crate::groups::{Claim, Commit};
 
 pub const VERSIONS: VersionRange = VersionRange { min: 0, max: 5 };
 
 pub async fn handle(asker: Asker<'_>, request: TxnOffsetCommitRequest) -> TxnOffsetCommitResponse {
-    let (mut offsets, version) = (Offsets::new(&asker, None), asker.version());
+    let allowed = (asker
+        .visit
+        .check(Operation::Write, On::Transaction(&request.transactional_id)))
+    .and_then(|()| asker.check(Operation::Read, &request.group_id));
+    let (mut offsets, version) = (Offsets::new(&asker, allowed, None), asker.version());
     let mut topics = Vec::from_iter(request.topics.into_iter().map(|topic| {
         let partitions = topic.partitions.into_iter().map(|it| {
             let asked = (
@@ -48,7 +55,7 @@ pub async fn handle(asker: Asker<'_>, request: TxnOffsetCommitRequest) -> TxnOff
             knows_epochs: true,
             offsets: offsets.valid,
             transaction: Some((
-                claim(asker.shard, &request.transactional_id, version >= 5)?,
+                claim(asker.visit, &request.transactional_id, version >= 5)?,
                 producer,
             )),
         };

@@ -3,8 +3,7 @@
 //! Versions 4 and 5 are what Kafka's brokers send each other. They are served, and our own nodes use
 //! [letters](dhara_replication::link::Letter).
 
-use std::rc::Rc;
-
+use dhara_replication::metadata::Operation;
 use dhara_storage::batch::Producer;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::add_partitions_to_txn_request::AddPartitionsToTxnTransaction;
@@ -15,15 +14,17 @@ use kafka_protocol::messages::{AddPartitionsToTxnRequest, AddPartitionsToTxnResp
 use kafka_protocol::protocol::VersionRange;
 
 use super::{ask, code_of, for_version};
+use crate::access::On;
+use crate::api::cluster::Cluster;
 use crate::coordinator::keep;
 use crate::groups::OFFSETS_TOPIC;
-use crate::shard::{Shard, TopicId};
+use crate::shard::{TopicId, Visit};
 use crate::transactions::{Partitions, Request, one_partition};
 
 pub const VERSIONS: VersionRange = VersionRange { min: 0, max: 5 };
 
 pub async fn handle(
-    shard: &Rc<Shard>,
+    visit: &Visit,
     request: AddPartitionsToTxnRequest,
     version: i16,
 ) -> AddPartitionsToTxnResponse {
@@ -34,11 +35,14 @@ pub async fn handle(
             .with_producer_id(request.v3_and_below_producer_id)
             .with_producer_epoch(request.v3_and_below_producer_epoch)
             .with_topics(request.v3_and_below_topics);
-        return response.with_results_by_topic_v3_and_below(add(shard, &only, version).await);
+        return response.with_results_by_topic_v3_and_below(add(visit, &only, version).await);
+    }
+    if let Err(error) = visit.check(Operation::ClusterAction, On::Cluster) {
+        return response.with_error_code(error.code());
     }
     for transaction in request.transactions {
         let result = AddPartitionsToTxnResult::default()
-            .with_topic_results(add(shard, &transaction, version).await);
+            .with_topic_results(add(visit, &transaction, version).await);
         (response.results_by_transaction)
             .push(result.with_transactional_id(transaction.transactional_id));
     }
@@ -46,7 +50,7 @@ pub async fn handle(
 }
 
 async fn add(
-    shard: &Rc<Shard>,
+    visit: &Visit,
     asked: &AddPartitionsToTxnTransaction,
     version: i16,
 ) -> Vec<AddPartitionsToTxnTopicResult> {
@@ -60,12 +64,17 @@ async fn add(
             partitions,
             is_check: asked.verify_only,
         };
-        let added = ask(shard, &asked.transactional_id, add, version >= 2).await;
+        let added = ask(visit, &asked.transactional_id, add, version >= 2).await;
         code_of(&added.map_err(|error| for_version(error, version >= 5)))
     };
     let (mut partitions, mut results, mut is_sound) = (Partitions::new(), Vec::new(), true);
+    let find = |name| match version {
+        ..4 => (visit.check(Operation::Write, On::Transaction(&asked.transactional_id)))
+            .and_then(|()| visit.topic_for(Operation::Write, TopicId::Name(name))),
+        _ => visit.topic(TopicId::Name(name)),
+    };
     for topic in &asked.topics {
-        let served = shard.topic(TopicId::Name(&topic.name)).and_then(|served| {
+        let served = find(&topic.name).and_then(|served| {
             let is_closed = served.is_internal() && topic.name.as_str() != OFFSETS_TOPIC;
             if is_closed {
                 Err(ResponseError::InvalidTopicException)

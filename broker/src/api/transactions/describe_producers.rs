@@ -2,8 +2,8 @@
 //! producer's timestamp is this node's clock at its last write.
 
 use std::collections::BTreeSet;
-use std::rc::Rc;
 
+use dhara_replication::metadata::Operation;
 use dhara_replication::replica::{Party, Sequence};
 use dhara_storage::LogKey;
 use kafka_protocol::ResponseError;
@@ -16,7 +16,7 @@ use kafka_protocol::protocol::VersionRange;
 use super::code_of;
 use crate::api::cluster::Cluster;
 use crate::executor;
-use crate::shard::{Shard, TopicId};
+use crate::shard::{Shard, TopicId, Visit};
 
 pub const VERSIONS: VersionRange = VersionRange { min: 0, max: 0 };
 
@@ -24,23 +24,26 @@ pub const VERSIONS: VersionRange = VersionRange { min: 0, max: 0 };
 const STATE_BYTES: usize = size_of::<ProducerState>() + 40;
 
 pub async fn handle(
-    shard: &Rc<Shard>,
+    visit: &Visit,
     request: DescribeProducersRequest,
     _version: i16,
 ) -> DescribeProducersResponse {
     let (mut seen, mut topics, mut room) = (
         BTreeSet::new(),
         Vec::new(),
-        shard.reply_bytes() / STATE_BYTES,
+        visit.reply_bytes() / STATE_BYTES,
     );
     for topic in request.topics {
-        let (served, mut partitions) = (shard.topic(TopicId::Name(&topic.name)), Vec::new());
+        let (served, mut partitions) = (
+            visit.topic_for(Operation::Read, TopicId::Name(&topic.name)),
+            Vec::new(),
+        );
         for index in topic.partition_indexes {
             let found = match served.clone().and_then(|served| served.key(index)) {
                 Ok(key) if !seen.insert(key) => continue,
                 Ok(key) => {
-                    shard
-                        .query(shard.owner(key), move |owner| producers(owner, key, room))
+                    visit
+                        .query(visit.owner(key), move |owner| producers(owner, key, room))
                         .await
                 }
                 Err(error) => Err(error),

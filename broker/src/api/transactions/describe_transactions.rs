@@ -1,21 +1,23 @@
 //! DescribeTransactions, v0. An id that is named twice is answered once.
 
 use std::collections::BTreeSet;
-use std::rc::Rc;
 
+use dhara_replication::metadata::Operation;
 use kafka_protocol::messages::describe_transactions_response::{TopicData, TransactionState};
 use kafka_protocol::messages::{DescribeTransactionsRequest, DescribeTransactionsResponse};
 use kafka_protocol::protocol::VersionRange;
 
 use super::check_id;
+use crate::access::On;
+use crate::api::cluster::Cluster;
 use crate::executor;
-use crate::shard::{Backoff, Shard};
+use crate::shard::{Backoff, Visit};
 use crate::transactions::{Reply, Request};
 
 pub const VERSIONS: VersionRange = VersionRange { min: 0, max: 0 };
 
 pub async fn handle(
-    shard: &Rc<Shard>,
+    visit: &Visit,
     request: DescribeTransactionsRequest,
     _version: i16,
 ) -> DescribeTransactionsResponse {
@@ -26,14 +28,17 @@ pub async fn handle(
         .filter(|id| seen.insert(id.clone()))
     {
         let answer = async {
+            visit.check(Operation::Describe, On::Transaction(&id))?;
             check_id(&id)?;
-            shard
+            visit
                 .ask_of_transaction(&id, Request::Describe, backoff)
                 .await
         };
         let described = match answer.await {
             Ok(Reply::Described(state)) => {
-                let topics = (state.partitions.into_iter()).filter(|(_, all)| !all.is_empty());
+                let topics = (state.partitions.into_iter()).filter(|(name, all)| {
+                    !all.is_empty() && visit.may(Operation::Describe, On::Topic(name))
+                });
                 let topics = topics.map(|(name, all)| {
                     TopicData::default()
                         .with_topic(name.into())

@@ -2,15 +2,17 @@
 //! of a group's subscription.
 
 use std::collections::BTreeSet;
-use std::rc::Rc;
 
+use dhara_replication::metadata::Operation;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::list_transactions_response::TransactionState;
 use kafka_protocol::messages::{ListTransactionsRequest, ListTransactionsResponse};
 use kafka_protocol::protocol::VersionRange;
 
+use crate::access::On;
+use crate::api::cluster::Cluster;
 use crate::groups::compile_pattern;
-use crate::shard::Shard;
+use crate::shard::Visit;
 use crate::transactions::Status;
 use crate::{clock, executor};
 
@@ -20,7 +22,7 @@ pub const VERSIONS: VersionRange = VersionRange { min: 0, max: 2 };
 const UNUSED_STATES: [&str; 2] = ["Dead", "PrepareEpochFence"];
 
 pub async fn handle(
-    shard: &Rc<Shard>,
+    visit: &Visit,
     request: ListTransactionsRequest,
     _version: i16,
 ) -> ListTransactionsResponse {
@@ -29,7 +31,7 @@ pub async fn handle(
     let Ok(pattern) = pattern.map(|it| compile_pattern(&it)).transpose() else {
         return response.with_error_code(ResponseError::InvalidRegularExpression.code());
     };
-    let all = match shard.list_transactions().await {
+    let all = match visit.list_transactions().await {
         Ok(all) => all,
         Err(denial) => return response.with_error_code(denial.error.code()),
     };
@@ -47,6 +49,7 @@ pub async fn handle(
         if (states.is_empty() || states.contains(name.as_str()))
             && (producers.is_empty() || producers.contains(&listed.producer_id))
             && (request.duration_filter < 0 || now_ms - listed.started_ms > request.duration_filter)
+            && visit.may(Operation::Describe, On::Transaction(&listed.id))
             && matcher
                 .as_mut()
                 .is_none_or(|(cache, it)| it.is_match(cache, listed.id.as_str()))

@@ -3,6 +3,7 @@
 
 use std::rc::Rc;
 
+use dhara_replication::metadata::Operation;
 use dhara_storage::batch::Producer;
 use kafka_protocol::messages::write_txn_markers_response::{
     WritableTxnMarkerPartitionResult, WritableTxnMarkerResult, WritableTxnMarkerTopicResult,
@@ -11,7 +12,9 @@ use kafka_protocol::messages::{WriteTxnMarkersRequest, WriteTxnMarkersResponse};
 use kafka_protocol::protocol::VersionRange;
 
 use super::code_of;
-use crate::shard::{Shard, TopicId};
+use crate::access::On;
+use crate::api::cluster::Cluster;
+use crate::shard::{Shard, TopicId, Visit};
 use crate::{clock, executor};
 
 pub const VERSIONS: VersionRange = VersionRange { min: 1, max: 1 };
@@ -20,7 +23,7 @@ pub const VERSIONS: VersionRange = VersionRange { min: 1, max: 1 };
 const TIMEOUT_MS: u64 = 10_000;
 
 pub async fn handle(
-    shard: &Rc<Shard>,
+    visit: &Visit,
     request: WriteTxnMarkersRequest,
     _version: i16,
 ) -> WriteTxnMarkersResponse {
@@ -28,6 +31,10 @@ pub async fn handle(
         WriteTxnMarkersResponse::default(),
         clock::steady_ms() + TIMEOUT_MS,
     );
+    let allowed = match visit.may(Operation::ClusterAction, On::Cluster) {
+        true => Ok(()),
+        false => visit.check(Operation::Alter, On::Cluster),
+    };
     for marker in request.markers {
         let producer = Producer {
             id: marker.producer_id.0,
@@ -36,7 +43,10 @@ pub async fn handle(
         let (commits, epoch) = (marker.transaction_result, marker.coordinator_epoch);
         let mut result = WritableTxnMarkerResult::default().with_producer_id(marker.producer_id);
         for topic in marker.topics {
-            let (served, mut partitions) = (shard.topic(TopicId::Name(&topic.name)), Vec::new());
+            let (served, mut partitions) = (
+                allowed.and_then(|()| visit.topic(TopicId::Name(&topic.name))),
+                Vec::new(),
+            );
             for index in topic.partition_indexes {
                 let written = async {
                     let key = served.clone()?.key(index)?;
@@ -56,7 +66,7 @@ pub async fn handle(
                         };
                         crate::api::patience::until(deadline_ms, has_marked).await
                     };
-                    shard.query_async(shard.owner(key), write).await
+                    visit.query_async(visit.owner(key), write).await
                 };
                 let own = WritableTxnMarkerPartitionResult::default().with_partition_index(index);
                 partitions.push(own.with_error_code(code_of(&written.await)));

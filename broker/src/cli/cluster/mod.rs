@@ -13,6 +13,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Args, Subcommand, value_parser};
+use dhara_net::client::SecurityArgs;
 use serde_json::json;
 
 use self::bootstrap::Bootstrap;
@@ -72,6 +73,8 @@ pub struct Cluster {
     json: bool,
     #[command(subcommand)]
     action: Action,
+    #[command(flatten)]
+    security: SecurityArgs,
 }
 
 #[derive(Debug, Subcommand)]
@@ -122,10 +125,10 @@ struct NodeId {
 impl Cluster {
     pub fn run(self) -> Result<ExitCode> {
         let output = Output { is_json: self.json };
-        let mut bootstrap = Bootstrap::new(self.bootstrap);
+        let mut bootstrap = Bootstrap::new(self.bootstrap, self.security.load()?);
         let mut connection = bootstrap.connect()?;
         match self.action {
-            Action::Status => return status::run(&mut connection, output),
+            Action::Status => return status::run(&mut connection, &bootstrap, output),
             Action::Drain {
                 node, cancel: true, ..
             } => drain::cancel(&mut connection, node.id, output)?,

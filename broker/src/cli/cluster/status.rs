@@ -12,7 +12,7 @@ use anyhow::Result;
 use dhara_net::client::{Connection, Error, Node, Placement, Quorum, Resource};
 use serde::Serialize;
 
-use super::bootstrap::CONNECT_TIMEOUT;
+use super::bootstrap::Bootstrap;
 use super::output::{Output, counted, or_dash};
 use super::view::{View, is_moving, name_of};
 
@@ -60,14 +60,18 @@ struct Counts {
 /// What is known of the controller: its quorum, or else the nodes that do not answer from here.
 type Control = Result<Quorum, BTreeSet<i32>>;
 
-pub(super) fn run(connection: &mut Connection, output: Output) -> Result<ExitCode> {
+pub(super) fn run(
+    connection: &mut Connection,
+    bootstrap: &Bootstrap,
+    output: Output,
+) -> Result<ExitCode> {
     let quorum = match connection.quorum() {
         Err(error) if error.is_retriable() => None,
         quorum => Some(quorum?),
     };
     let view = View::read(connection)?;
     let min_isr = min_isr_of_short_topics(connection, &view)?;
-    let control = quorum.ok_or_else(|| unreachable(&view.nodes));
+    let control = quorum.ok_or_else(|| unreachable(&view.nodes, bootstrap));
     let status = Status::of(&view, &control, &min_isr, connection.address());
     output.print(&status)?;
     Ok(ExitCode::from(if status.healthy { 0 } else { UNHEALTHY }))
@@ -107,12 +111,8 @@ fn min_isr_of_short_topics<'a>(
         .collect())
 }
 
-fn unreachable(nodes: &[Node]) -> BTreeSet<i32> {
-    let probe = |node: &Node| {
-        Connection::connect(&node.address, CONNECT_TIMEOUT)
-            .err()
-            .map(|_| node.id)
-    };
+fn unreachable(nodes: &[Node], bootstrap: &Bootstrap) -> BTreeSet<i32> {
+    let probe = |node: &Node| bootstrap.connect_to(&node.address).err().map(|_| node.id);
     let failed = nodes.chunks(PROBES_AT_ONCE).flat_map(|nodes| {
         thread::scope(|scope| {
             let probes: Vec<_> = nodes

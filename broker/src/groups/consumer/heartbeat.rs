@@ -93,6 +93,7 @@ impl Consumer {
             0 => self.join(beat, turn)?,
             _ => self.stay(beat, turn)?,
         };
+        self.note_viewer(&id, beat);
         let is_resolving = self.plan(turn);
         let has_changed = self.reconcile(&id, beat.owned.as_ref(), turn);
         let member = self.members.get_mut(&id).expect("has joined");
@@ -108,6 +109,16 @@ impl Consumer {
             .with_heartbeat_interval_ms(interval_ms)
             .with_assignment(assignment);
         Ok(Reply::Beat(response.into()))
+    }
+
+    fn note_viewer(&mut self, id: &StrBytes, beat: &ConsumerHeartbeat) {
+        let text = self.members[id].profile.pattern.as_ref();
+        if let Some(pattern) = text.and_then(|text| self.patterns.get_mut(text))
+            && (beat.pattern.is_some() || pattern.viewer.is_none())
+            && pattern.viewer != beat.caller
+        {
+            (pattern.viewer, self.hashed_version) = (beat.caller.clone(), None);
+        }
     }
 
     fn join(&mut self, beat: &ConsumerHeartbeat, turn: &mut Turn) -> Result<StrBytes, Denial> {

@@ -4,13 +4,16 @@
 //! bounded. Topics are tried a slice at a time, and each only once.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
+use dhara_replication::metadata::{Operation, Topic};
 use regex_automata::nfa::thompson::pikevm::PikeVM;
 use regex_automata::nfa::thompson::{Compiler, Config, WhichCaptures};
 use regex_syntax::ParserBuilder;
 use regex_syntax::hir::{Hir, Look};
 use uuid::Uuid;
 
+use crate::access::{Caller, On};
 use crate::groups::catalog::Catalog;
 
 const MAX_PATTERN_BYTES: usize = 8 << 10;
@@ -25,6 +28,8 @@ pub(super) struct Pattern {
     /// The catalog's version up to which topics have been tried.
     tried_version: u64,
     pub matches: BTreeSet<Uuid>,
+    /// The member that last named it, if ACLs bind that one. It is not stored: a heartbeat brings it back.
+    pub viewer: Option<Arc<Caller>>,
 }
 
 /// Matches whole names. They are ASCII, so classes are too.
@@ -76,6 +81,15 @@ fn unquoted(mut pattern: &str) -> String {
 }
 
 impl Pattern {
+    /// The matches that exist, and that its viewer may describe.
+    pub fn topics<'a>(&'a self, catalog: &'a Catalog) -> impl Iterator<Item = &'a Topic> {
+        (self.matches.iter().filter_map(|id| catalog.by_id(*id))).filter(|topic| {
+            (self.viewer.as_ref()).is_none_or(|it| {
+                it.may(catalog.acls(), Operation::Describe, On::Topic(&topic.name))
+            })
+        })
+    }
+
     pub fn may_match(&self, topic: Uuid, catalog: &Catalog) -> bool {
         self.matches.contains(&topic) || catalog.arrivals_after(self.tried_version).next().is_some()
     }

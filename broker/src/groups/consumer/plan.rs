@@ -64,8 +64,8 @@ impl Consumer {
     /// The topics that exist and are subscribed to, ascending by id, each with its size.
     fn subscribed(&self, catalog: &Catalog) -> Vec<(Uuid, usize)> {
         let named = self.topics.keys().filter_map(|name| catalog.by_name(name));
-        let matched = self.patterns.values().flat_map(|it| &it.matches);
-        let topics = named.chain(matched.filter_map(|id| catalog.by_id(*id)));
+        let matched = self.patterns.values().flat_map(|it| it.topics(catalog));
+        let topics = named.chain(matched);
         Vec::from_iter(BTreeSet::from_iter(
             topics.map(|it| (it.id, it.partitions.len())),
         ))
@@ -95,10 +95,10 @@ impl Consumer {
             let matched = profile
                 .pattern
                 .iter()
-                .flat_map(|it| &self.patterns[it].matches);
+                .flat_map(|it| self.patterns[it].topics(catalog));
             let place = |id| topics.binary_search_by_key(&id, |(id, _)| *id).ok();
             Rc::from_iter(BTreeSet::from_iter(
-                named.chain(matched.copied()).filter_map(place),
+                named.chain(matched.map(|topic| topic.id)).filter_map(place),
             ))
         };
         // Most members have the same subscription.

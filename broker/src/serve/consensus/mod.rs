@@ -164,15 +164,16 @@ impl Consensus {
                     self.controller.handle_rejected(&address, &reason);
                 }
                 Event::Link {
-                    fd,
+                    stream,
                     from_node,
                     route,
                 } => {
-                    let adopt = Message::run(move |to| to.adopt_link(fd, from_node, route.lane));
+                    let adopt =
+                        Message::run(move |to| to.adopt_link(stream, from_node, route.lane));
                     self.bus.send(route.shard as usize, adopt);
                 }
-                Event::Dialled(responder, fd) => {
-                    let (to, message) = responder.answer(fd);
+                Event::Dialled(responder, stream) => {
+                    let (to, message) = responder.answer(stream);
                     self.bus.send(to, message);
                 }
             }

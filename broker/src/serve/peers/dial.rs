@@ -2,9 +2,10 @@
 //! answer.
 
 use std::io::{self, ErrorKind, Write};
-use std::net::{SocketAddr, TcpStream};
+use std::net::SocketAddr;
 use std::sync::Arc;
 
+use dhara_net::stream::Stream;
 use dhara_replication::hello::{Answer, Purpose};
 
 use super::{Context, socket};
@@ -26,7 +27,9 @@ pub enum Failure {
 }
 
 pub struct Dial {
-    stream: TcpStream,
+    stream: Stream,
+    /// As it was given, which is what a certificate must name.
+    name: Arc<str>,
     purpose: Purpose,
     untried: std::vec::IntoIter<SocketAddr>,
     /// Why an earlier address failed, unless it was plainly refused.
@@ -38,7 +41,7 @@ pub struct Dial {
 
 pub enum Progress {
     Waiting(Dial),
-    Welcomed(TcpStream),
+    Welcomed(Stream),
     Failed(Failure),
 }
 
@@ -46,23 +49,35 @@ impl Dial {
     pub fn start(address: &Arc<str>, purpose: Purpose, context: &mut Context) -> Progress {
         match context.names.resolve(address, context.now_ms) {
             Ok(addresses) if addresses.is_empty() => Progress::Failed(Failure::Unresolved),
-            Ok(addresses) => Self::connect(addresses.into_iter(), purpose, None, context),
+            Ok(addresses) => Self::connect(
+                Arc::clone(address),
+                addresses.into_iter(),
+                purpose,
+                None,
+                context,
+            ),
             Err(error) => Progress::Failed(Failure::Io(error)),
         }
     }
 
     fn connect(
+        name: Arc<str>,
         mut untried: std::vec::IntoIter<SocketAddr>,
         purpose: Purpose,
         mut doubt: Option<io::Error>,
         context: &Context,
     ) -> Progress {
         while let Some(address) = untried.next() {
-            let watch = |stream| context.poller.watch_changes(&stream).map(|()| stream);
-            match socket::connect(address).and_then(watch) {
+            let prepare = |stream| {
+                let mut stream = Stream::from(stream);
+                context.poller.watch_changes(&stream)?;
+                context.tls.dial(&mut stream, &name).map(|()| stream)
+            };
+            match socket::connect(address).and_then(prepare) {
                 Ok(stream) => {
                     return Progress::Waiting(Self {
                         stream,
+                        name,
                         purpose,
                         untried,
                         doubt,
@@ -97,15 +112,19 @@ impl Dial {
             Err(error) => error,
         };
         let doubt = self.doubt.or(unless_refused(error));
-        Self::connect(self.untried, self.purpose, doubt, context)
+        Self::connect(self.name, self.untried, self.purpose, doubt, context)
     }
 
     fn advance(&mut self, context: &Context) -> io::Result<Option<Answer>> {
         if let Some(answer) = &mut self.answer {
-            return socket::read_hello(&self.stream, answer, Answer::parse);
+            return socket::read_hello(&mut self.stream, answer, Answer::parse);
         }
         // A new socket's buffer takes a greeting whole, or is not connected yet.
-        match (self.stream).write_all(&context.identity.greet(self.purpose).encode()) {
+        let mut greet = || {
+            while !self.stream.handshake()? {}
+            (self.stream).write_all(&context.identity.greet(self.purpose).encode())
+        };
+        match greet() {
             Ok(()) => {
                 self.answer = Some(Vec::new());
                 self.deadline_ms = context.now_ms + ANSWER_MS;

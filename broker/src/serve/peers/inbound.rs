@@ -6,8 +6,9 @@
 use std::collections::VecDeque;
 use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
-use std::net::{IpAddr, TcpListener, TcpStream};
+use std::net::{IpAddr, TcpListener};
 
+use dhara_net::stream::Stream;
 use dhara_replication::controller::MAX_MESSAGE_BYTES;
 use dhara_replication::hello::{Answer, Greeting, Purpose};
 
@@ -21,6 +22,8 @@ const ACCEPT_PAUSE_MS: u64 = 100;
 const TURN_MESSAGES: usize = 64;
 /// What all may deliver before the controller takes it, give or take one message.
 const TURN_BYTES: usize = 256 << 10;
+/// Steps of TLS handshakes in a turn. One can take a millisecond, and heartbeats must leave.
+const TURN_HANDSHAKE_STEPS: usize = 8;
 const LENGTH_BYTES: usize = 4;
 const _: () = assert!(2 * MAX_MESSAGE_BYTES < QUEUE_BYTES);
 
@@ -29,7 +32,9 @@ pub struct ConnectionId(u64);
 
 struct Connection {
     id: ConnectionId,
-    stream: TcpStream,
+    stream: Stream,
+    /// Whether its first byte has come, which tells whether it has TLS.
+    has_spoken: bool,
     from: IpAddr,
     /// What has come of a greeting, a length or a message.
     bytes: Vec<u8>,
@@ -47,6 +52,7 @@ pub struct Inbound {
     controls: VecDeque<Connection>,
     most_of_each: usize,
     accepted: u64,
+    handshake_steps_left: usize,
 }
 
 impl Inbound {
@@ -60,11 +66,13 @@ impl Inbound {
             controls: VecDeque::new(),
             most_of_each,
             accepted: 0,
+            handshake_steps_left: 0,
         })
     }
 
     pub fn poll(&mut self, context: &mut Context) {
         self.receive(context);
+        self.handshake_steps_left = TURN_HANDSHAKE_STEPS;
         for stranger in std::mem::take(&mut self.strangers) {
             match stranger.is_late(context) || context.poller.is_ready(&stranger.stream) {
                 true => self.greet(stranger, context),
@@ -87,6 +95,12 @@ impl Inbound {
             .map(|oldest| oldest.heard_ms + GREETING_MS)
             .into_iter())
         .chain(self.paused_until_ms)
+        .chain(
+            self.controls
+                .iter()
+                .any(|it| it.stream.has_input())
+                .then_some(0),
+        )
     }
 
     pub fn expel(&mut self, id: ConnectionId, reason: impl Display, context: &mut Context) {
@@ -113,7 +127,8 @@ impl Inbound {
             self.accepted += 1;
             let stranger = Connection {
                 id: ConnectionId(self.accepted),
-                stream,
+                stream: stream.into(),
+                has_spoken: false,
                 from: from.ip(),
                 bytes: Vec::new(),
                 length: None,
@@ -130,9 +145,30 @@ impl Inbound {
         }
     }
 
+    /// A socket that is passed over stays ready for the next turn.
+    fn hear(
+        &mut self,
+        stranger: &mut Connection,
+        context: &Context,
+    ) -> io::Result<Option<Greeting>> {
+        if !stranger.has_spoken {
+            context.tls.accept(&mut stranger.stream)?;
+            stranger.has_spoken = true;
+        }
+        if stranger.stream.is_handshaking() {
+            let Some(left) = self.handshake_steps_left.checked_sub(1) else {
+                return Ok(None);
+            };
+            self.handshake_steps_left = left;
+            if !stranger.stream.handshake()? {
+                return Ok(None);
+            }
+        }
+        socket::read_hello(&mut stranger.stream, &mut stranger.bytes, Greeting::parse)
+    }
+
     fn greet(&mut self, mut stranger: Connection, context: &mut Context) {
-        let read = socket::read_hello(&stranger.stream, &mut stranger.bytes, Greeting::parse);
-        let greeting = match read {
+        let greeting = match socket::unless_blocked(self.hear(&mut stranger, context)) {
             Ok(Some(greeting)) => greeting,
             Ok(None) if stranger.is_late(context) => {
                 return stranger.close("it sent no greeting", context);
@@ -160,7 +196,7 @@ impl Inbound {
             (Answer::Welcome(_), Purpose::Replication(route)) => {
                 context.poller.forget(&stranger.stream);
                 context.events.push(Event::Link {
-                    fd: stranger.stream.into(),
+                    stream: stranger.stream,
                     from_node: greeting.node,
                     route,
                 });
@@ -175,7 +211,7 @@ impl Inbound {
             let Some(mut control) = self.controls.pop_front_if(|_| left_bytes > 0) else {
                 break;
             };
-            if !context.poller.is_ready(&control.stream) {
+            if !context.poller.is_ready(&control.stream) && !control.stream.has_input() {
                 self.controls.push_back(control);
                 continue;
             }
@@ -211,7 +247,7 @@ impl Connection {
         let mut messages = 0;
         while messages < TURN_MESSAGES && *left_bytes > 0 {
             let wanted = self.length.unwrap_or(LENGTH_BYTES);
-            if !socket::fill(&self.stream, &mut self.bytes, wanted)? {
+            if !socket::fill(&mut self.stream, &mut self.bytes, wanted)? {
                 break;
             }
             let bytes = std::mem::take(&mut self.bytes);

@@ -1,9 +1,9 @@
 //! Dials replication sockets for the shards.
 
 use std::collections::HashMap;
-use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
+use dhara_net::stream::Stream;
 use dhara_replication::hello::Purpose;
 use dhara_replication::link::Route;
 
@@ -18,7 +18,7 @@ const MAX_DIALS_A_PEER: usize = 4;
 struct Request {
     address: Arc<str>,
     route: Route,
-    responder: Responder<Option<OwnedFd>>,
+    responder: Responder<Option<Stream>>,
     deadline_ms: u64,
     /// `None` while it waits for its turn.
     dial: Option<Dial>,
@@ -45,7 +45,7 @@ impl Links {
         &mut self,
         address: Arc<str>,
         route: Route,
-        responder: Responder<Option<OwnedFd>>,
+        responder: Responder<Option<Stream>>,
         now_ms: u64,
     ) {
         self.has_news = true;
@@ -77,11 +77,11 @@ impl Links {
                     Some(Dial::start(&request.address, purpose, context))
                 }
             };
-            let mut fd = None;
+            let mut welcomed = None;
             match progress {
                 Some(Progress::Welcomed(stream)) => {
                     context.poller.forget(&stream);
-                    fd = Some(stream.into());
+                    welcomed = Some(stream);
                 }
                 // A node that has just started refuses until it has seen its own registration.
                 Some(Progress::Failed(Failure::Refused { is_final, .. })) if !is_final => {}
@@ -96,7 +96,9 @@ impl Links {
                 }
             }
             self.has_news = true;
-            context.events.push(Event::Dialled(request.responder, fd));
+            context
+                .events
+                .push(Event::Dialled(request.responder, welcomed));
         }
     }
 

@@ -13,12 +13,14 @@ mod outbound;
 mod socket;
 #[cfg(test)]
 mod tests;
+mod tls;
 
 use std::io;
 use std::net::TcpListener;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
+use dhara_net::stream::Stream;
 use dhara_replication::hello::Identity;
 use dhara_replication::link::Route;
 
@@ -29,6 +31,7 @@ use self::links::Links;
 use self::names::Names;
 use self::outbound::Outbound;
 use self::socket::Poller;
+pub use self::tls::PeerTls;
 use crate::shard::calls::Responder;
 
 /// For control messages that are partly received, and as much again for those not yet sent.
@@ -41,19 +44,20 @@ pub enum Event {
     Absent(Arc<str>),
     /// The node at this address refused us for good, with this reason.
     Rejected(Arc<str>, String),
-    /// A leader's socket for one of our shards, with nothing read beyond the greeting.
+    /// A leader's socket for one of our shards, with nothing taken beyond the greeting.
     Link {
-        fd: OwnedFd,
+        stream: Stream,
         from_node: i32,
         route: Route,
     },
     /// The end of a [`Peers::dial`].
-    Dialled(Responder<Option<OwnedFd>>, Option<OwnedFd>),
+    Dialled(Responder<Option<Stream>>, Option<Stream>),
 }
 
 /// What the three kinds of connection share.
 struct Context {
     identity: Identity,
+    tls: PeerTls,
     poller: Poller,
     names: Names,
     complaints: Complaints,
@@ -71,7 +75,12 @@ pub struct Peers {
 impl Peers {
     /// Keeps at most `sockets` open: a quarter each for strangers, for control in either direction
     /// and for replication sockets that are being dialled.
-    pub fn new(listener: TcpListener, identity: Identity, sockets: usize) -> io::Result<Self> {
+    pub fn new(
+        listener: TcpListener,
+        identity: Identity,
+        tls: PeerTls,
+        sockets: usize,
+    ) -> io::Result<Self> {
         let poller = Poller::new()?;
         Ok(Self {
             inbound: Inbound::new(listener, &poller, sockets / 4)?,
@@ -79,6 +88,7 @@ impl Peers {
             links: Links::new(sockets / 4),
             context: Context {
                 identity,
+                tls,
                 poller,
                 names: Names::new(),
                 complaints: Complaints::default(),
@@ -104,7 +114,7 @@ impl Peers {
         &mut self,
         address: String,
         route: Route,
-        responder: Responder<Option<OwnedFd>>,
+        responder: Responder<Option<Stream>>,
         now_ms: u64,
     ) {
         self.links.add(address.into(), route, responder, now_ms);

@@ -5,9 +5,9 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::io::{self, ErrorKind, IoSlice, Write};
-use std::net::TcpStream;
 use std::sync::Arc;
 
+use dhara_net::stream::Stream;
 use dhara_replication::hello::Purpose;
 
 use super::dial::{Dial, Failure, Progress};
@@ -27,7 +27,7 @@ const MESSAGE_OVERHEAD_BYTES: usize = 32;
 enum State {
     Closed,
     Dialling(Dial),
-    Open { stream: TcpStream, since_ms: u64 },
+    Open { stream: Stream, since_ms: u64 },
 }
 
 struct Peer {
@@ -134,7 +134,7 @@ impl Peer {
 
     /// Nothing follows the answer, so a socket that can be read has ended.
     fn attend(&mut self, now_ms: u64) {
-        if let State::Open { stream, .. } = &self.state
+        if let State::Open { stream, .. } = &mut self.state
             && (!matches!(socket::fill(stream, &mut Vec::new(), 1), Ok(false))
                 || self.flush().is_err())
         {
@@ -161,7 +161,7 @@ impl Peer {
                 self.queue.pop_front();
             }
         }
-        Ok(())
+        socket::unless_blocked(stream.flush())
     }
 
     fn handle_broken(&mut self, now_ms: u64) {

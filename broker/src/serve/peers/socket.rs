@@ -6,6 +6,7 @@ use std::net::{SocketAddr, TcpStream};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::time::Duration;
 
+use dhara_net::stream::Stream;
 use dhara_replication::hello::{Garbage, Parsed};
 use rustix::event::Timespec;
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
@@ -67,8 +68,8 @@ impl Poller {
     }
 
     /// This may be wrongly true, of a socket that has a closed one's number.
-    pub fn is_ready(&self, fd: &impl AsRawFd) -> bool {
-        self.ready.binary_search(&fd.as_raw_fd()).is_ok()
+    pub fn is_ready(&self, fd: &impl AsFd) -> bool {
+        self.ready.binary_search(&fd.as_fd().as_raw_fd()).is_ok()
     }
 }
 
@@ -104,8 +105,16 @@ pub fn tune(stream: &TcpStream) -> io::Result<()> {
     Ok(sockopt::set_socket_keepalive(stream, true)?)
 }
 
+/// Takes a result that is only "not yet" for `T`'s default.
+pub fn unless_blocked<T: Default>(result: io::Result<T>) -> io::Result<T> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(T::default()),
+        result => result,
+    }
+}
+
 /// Reads until `bytes` has `length`, and no further. Says whether it got there.
-pub fn fill(stream: &TcpStream, bytes: &mut Vec<u8>, length: usize) -> io::Result<bool> {
+pub fn fill(stream: &mut Stream, bytes: &mut Vec<u8>, length: usize) -> io::Result<bool> {
     match (stream.take((length - bytes.len()) as u64)).read_to_end(bytes) {
         Ok(_) if bytes.len() == length => Ok(true),
         Ok(_) => Err(io::Error::new(
@@ -119,7 +128,7 @@ pub fn fill(stream: &TcpStream, bytes: &mut Vec<u8>, length: usize) -> io::Resul
 
 /// Reads on towards a greeting or an answer. Garbage is an error of the kind `InvalidData`.
 pub fn read_hello<T>(
-    stream: &TcpStream,
+    stream: &mut Stream,
     bytes: &mut Vec<u8>,
     parse: fn(&[u8]) -> Result<Parsed<T>, Garbage>,
 ) -> io::Result<Option<T>> {

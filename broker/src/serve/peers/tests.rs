@@ -31,7 +31,16 @@ impl Node {
         };
         Self {
             address: listener.local_addr().unwrap().to_string().into(),
-            peers: Peers::new(listener, identity, SOCKETS).unwrap(),
+            peers: Peers::new(
+                listener,
+                identity,
+                PeerTls {
+                    keys: Default::default(),
+                    mode: crate::config::PeerTlsMode::Require,
+                },
+                SOCKETS,
+            )
+            .unwrap(),
             now_ms: 0,
         }
     }
@@ -144,10 +153,12 @@ fn replication_sockets_reach_only_the_present_registration() {
     let (mut leaders, mut followers) = (Vec::new(), Vec::new());
     for event in events(&mut [&mut a, &mut b], 2 * SOCKETS) {
         match event {
-            Event::Dialled(_, Some(fd)) => leaders.push(TcpStream::from(fd)),
+            Event::Dialled(_, Some(stream)) => leaders.push(stream),
             Event::Link {
-                fd, from_node: 1, ..
-            } => followers.push(fd.into()),
+                stream,
+                from_node: 1,
+                ..
+            } => followers.push(stream),
             _ => panic!("not a link"),
         }
     }
@@ -155,7 +166,7 @@ fn replication_sockets_reach_only_the_present_registration() {
     assert!(b.peers.poll(b.now_ms).is_empty());
     for follower in &mut followers {
         let mut bytes = [0; 4];
-        TcpStream::set_nonblocking(follower, false).unwrap();
+        follower.tcp().set_nonblocking(false).unwrap();
         follower.read_exact(&mut bytes).unwrap();
         assert_eq!(&bytes, b"push");
     }

@@ -2,8 +2,10 @@
 
 use super::draft::Draft;
 use super::settings::{ClusterDefaults, was_relaxed};
-use crate::controller::command::{MAX_BROKERS, Refusal};
-use crate::metadata::{Broker, Liveness, Overrides, Partition, Profile, Record};
+use crate::controller::command::{MAX_BROKERS, MAX_ENDPOINTS, Refusal};
+use crate::metadata::{
+    ACCESS_LEVEL, Broker, Endpoint, Liveness, Overrides, Partition, Profile, Record,
+};
 
 /// The longest host, rack or peer address: a DNS name with a port, and some to spare.
 const MAX_LABEL_BYTES: usize = 512;
@@ -50,6 +52,22 @@ impl Draft {
                 }
             },
         );
+        Ok(())
+    }
+
+    pub fn set_endpoints(&mut self, node: i32, endpoints: Vec<Endpoint>) -> Result<(), Refusal> {
+        self.check_level(ACCESS_LEVEL, "several listeners")?;
+        self.image.broker(node).ok_or(Refusal::UnknownNode(node))?;
+        if endpoints.len() > MAX_ENDPOINTS
+            || endpoints.iter().any(|it| it.host.len() > MAX_LABEL_BYTES)
+        {
+            return Err(Refusal::Invalid(
+                "The listeners are too many or too long.".into(),
+            ));
+        }
+        if self.image.endpoints(node) != endpoints {
+            self.push(Record::SetEndpoints { node, endpoints });
+        }
         Ok(())
     }
 

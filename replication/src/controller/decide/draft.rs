@@ -83,6 +83,14 @@ impl Draft {
         }
     }
 
+    /// Refuses `what` while the cluster's format is older than `level`.
+    pub fn check_level(&self, level: u32, what: &str) -> Result<(), Refusal> {
+        if self.image.format_level() < level {
+            return Err(Refusal::needs_upgrade(what));
+        }
+        Ok(())
+    }
+
     pub fn rules(&self, overrides: &Overrides) -> Rules {
         self.defaults.rules(overrides)
     }

@@ -6,6 +6,7 @@
 //! Each subject has a file that adds its commands to [`Draft`]. Every change to a partition goes
 //! through `edit`, which alone keeps the rules for leaders, in-sync sets and epochs.
 
+mod access;
 mod brokers;
 mod draft;
 mod edit;
@@ -48,6 +49,7 @@ pub fn decide(command: Command, image: &Image, rng: &mut Rng) -> Decision {
         Command::CreateTopics { validate_only, .. }
         | Command::CreatePartitions { validate_only, .. }
         | Command::AlterSettings { validate_only, .. }
+        | Command::AlterQuotas { validate_only, .. }
         | Command::AlterSettingsIf { validate_only, .. } => validate_only,
         _ => false,
     };
@@ -79,6 +81,15 @@ fn run(command: Command, draft: &mut Draft, rng: &mut Rng) -> Result<Outcome, Re
         Command::AlterSettingsIf { alterations, .. } => {
             return draft.alter_settings_if(alterations);
         }
+        Command::CreateAcls(acls) => return draft.create_acls(acls),
+        Command::DeleteAcls(filters) => return draft.delete_acls(&filters),
+        Command::AlterUsers {
+            changes,
+            decoy_key,
+            only_if_first,
+        } => return draft.alter_users(changes, decoy_key, only_if_first),
+        Command::AlterQuotas { changes, .. } => return draft.alter_quotas(changes),
+        Command::SetEndpoints { node, endpoints } => draft.set_endpoints(node, endpoints)?,
         Command::AllocateProducerIds => {
             let start = draft.image.next_producer_id();
             let end = start + PRODUCER_ID_BLOCK;

@@ -82,7 +82,7 @@ impl Draft {
     }
 
     pub fn alter_settings_if(&mut self, alterations: Vec<Alteration>) -> Result<Outcome, Refusal> {
-        self.check_level("conditional changes to settings")?;
+        self.check_level(LIVE_SETTINGS_LEVEL, "conditional changes to settings")?;
         Ok(self.alter_each(alterations.into_iter()))
     }
 
@@ -180,19 +180,12 @@ impl Draft {
     }
 
     fn alter_group(&mut self, group: &str, changes: Vec<SettingChange>) -> Result<(), Refusal> {
-        self.check_level("settings for groups")?;
+        self.check_level(LIVE_SETTINGS_LEVEL, "settings for groups")?;
         let bytes_of = |overrides: &Overrides| Image::bytes_of_group(group, overrides);
         let old = self.image.group_overrides(group);
         if let Some(overrides) = self.altered(old, changes, bytes_of)? {
             let group = group.into();
             self.push(Record::SetGroupOverrides { group, overrides });
-        }
-        Ok(())
-    }
-
-    fn check_level(&self, what: &str) -> Result<(), Refusal> {
-        if self.image.format_level() < LIVE_SETTINGS_LEVEL {
-            return Err(Refusal::needs_upgrade(what));
         }
         Ok(())
     }

@@ -352,6 +352,9 @@ impl Leader {
             Command::CreateTopics { .. }
             | Command::CreatePartitions { .. }
             | Command::Reassign { .. }
+            | Command::CreateAcls(_)
+            | Command::AlterUsers { .. }
+            | Command::AlterQuotas { .. }
             | Command::AlterSettings { .. }
             | Command::AlterSettingsIf { .. } => Claim::Growth,
             _ => Claim::Upkeep,

@@ -1,9 +1,9 @@
 //! The few file operations that the store needs, and their blocking implementation.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
 use std::io::{self, Read, Seek};
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{FallocateFlags, fallocate};
@@ -36,9 +36,15 @@ pub(in crate::controller) struct DiskFolder {
 }
 
 impl DiskFolder {
-    /// Opens the folder, creating it durably if it is missing.
+    /// Opens the folder, creating it durably if it is missing. It holds credentials, so only its
+    /// owner may look in.
     pub fn open(path: &Path) -> io::Result<Self> {
         fs::create_dir_all(path)?;
+        if fs::metadata(path)?.mode() & 0o077 != 0
+            && let Err(error) = fs::set_permissions(path, Permissions::from_mode(0o700))
+        {
+            tracing::warn!("other users can read {path:?}, which cannot be made private: {error}");
+        }
         File::open(path.join(".."))?.sync_all()?;
         Ok(Self {
             path: path.to_owned(),
@@ -54,7 +60,10 @@ impl DiskFolder {
                 .write(true)
                 .create(true)
                 .truncate(false)
+                .mode(0o600)
                 .open(self.path.join(name))?;
+            // One from an earlier release is open to others. The folder guards it if this fails.
+            let _ = file.set_permissions(Permissions::from_mode(0o600));
             self.files.insert(name.to_owned(), file);
         }
         Ok(&self.files[name])

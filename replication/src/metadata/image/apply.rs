@@ -31,7 +31,15 @@ impl Image {
             Record::UnregisterBroker(node) => {
                 self.brokers.remove(node);
                 self.stopped.remove(node);
+                self.endpoints.remove(node);
             }
+            Record::SetEndpoints { node, endpoints } => {
+                match endpoints.is_empty() {
+                    true => self.endpoints.remove(node),
+                    false => self.endpoints.insert(*node, endpoints[..].into()),
+                };
+            }
+            Record::Access(change) => self.access.apply(change),
             Record::SpendBrokerEpochs { last } => {
                 self.last_broker_epoch = self.last_broker_epoch.max(*last);
             }
@@ -109,6 +117,11 @@ impl Image {
             let (group, overrides) = (group.clone(), Overrides::clone(overrides));
             records.push(Record::SetGroupOverrides { group, overrides });
         }
+        for (&node, endpoints) in &self.endpoints {
+            let endpoints = endpoints.to_vec();
+            records.push(Record::SetEndpoints { node, endpoints });
+        }
+        records.extend(self.access.records());
         records.extend(self.topics().cloned().map(Record::CreateTopic));
         for (&topic, tombstone) in &self.tombstones {
             let tombstone = Tombstone::clone(tombstone);

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use imbl::{HashMap, OrdMap, OrdSet};
 use uuid::Uuid;
 
-use super::{Broker, Liveness, Overrides, Tombstone, Topic};
+use super::{Access, Broker, Endpoint, Liveness, Overrides, Tombstone, Topic};
 
 /// The live setting that empties a node.
 pub const DRAIN_SETTING: &str = "broker.drain";
@@ -36,6 +36,9 @@ pub struct Image {
     topics: OrdMap<Arc<str>, Arc<Topic>>,
     tombstones: OrdMap<Uuid, Arc<Tombstone>>,
     next_producer_id: i64,
+    /// No entry is empty.
+    endpoints: OrdMap<i32, Arc<[Endpoint]>>,
+    access: Access,
 
     // The rest is derived from the above.
     by_name: HashMap<Arc<str>, Arc<Topic>>,
@@ -78,6 +81,15 @@ impl Image {
 
     pub fn broker(&self, id: i32) -> Option<&Broker> {
         self.brokers.get(&id)
+    }
+
+    /// A node's listeners. None if it has only one in plain text, or has yet to tell of them.
+    pub fn endpoints(&self, node: i32) -> &[Endpoint] {
+        self.endpoints.get(&node).map_or(&[], |all| all)
+    }
+
+    pub fn access(&self) -> &Access {
+        &self.access
     }
 
     /// Whether this node is registered, and neither fenced nor stopping.
