@@ -23,6 +23,7 @@ from bench import (
     perf_test,
     report,
     scaling,
+    security,
     targets,
     transaction_workloads,
     workloads,
@@ -39,6 +40,7 @@ GROUPS = {
     "groups": group_workloads.ALL,
     "life": life_workloads.ALL,
     "scaling": scaling.ALL,
+    "security": security.ALL,
     "targets": (
         *(name for name in workloads.ALL if name != "budget"),
         *cluster_workloads.RATES,

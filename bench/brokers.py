@@ -66,7 +66,7 @@ class Broker(abc.ABC):
 
     def __init__(self, settings: Settings, seat: Seat | None) -> None:
         self.settings = settings
-        self.ports = seat.ports if seat else host.free_ports(settings.first_port, 2)
+        self.ports = seat.ports if seat else host.free_ports(settings.first_port, 3)
         self.cpus: Sequence[int] = settings.both_cpus if seat else [settings.broker_cpu]
         self.load_cpus: Sequence[int] = [settings.load_cpu]
         self.is_frozen = False
@@ -75,6 +75,11 @@ class Broker(abc.ABC):
         self.data = self.folder / "data"
         self.log = self.folder / "output.txt"
         self._process: subprocess.Popen[str] | None = None
+
+    @property
+    def second_address(self) -> str:
+        """Of a lone broker's further listener, if it has one."""
+        return f"127.0.0.1:{self.ports[2]}"
 
     def __enter__(self) -> Self:
         return self
@@ -170,9 +175,12 @@ class Dhara(Broker):
         descriptors: int | None = None,
         seat: Seat | None = None,
         shards: int | None = None,
+        second_scheme: str | None = None,
     ) -> None:
         super().__init__(settings, seat)
         self._flags = list(flags)
+        if second_scheme:
+            self._flags += ["--listen", f"{second_scheme}://{self.second_address}"]
         if seat:
             self._flags += ["--node-id", str(seat.node_id), "--voters", seat.voters]
         self._shards = shards or settings.shards
@@ -249,7 +257,9 @@ class Kafka(Broker):
         settings: Settings,
         overrides: Mapping[str, object] | None = None,
         seat: Seat | None = None,
+        certificate: Path | None = None,
     ) -> None:
+        """With a file that has a `certificate` and its key, it has a second listener with TLS."""
         super().__init__(settings, seat)
         controller = f"127.0.0.1:{self.ports[1]}"
         alone = {} if seat else LONE_KAFKA
@@ -270,6 +280,10 @@ class Kafka(Broker):
             **alone,
             **(overrides or {}),
         }
+        if certificate:
+            properties |= {"ssl.keystore.type": "PEM", "ssl.keystore.location": certificate}
+            for name in ("listeners", "advertised.listeners"):
+                properties[name] = f"{properties[name]},SSL://{self.second_address}"
         self._properties = self.folder / "server.properties"
         self._properties.write_text("".join(f"{k}={v}\n" for k, v in properties.items()))
 

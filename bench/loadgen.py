@@ -117,10 +117,24 @@ class Attended:
         return _report(self._target, *self._generator.communicate())
 
 
-@contextlib.contextmanager
-def attended(target: Target, *flags: object) -> Iterator[Attended]:
+def arrange(target: Target, verb: str, *flags: object) -> None:
+    """One run of `acls` or `quota`."""
+    host.run(_command(target, verb, target.address, *flags), f"dhara-loadgen {verb}")
+
+
+def attended(target: Target, *flags: object) -> contextlib.AbstractContextManager[Attended]:
     """A run whose warm-up is over."""
-    with host.child(_run_command(target, "--until-eof", *flags), subprocess.PIPE) as generator:
+    return _under_way(target, _run_command(target, "--until-eof", *flags))
+
+
+def crowding(target: Target, *flags: object) -> contextlib.AbstractContextManager[Attended]:
+    """A `crowd` that has opened all of its connections."""
+    return _under_way(target, _command(target, "crowd", target.address, *flags))
+
+
+@contextlib.contextmanager
+def _under_way(target: Target, command: list[str]) -> Iterator[Attended]:
+    with host.child(command, subprocess.PIPE) as generator:
         assert generator.stderr is not None
         notice = ""
         while not notice.startswith("measuring"):
@@ -168,9 +182,12 @@ def describe(target: Target, address: str, *flags: str) -> dict[str, Any]:
     return description
 
 
-def launch(broker: Broker, topic: str = "ready") -> float:
+def launch(
+    broker: Broker, topic: str = "ready", address: str | None = None, flags: Sequence[str] = ()
+) -> float:
     """Starts `broker`, and returns the seconds from then to its first acknowledgement."""
-    command = _command(broker, "first-ack", broker.address, "--topic", topic, "--timeout", "180s")
+    flags = ["--topic", topic, "--timeout", "180s", *flags]
+    command = _command(broker, "first-ack", address or broker.address, *flags)
     broker.prepare()
     with host.child(command) as probe:
         # The probe is loaded and trying before the clock starts.

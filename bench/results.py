@@ -54,6 +54,8 @@ MEASURES = {
     "end_to_end_p99_ms": Measure("end to end, p99 ms", "lower"),
     "ack_mean_ms": Measure("acknowledged, mean ms", None),
     "cost_ratio": Measure("CPU a record against the case before", None),
+    "quota_percent": Measure("% of the quota", None),
+    "held_connections": Measure("of those, still open", None),
     "spliced_percent": Measure("spliced, % of the bytes", None),
     "neighbour_mb_per_s": Measure("the neighbour's MB/s", None),
     "ack_p99_ratio": Measure("acknowledged, p99 against alone", None),

@@ -19,6 +19,7 @@ from bench import (
     loadgen,
     perf_test,
     scaling,
+    security,
     transaction_workloads,
     upkeep,
     warm_kafka,
@@ -54,8 +55,11 @@ class Rounds:
         self._repeat_warm(served, with_fio=bool(self._selected("bulk", "read")))
         self._repeat_warm(self._selected(*group_workloads.SERVED))
         self._repeat_warm(self._selected(transaction_workloads.NAME))
+        self._repeat_warm(
+            self._selected(security.TLS), with_fio=security.TLS in self._settings.workloads
+        )
         self._repeat(self._selected("recovery", "budget"))
-        self._repeat(self._selected(*life_workloads.ALL, *scaling.ALL))
+        self._repeat(self._selected(*life_workloads.ALL, *scaling.ALL, *security.OWN))
         # The rates go first, because a restart costs Kafka its compiled code.
         with self._clusters:
             self._repeat(self._selected(*cluster_workloads.RATES))
@@ -102,7 +106,11 @@ class Rounds:
             return scaling.run(settings, name, round_number)
         if name in group_workloads.ALL:
             return self._run_groups(name, contender)
-        with self._serving(contender) as broker:
+        if name in security.OWN:
+            return security.run(settings, name, round_number)
+        with self._serving(contender, has_tls=name == security.TLS) as broker:
+            if name == security.TLS:
+                return security.bulk_over_tls(broker, contender)
             if name == "read":
                 return workloads.read(broker)
             if name == perf_test.NAME:
@@ -139,10 +147,10 @@ class Rounds:
         return Dhara(self._settings) if contender.broker == "dhara" else Kafka(self._settings)
 
     @contextlib.contextmanager
-    def _serving(self, contender: Contender) -> Iterator[Broker]:
+    def _serving(self, contender: Contender, has_tls: bool = False) -> Iterator[Broker]:
         """A running broker with no data."""
         if contender.broker == "dhara":
-            with Dhara(self._settings) as dhara:
+            with (security.dhara_with_tls if has_tls else Dhara)(self._settings) as dhara:
                 loadgen.launch(dhara)
                 yield dhara
         else:
@@ -168,14 +176,14 @@ class Rounds:
 
 def contenders(workload: str, brokers: Sequence[str], round_number: int) -> list[Contender]:
     """Who runs `workload` in a round, in order."""
-    if workload == "bulk":
+    if workload in ("bulk", security.TLS):
         entrants = list(CONTENDERS)
     elif workload in (*workloads.RATES, "replicated", "commits", transaction_workloads.NAME):
         entrants = [DHARA, KAFKA, KAFKA_FLUSHING]
     elif workload == "budget":
         # It passes or fails, so there is no median to take.
         entrants = [DHARA] if round_number == 1 else []
-    elif workload in ("upkeep", "segments", "seek", *scaling.ALL):
+    elif workload in ("upkeep", "segments", "seek", *scaling.ALL, *security.OWN):
         # These compare Dhara with itself.
         entrants = [DHARA]
     elif workload in ("rolling", "idle"):

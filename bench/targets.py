@@ -55,6 +55,9 @@ TARGETS = (
     Target("keyed, * partitions", "cost_ratio", most=1.5),
     Target("single, * connections", "cost_ratio", most=1.5),
     Target("*, 2 shards", "cost_ratio", most=1.25),
+    Target("bulk over TLS", "mb_per_s", 1.5),
+    Target("keyed under * ACLs", "cost_ratio", most=1.05),
+    Target("quota, *", "quota_percent", least=90, most=110),
 )
 
 
@@ -85,7 +88,8 @@ def _judge(
     if ours is None:
         return None
     if target.advantage is None:
-        wanted = f"at least {target.least:g}" if target.least else f"at most {target.most:g}"
+        bounds = {"at least": target.least, "at most": target.most}
+        wanted = ", ".join(f"{word} {bound:g}" for word, bound in bounds.items() if bound)
         is_met = (target.least or 0) <= ours <= (target.most or ours)
         return Verdict(line, target.measure, wanted, report.number(ours), is_met)
     ratio = report.advantage(target.measure, figures)

@@ -1,4 +1,4 @@
-"""One Kafka each for the rates, the groups and the transactions, so that compiled code is kept.
+"""One Kafka each for the rates, TLS, the groups and the transactions, to keep compiled code.
 
 Outside its turns each is stopped with SIGSTOP and holds no load, so it takes nothing from Dhara.
 """
@@ -10,7 +10,7 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 
-from bench import group_workloads, loadgen, perf_test, transaction_workloads
+from bench import group_workloads, loadgen, perf_test, security, transaction_workloads
 from bench.brokers import TOPIC_PREFIX, Kafka
 from bench.settings import Settings
 from bench.workloads import fresh_topic
@@ -48,7 +48,12 @@ REHEARSALS = {
 }
 
 
-def warm(target: loadgen.Target, workloads: Sequence[str], keep_topics: bool = False) -> None:
+def warm(
+    target: loadgen.Target,
+    workloads: Sequence[str],
+    keep_topics: bool = False,
+    more: Sequence[str] = (),
+) -> None:
     """Runs `workloads` in bursts. The last rates that it prints should have stopped rising."""
     seconds = target.settings.jit_warm_up_s
     print(f"warming Kafka for {seconds:.0f} s", file=sys.stderr, flush=True)
@@ -59,7 +64,7 @@ def warm(target: loadgen.Target, workloads: Sequence[str], keep_topics: bool = F
             break
         topic = f"{TOPIC_PREFIX}{workload} --keep-topic" if keep_topics else fresh_topic()
         flags = f"--workload {workload} --topic {topic} {BURST} {SHAPES.get(workload, '')}"
-        report = loadgen.run_cleanly(target, *flags.split())
+        report = loadgen.run_cleanly(target, *flags.split(), *more)
         if workload == workloads[0]:
             rates.append(f"{(report['produce'] or report['fetch'])['records_per_second']:.0f}")
         time.sleep(REST_S)
@@ -110,10 +115,13 @@ def warmed(settings: Settings, workloads: Sequence[str]) -> Iterator[Kafka]:
     has_groups = workloads[0] in group_workloads.ALL
     has_transactions = workloads[0] == transaction_workloads.NAME
     retention = {} if has_groups or has_transactions else PROMPT_RETENTION
-    with Kafka(settings, OVERRIDES | retention) as broker:
+    certificate = security.certificate(settings) if workloads[0] == security.TLS else None
+    with Kafka(settings, OVERRIDES | retention, certificate=certificate) as broker:
         loadgen.launch(broker)
         if has_groups:
             warm_groups(broker, workloads)
+        elif certificate:
+            warm(security.Entrance.of(broker), ["bulk"], more=security.tls_flags(settings))
         elif has_transactions:
             warm_transactions(broker)
         else:

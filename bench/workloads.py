@@ -31,7 +31,7 @@ def rate(broker: Broker, workload: str, contender: Contender) -> list[Outcome]:
         # Its whole folder is about to go.
         flags.append("--keep-topic")
     report = loadgen.run_cleanly(broker, *flags)
-    figures = _by_the_byte(report, "produce") if workload == "bulk" else rate_figures(report)
+    figures = by_the_byte(report, "produce") if workload == "bulk" else rate_figures(report)
     return [outcome_of(workload, figures, report, broker.counters())]
 
 
@@ -66,7 +66,7 @@ def read(broker: Broker) -> list[Outcome]:
     for line in ("read, cold", "read, warm"):
         counters = broker.counters()
         report = loadgen.run_cleanly(broker, *flags, "--phase", "read")
-        figures = _by_the_byte(report, "fetch")
+        figures = by_the_byte(report, "fetch")
         counters = broker.counters() - counters
         if counters:
             figures["spliced_percent"] = 100 * counters["spliced_bytes"] / report["fetch"]["bytes"]
@@ -130,7 +130,7 @@ def extent(settings: Settings, cap_bytes: int, warm_up: str = WARM_UP) -> list[s
     return ["--warm-up", warm_up, "--duration", duration, "--bytes", str(cap_bytes)]
 
 
-def _by_the_byte(report: loadgen.Report, direction: str) -> dict[str, float]:
+def by_the_byte(report: loadgen.Report, direction: str) -> dict[str, float]:
     flow = report[direction]
     return {
         "mb_per_s": flow["megabytes_per_second"],

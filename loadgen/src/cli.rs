@@ -4,13 +4,18 @@ use std::time::Duration;
 
 use clap::builder::RangedI64ValueParser;
 use clap::{Args, Parser, Subcommand};
-use dhara_net::client::SecurityArgs;
+use dhara_net::client::{Connection, SecurityArgs};
 
+use crate::access::{AclsArgs, CrowdArgs, QuotaArgs};
 use crate::groups::{CommitsArgs, FirstRecordArgs, SettleArgs};
 use crate::life::{ConfigureArgs, FillArgs, SeekArgs, TopicArgs};
 use crate::report::{CompareArgs, MergeArgs};
 use crate::run::RunArgs;
+use crate::topic::connect_to_any;
 use crate::transactions::TransactionsArgs;
+
+/// What the names that the generator makes up begin with.
+pub const NAME_PREFIX: &str = "dhara-loadgen-";
 
 /// A load generator for any Kafka broker.
 #[derive(Debug, Parser)]
@@ -48,6 +53,12 @@ pub enum Command {
     Compact(TopicArgs),
     /// Time fetches at random offsets and searches for random times, in a filled topic
     Seek(SeekArgs),
+    /// Create many ACLs, of which one lets a principal use the generator's topics
+    Acls(AclsArgs),
+    /// Give the generator's client id a quota
+    Quota(QuotaArgs),
+    /// Hold many idle and half-sent connections to one broker, until standard input closes
+    Crowd(CrowdArgs),
 }
 
 #[derive(Debug, Args)]
@@ -57,6 +68,16 @@ pub struct ClusterArgs {
     pub bootstrap: Vec<String>,
     #[command(flatten)]
     pub security: SecurityArgs,
+}
+
+impl ClusterArgs {
+    pub fn connect(&self, timeout: Duration) -> anyhow::Result<Connection> {
+        Ok(connect_to_any(
+            &self.bootstrap,
+            &self.security.load()?,
+            timeout,
+        )?)
+    }
 }
 
 #[derive(Debug, Args)]
@@ -88,7 +109,7 @@ pub struct DescribeArgs {
 
 /// For a topic or a group.
 pub fn fresh_name() -> String {
-    format!("dhara-loadgen-{:012x}", fastrand::u64(..1 << 48))
+    format!("{NAME_PREFIX}{:012x}", fastrand::u64(..1 << 48))
 }
 
 pub fn count() -> RangedI64ValueParser<u32> {

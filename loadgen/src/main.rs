@@ -4,8 +4,9 @@
 //! each producer and consumer. Sessions decide what to send and what replies mean, free of I/O, and
 //! those of a thread share [`routes`] and a [`ledger`]; the [`driver`] moves their bytes. Readers may
 //! [`verify`] what they get. A [`report`] ends the run. The measurements of consumer [`groups`], of
-//! [`transactions`], and of a log's later [`life`] have commands of their own.
+//! [`transactions`], of a log's later [`life`] and of [`access`] control have commands of their own.
 
+mod access;
 mod cli;
 mod clock;
 mod cpu;
@@ -72,11 +73,7 @@ fn execute(command: Command) -> Result<()> {
             writeln!(io::stdout(), "{:.6}", at.unix_seconds())?;
         }
         Command::Describe(args) => {
-            let mut connection = topic::connect_to_any(
-                &args.cluster.bootstrap,
-                &args.cluster.security.load()?,
-                args.timeout,
-            )?;
+            let mut connection = args.cluster.connect(args.timeout)?;
             print_json(&describe::describe(&mut connection, args.controller)?)?;
         }
         Command::FirstRecord(args) => {
@@ -103,6 +100,9 @@ fn execute(command: Command) -> Result<()> {
         }
         Command::Compact(args) => print_json(&life::compact::run(&args)?)?,
         Command::Seek(args) => print_json(&life::seek::run(&args)?)?,
+        Command::Acls(args) => args.run()?,
+        Command::Quota(args) => args.run()?,
+        Command::Crowd(args) => print_json(&args.run()?)?,
     }
     Ok(())
 }

@@ -227,7 +227,7 @@ fn retry_if<T>(
 }
 
 /// The usual soft limit of 1,024 would cap the connections.
-fn allow_all_descriptors() {
+pub fn allow_all_descriptors() {
     let mut limit = getrlimit(Resource::Nofile);
     limit.current = limit.maximum;
     // If this fails and it matters, connecting will say so.

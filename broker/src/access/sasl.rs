@@ -337,11 +337,11 @@ mod tests {
 
     #[test]
     fn scram_takes_the_right_password_in_every_clients_dialect() {
-        let (same, doubled, replayed): (fn(_) -> _, fn(String) -> _, fn(String) -> _) = (
+        let [same, doubled, replayed]: [fn(String) -> String; 3] = [
             |it| it,
             |it| it.replace("r=mine", "r=minemine") + ",x=y",
             |it| it + "x",
-        );
+        ];
         for (header, password, mend, expected) in [
             ("n,,", "pass", same, Ok("a,b".to_owned())),
             ("y,a=a=2Cb,", "pass", doubled, Ok("a,b".to_owned())),

@@ -316,7 +316,7 @@ impl SpliceRing for Shard {
         range: Range<u64>,
     ) -> io::Result<usize> {
         let len = (range.end - range.start) as u32;
-        let _reading = self.admit_read().await;
+        let _reading = self.admit_splice().await;
         self.ring.splice(file, Some(range.start), pipe, len).await
     }
 }

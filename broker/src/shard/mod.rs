@@ -22,6 +22,7 @@ use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use dhara_net::budget::{Budget, Permit};
 use dhara_net::bus::Endpoint;
@@ -47,6 +48,10 @@ use crate::api::fetch::Sessions;
 use crate::clock;
 use crate::coordinator::Coordinators;
 use crate::executor::Background;
+
+const USUAL_READ_BYTES: usize = 1 << 20;
+/// While small commits starve, this holds a shard's reads of old segments to about 200 MB/s.
+const READ_REST: Duration = Duration::from_millis(4);
 
 /// Warnings that clients can cause, of which only so many a second are logged.
 #[derive(Default)]
@@ -88,6 +93,8 @@ pub struct Budgets {
     pub fetched: Budget,
     /// Disk reads in flight, each of which holds a descriptor.
     reads: Budget,
+    /// Spliced reads that rest, one after another.
+    rests: Budget,
     /// Jobs for the login thread.
     logins: Budget,
 }
@@ -164,11 +171,21 @@ impl Shard {
 
     /// Waits until the disk may be given one more read, which counts as a consumer's usual one.
     async fn admit_read(&self) -> Permit {
-        const USUAL_READ_BYTES: usize = 1 << 20;
         let reads = &self.budgets.reads;
         let window = self.node.courtesy.window_bytes(clock::steady_ms());
         let at_once = window.map_or(usize::MAX, |bytes| (bytes / USUAL_READ_BYTES).max(1));
         reads.acquire((reads.capacity() / at_once).max(1)).await
+    }
+
+    /// Waits for a spliced read's turn. The kernel reads ahead of it, so even one at a time keeps the disk
+    /// busy. If the window has no room for one, the disk is given a rest first.
+    async fn admit_splice(&self) -> Permit {
+        let _turn = self.budgets.rests.acquire(1).await;
+        let window = self.node.courtesy.window_bytes(clock::steady_ms());
+        if window.is_some_and(|bytes| bytes < USUAL_READ_BYTES) {
+            crate::executor::sleep(READ_REST).await;
+        }
+        self.admit_read().await
     }
 
     fn may_be_cut_off(&self) -> bool {

@@ -100,6 +100,7 @@ pub fn run(start: Start) -> Result<()> {
                 wide_polls: Budget::new(sizing.poll_bytes),
                 fetched: Budget::new(sizing.fetched_bytes),
                 reads: Budget::new(sizing.reads),
+                rests: Budget::new(1),
                 logins: Budget::new(LOGIN_JOBS),
             },
             pipes: Pipes::new(sizing.pipes),

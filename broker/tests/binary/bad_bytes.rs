@@ -57,7 +57,7 @@ fn a_malformed_frame_closes_its_connection() {
         ("lying records", raw_request(0, 3, b"bad", lying_records)),
     ];
     for (offset, (name, bytes)) in (0..).zip(cases) {
-        assert_eq!(read_until_closed(send_raw(&broker, &bytes)), [], "{name}");
+        assert_eq!(read_until_closed(send_raw(&broker, &bytes)), b"", "{name}");
         assert_eq!(
             topic.write(&mut client, 0, &records(1)),
             Ok(offset),
@@ -80,7 +80,7 @@ fn lengths_with_nothing_behind_them_hold_up_nobody() {
     );
     for liar in liars {
         liar.shutdown(Shutdown::Write).unwrap();
-        assert_eq!(read_until_closed(liar), []);
+        assert_eq!(read_until_closed(liar), b"");
     }
 }
 
@@ -92,16 +92,16 @@ fn a_write_that_is_cut_anywhere_takes_no_offset() {
     for len in 4..whole.len() {
         assert_eq!(
             send_last(&broker, &whole[..len]),
-            [],
+            b"",
             "{len} bytes of a frame"
         );
         assert_eq!(
             send_last(&broker, &framed(&whole[4..len])),
-            [],
+            b"",
             "a frame of {len} bytes"
         );
     }
-    assert_ne!(send_last(&broker, &whole), []);
+    assert_ne!(send_last(&broker, &whole), b"");
     assert_eq!(topic.end(&mut client, 0), 1);
 }
 
@@ -109,7 +109,7 @@ fn a_write_that_is_cut_anywhere_takes_no_offset() {
 fn a_refusal_is_logged_as_one_line_of_plain_text() {
     let (_folder, broker, _client) = start(&[]);
     let request = raw_request(3, 1, b"a\n\x1b[2J\"\xff", b"\x7f\xff\xff\xff");
-    assert_eq!(send_last(&broker, &request), []);
+    assert_eq!(send_last(&broker, &request), b"");
     let line = broker.await_line("closed the connection from 127.0.0.1:");
     assert!(
         line.contains(r#"Metadata v1 from client "a\n\x1b[2J\"\xff": "#),

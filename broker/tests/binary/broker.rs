@@ -67,9 +67,7 @@ impl Broker {
     /// Returns once the broker serves.
     pub fn start(folder: &Path, flags: &[&str]) -> Self {
         let mut broker = Self::spawn(folder, flags);
-        let line = broker.await_line("listening on ");
-        let (_, rest) = line.split_once("listening on ").unwrap();
-        broker.address = rest.split(' ').next().unwrap().to_owned();
+        broker.address = broker.await_address("listening on ");
         broker
     }
 
@@ -97,6 +95,13 @@ impl Broker {
         let mut lines = std::iter::from_fn(|| self.lines.recv_timeout(PATIENCE).ok());
         let line = lines.find(|line| line.contains(text));
         line.unwrap_or_else(|| panic!("the broker never logged {text:?}"))
+    }
+
+    /// The word that follows `text` in the next line that holds it.
+    pub fn await_address(&self, text: &str) -> String {
+        let line = self.await_line(text);
+        let (_, rest) = line.split_once(text).unwrap();
+        rest.split(' ').next().unwrap().to_owned()
     }
 
     pub fn connect(&self) -> Connection {

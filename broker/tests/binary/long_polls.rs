@@ -173,6 +173,6 @@ fn an_idle_connection_is_closed_and_a_pending_poll_is_not_idleness() {
     assert_eq!(topic.end(&mut client, 0), 0);
     for stream in silent.into_iter().chain([client.into_stream()]) {
         stream.set_read_timeout(Some(PATIENCE)).unwrap();
-        assert_eq!(read_until_closed(stream), []);
+        assert_eq!(read_until_closed(stream), b"");
     }
 }

@@ -1,9 +1,12 @@
 //! The real `dhara` binary, driven over its sockets as users drive it.
 
+mod access_requests;
+mod acls;
 mod alterations;
 mod bad_bytes;
 mod broker;
 mod compaction;
+mod connections;
 mod crash;
 mod fetch;
 mod fetch_sessions;
@@ -13,14 +16,19 @@ mod idempotence;
 mod leader_epochs;
 mod lifecycle;
 mod list_offsets;
+mod logins;
 mod long_polls;
 mod memory;
 mod pipelining;
+mod pki;
 mod produce;
+mod quotas;
 mod requests;
 mod retention;
+mod rights;
 mod segments;
 mod settings;
+mod tls;
 mod topic_deletion;
 mod traffic;
 mod transaction_requests;

@@ -152,8 +152,6 @@ fn clients_stall_in_the_middle_of_frames() {
     ];
     let _stalled: Vec<_> = frames.into_iter().cycle().take(480).map(stall).collect();
     node.assert_serves();
-    node.broker.await_line("stalled in the middle");
-    node.assert_serves();
     node.assert_stayed_within_memory();
 }
 

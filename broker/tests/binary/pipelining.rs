@@ -100,6 +100,6 @@ fn writes_are_answered_although_the_client_then_errs_or_stops_sending() {
             let reply = wire::decode_reply::<ProduceRequest>(read_payload(&mut stream), BY_ID, id);
             assert_eq!(written(&produced(reply.unwrap())), Ok(id.into()));
         }
-        assert_eq!(read_until_closed(stream), []);
+        assert_eq!(read_until_closed(stream), b"");
     }
 }

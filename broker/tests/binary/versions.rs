@@ -3,10 +3,12 @@
 use std::io::Write;
 
 use bytes::{Bytes, BytesMut};
-use dhara_net::client::{topic_name, wire};
+use dhara_net::client::{Connection, topic_name, wire};
+use dhara_replication::metadata::{Operation, ResourceType};
 use kafka_protocol::ResponseError::{
-    BrokerIdNotRegistered, DuplicateVoter, ElectionNotNeeded, GroupIdNotFound, InvalidRequest,
-    LogDirNotFound, UnknownMemberId, UnknownTopicOrPartition, UnsupportedVersion, VoterNotFound,
+    BrokerIdNotRegistered, DuplicateVoter, ElectionNotNeeded, GroupIdNotFound, IllegalSaslState,
+    InvalidRequest, LogDirNotFound, SecurityDisabled, UnknownMemberId, UnknownTopicOrPartition,
+    UnsupportedVersion, VoterNotFound,
 };
 use kafka_protocol::messages::alter_partition_reassignments_request::{
     ReassignablePartition, ReassignableTopic,
@@ -26,12 +28,13 @@ use kafka_protocol::messages::incremental_alter_configs_request::{
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::Request;
 
+use crate::access_requests::{add_user, allow};
 use crate::group_requests::{Group, find_coordinator, offsets};
 use crate::requests::*;
 use crate::transaction_requests::{Transactor, added, describe_producers};
 
 /// What Kafka 4.1 advertises of the APIs that are served.
-pub const ADVERTISED: [(ApiKey, i16, i16); 47] = [
+pub const ADVERTISED: [(ApiKey, i16, i16); 56] = [
     (ApiKey::Produce, 0, 13),
     (ApiKey::Fetch, 4, 18),
     (ApiKey::ListOffsets, 1, 10),
@@ -45,6 +48,7 @@ pub const ADVERTISED: [(ApiKey, i16, i16); 47] = [
     (ApiKey::SyncGroup, 0, 5),
     (ApiKey::DescribeGroups, 0, 6),
     (ApiKey::ListGroups, 0, 5),
+    (ApiKey::SaslHandshake, 0, 1),
     (ApiKey::ApiVersions, 0, 4),
     (ApiKey::CreateTopics, 2, 7),
     (ApiKey::DeleteTopics, 1, 6),
@@ -56,10 +60,14 @@ pub const ADVERTISED: [(ApiKey, i16, i16); 47] = [
     (ApiKey::EndTxn, 0, 5),
     (ApiKey::WriteTxnMarkers, 1, 1),
     (ApiKey::TxnOffsetCommit, 0, 5),
+    (ApiKey::DescribeAcls, 1, 3),
+    (ApiKey::CreateAcls, 1, 3),
+    (ApiKey::DeleteAcls, 1, 3),
     (ApiKey::DescribeConfigs, 1, 4),
     (ApiKey::AlterConfigs, 0, 2),
     (ApiKey::AlterReplicaLogDirs, 1, 2),
     (ApiKey::DescribeLogDirs, 1, 4),
+    (ApiKey::SaslAuthenticate, 0, 2),
     (ApiKey::CreatePartitions, 0, 3),
     (ApiKey::DeleteGroups, 0, 2),
     (ApiKey::ElectLeaders, 0, 2),
@@ -67,6 +75,10 @@ pub const ADVERTISED: [(ApiKey, i16, i16); 47] = [
     (ApiKey::AlterPartitionReassignments, 0, 1),
     (ApiKey::ListPartitionReassignments, 0, 0),
     (ApiKey::OffsetDelete, 0, 0),
+    (ApiKey::DescribeClientQuotas, 0, 1),
+    (ApiKey::AlterClientQuotas, 0, 1),
+    (ApiKey::DescribeUserScramCredentials, 0, 0),
+    (ApiKey::AlterUserScramCredentials, 0, 0),
     (ApiKey::DescribeQuorum, 0, 2),
     (ApiKey::DescribeCluster, 0, 2),
     (ApiKey::DescribeProducers, 0, 0),
@@ -89,7 +101,8 @@ pub fn answered(api: ApiKey, min: i16, max: i16) -> std::ops::RangeInclusive<i16
 /// A valid request, and a check of its reply.
 pub struct Sample {
     pub frame: BytesMut,
-    check: Box<dyn Fn(Bytes)>,
+    pub is_right: Box<dyn Fn(Bytes) -> bool>,
+    pub describe: Box<dyn Fn(Bytes) -> String>,
 }
 
 impl Sample {
@@ -99,11 +112,12 @@ impl Sample {
     {
         let mut frame = BytesMut::new();
         wire::encode_request(&request, version, 1, &mut frame).unwrap();
-        let check = Box::new(move |payload| {
-            let reply = wire::decode_reply::<R>(payload, version, 1).unwrap();
-            assert!(is_right(&reply), "v{version}: {reply:?}");
-        });
-        Self { frame, check }
+        let decode = move |payload| wire::decode_reply::<R>(payload, version, 1).unwrap();
+        Self {
+            frame,
+            is_right: Box::new(move |payload| is_right(&decode(payload))),
+            describe: Box::new(move |payload| format!("v{version}: {:?}", decode(payload))),
+        }
     }
 
     /// Later samples rely on earlier ones, in the order of API keys and versions.
@@ -267,7 +281,10 @@ impl Sample {
                 reply.transaction_states[0].error_code != 0
             }),
             ApiKey::ListTransactions => Self::new(ListTransactionsRequest::default(), v, |reply| {
-                reply.error_code == 0
+                reply
+                    .transaction_states
+                    .iter()
+                    .any(|it| it.transactional_id.0 == *"known")
             }),
             other => Self::of_cluster(other, v, topic.name.clone()),
         }
@@ -387,6 +404,63 @@ impl Sample {
                     .with_voter_id(2);
                 Self::new(request, v, |reply| reply.error_code == VoterNotFound.code())
             }
+            other => Self::of_access(other, v),
+        }
+    }
+
+    /// With `--authorize` or without. What they do is tested in `acls`, `logins` and `quotas`.
+    fn of_access(api: ApiKey, v: i16) -> Self {
+        let is_fine = |code| [0, SecurityDisabled.code()].contains(&code);
+        let acl = allow("sample", Operation::Read, ResourceType::Group, "sample");
+        match api {
+            ApiKey::SaslHandshake => Self::new(SaslHandshakeRequest::default(), v, |reply| {
+                reply.error_code == IllegalSaslState.code()
+            }),
+            ApiKey::SaslAuthenticate => Self::new(SaslAuthenticateRequest::default(), v, |reply| {
+                reply.error_code == IllegalSaslState.code()
+            }),
+            ApiKey::DescribeAcls => {
+                let request = DescribeAclsRequest::default()
+                    .with_resource_type_filter(1)
+                    .with_operation(1)
+                    .with_permission_type(1);
+                Self::new(request, v, move |reply| is_fine(reply.error_code))
+            }
+            ApiKey::CreateAcls => Self::new(
+                CreateAclsRequest::default().with_creations(vec![acl]),
+                v,
+                move |reply| is_fine(reply.results[0].error_code),
+            ),
+            ApiKey::DeleteAcls => {
+                let filter = delete_acls_request::DeleteAclsFilter::default()
+                    .with_resource_type_filter(1)
+                    .with_operation(1)
+                    .with_permission_type(1)
+                    .with_principal_filter(Some(acl.principal));
+                Self::new(
+                    DeleteAclsRequest::default().with_filters(vec![filter]),
+                    v,
+                    move |reply| is_fine(reply.filter_results[0].error_code),
+                )
+            }
+            ApiKey::DescribeClientQuotas => {
+                Self::new(DescribeClientQuotasRequest::default(), v, |reply| {
+                    reply.entries == Some(Vec::new())
+                })
+            }
+            ApiKey::AlterClientQuotas => {
+                let request =
+                    crate::quotas::alter(&[("user", Some("sample"))], "producer_byte_rate", 1.0);
+                Self::new(request, v, |reply| reply.entries[0].error_code == 0)
+            }
+            ApiKey::DescribeUserScramCredentials => {
+                Self::new(DescribeUserScramCredentialsRequest::default(), v, |reply| {
+                    reply.error_code == 0
+                })
+            }
+            ApiKey::AlterUserScramCredentials => Self::new(add_user("sample"), v, |reply| {
+                reply.results[0].error_code == 0
+            }),
             other => panic!("{other:?} has no sample request"),
         }
     }
@@ -410,21 +484,31 @@ fn ranges(reply: &ApiVersionsResponse) -> Vec<(ApiKey, i16, i16)> {
     .collect()
 }
 
+/// Makes what the samples rely on, and gives their topic and the APIs that the broker advertises.
+pub fn prepare(client: &mut Connection) -> (Topic, Vec<(ApiKey, i16, i16)>) {
+    find_coordinator(client, "group");
+    Transactor::start(client, "known", 1_000);
+    Transactor::start(client, "other", 60_000);
+    let advertised = ranges(&client.call(&named_software("test")).unwrap());
+    (Topic::create(client, 1, &[]), advertised)
+}
+
 #[test]
 fn every_api_answers_at_every_version_that_kafka_advertises() {
     let (_folder, broker, mut client) = start(&[]);
-    let topic = Topic::create(&mut client, 1, &[]);
-    let advertised = ranges(&client.call(&named_software("test")).unwrap());
+    let (topic, advertised) = prepare(&mut client);
     assert_eq!(advertised, ADVERTISED);
-    find_coordinator(&mut client, "group");
-    Transactor::start(&mut client, "known", 1_000);
-    Transactor::start(&mut client, "other", 60_000);
     let mut stream = send_raw(&broker, &[]);
     for (api, min, max) in advertised {
         for version in answered(api, min, max) {
             let sample = Sample::of(api, version, &topic);
             stream.write_all(&sample.frame).unwrap();
-            (sample.check)(read_payload(&mut stream));
+            let reply = read_payload(&mut stream);
+            assert!(
+                (sample.is_right)(reply.clone()),
+                "{}",
+                (sample.describe)(reply)
+            );
         }
     }
 }
@@ -466,7 +550,7 @@ fn an_unserved_api_or_version_closes_the_connection_and_is_logged() {
         (999, 0, "API 999 v0"),
     ] {
         let stream = send_raw(&broker, &raw_request(key, version, b"old", old_produce));
-        assert_eq!(read_until_closed(stream), [], "{logged}");
+        assert_eq!(read_until_closed(stream), b"", "{logged}");
         broker.await_line(&format!("{logged} from client \"old\""));
     }
 }

@@ -6,6 +6,8 @@ mod alterations;
 #[expect(dead_code, reason = "`binary/` uses the rest")]
 #[path = "../binary/broker.rs"]
 mod broker;
+#[path = "../binary/pki.rs"]
+mod pki;
 #[path = "../binary/traffic.rs"]
 mod traffic;
 
@@ -18,5 +20,6 @@ mod nodes;
 mod peer_port;
 mod quorum;
 mod replicas;
+mod security;
 mod settings;
 mod upkeep;

@@ -26,8 +26,9 @@ const PEER_PORTS: u16 = 21_200;
 /// Node N is in rack `rackN`, and nodes 1, 2 and 3 have that many shards.
 pub struct Cluster {
     running: BTreeMap<i32, Broker>,
-    settings: Vec<String>,
-    host: Ipv4Addr,
+    /// More flags, for each node that starts from now on.
+    pub flags: Vec<String>,
+    pub host: Ipv4Addr,
     _claim: TcpListener,
     folder: TempDir,
 }
@@ -42,7 +43,7 @@ impl Cluster {
         let (host, claim) = (0..100).find_map(claim).expect("a free loopback address");
         Self {
             running: BTreeMap::new(),
-            settings: settings.iter().map(|it| format!("--set={it}")).collect(),
+            flags: settings.iter().map(|it| format!("--set={it}")).collect(),
             host,
             _claim: claim,
             folder: scratch(),
@@ -90,8 +91,8 @@ impl Cluster {
         if !VOTERS.contains(&place) {
             flags += &format!(" --peer-listen {}", self.peer_address(place));
         }
-        let settings = self.settings.iter().map(String::as_str);
-        let flags: Vec<_> = flags.split(' ').chain(settings).collect();
+        let more = self.flags.iter().map(String::as_str);
+        let flags: Vec<_> = flags.split(' ').chain(more).collect();
         let mut broker = Broker::spawn(&self.folder(place), &flags);
         broker.address = self.address(place);
         broker

@@ -3,6 +3,7 @@
 //! [`Connection`] blocks and asks one question at a time. A caller that pipelines takes its
 //! socket and uses [`wire`], which does no I/O. No call waits beyond the connection's timeout.
 
+mod access;
 mod cluster;
 mod connection;
 mod error;

@@ -53,9 +53,36 @@ fn layout_of(api: ApiKey) -> Option<&'static Layout> {
         ApiKey::OffsetFetch => &OFFSET_FETCH,
         ApiKey::AddPartitionsToTxn => &ADD_PARTITIONS_TO_TXN,
         ApiKey::SaslHandshake => &SASL_HANDSHAKE,
+        ApiKey::CreateAcls => &CREATE_ACLS,
+        ApiKey::DeleteAcls => &DELETE_ACLS,
+        ApiKey::AlterClientQuotas => &ALTER_CLIENT_QUOTAS,
         _ => return None,
     })
 }
+
+const CREATE_ACLS: Layout = Layout {
+    flexible_since: 2,
+    fields: &[INT32, structs(&[INT16, STRING])], // throttle_time_ms, results
+};
+
+const DELETE_ACLS: Layout = Layout {
+    flexible_since: 2,
+    fields: &[
+        INT32, // throttle_time_ms
+        structs(&[
+            INT16,  // error_code
+            STRING, // error_message
+            structs(&[
+                INT16, STRING, INT8, STRING, INT8, STRING, STRING, INT8, INT8,
+            ]),
+        ]),
+    ],
+};
+
+const ALTER_CLIENT_QUOTAS: Layout = Layout {
+    flexible_since: 1,
+    fields: &[INT32, structs(&[INT16, STRING, structs(&[STRING, STRING])])], // throttle_time_ms, entries
+};
 
 const SASL_HANDSHAKE: Layout = Layout {
     flexible_since: i16::MAX,
@@ -487,5 +514,8 @@ mod tests {
         hold_against_the_library::<OffsetFetchRequest>();
         hold_against_the_library::<AddPartitionsToTxnRequest>();
         hold_against_the_library::<SaslHandshakeRequest>();
+        hold_against_the_library::<CreateAclsRequest>();
+        hold_against_the_library::<DeleteAclsRequest>();
+        hold_against_the_library::<AlterClientQuotasRequest>();
     }
 }

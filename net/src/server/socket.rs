@@ -142,15 +142,10 @@ impl Socket {
 
     /// Waits until the kernel holds `bytes` for us, or as much as it is willing to.
     pub(super) async fn gathered(&self, bytes: usize) -> io::Result<()> {
-        let held = self
-            .layer
-            .borrow()
-            .0
-            .as_ref()
-            .map_or(0, |it| it.held_bytes());
-        let Some(bytes @ 1..) = bytes.checked_sub(held) else {
+        let bytes = (self.layer.borrow().0.as_ref()).map_or(bytes, |it| it.lacking_bytes(bytes));
+        if bytes == 0 {
             return Ok(());
-        };
+        }
         self.inner.forget_readable();
         if rustix::io::ioctl_fionread(self)? < bytes as u64 {
             self.set_low_water(bytes)?;

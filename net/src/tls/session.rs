@@ -11,11 +11,13 @@ use rustix::net::{RecvFlags, SendFlags};
 use rustls::client::UnbufferedClientConnection;
 use rustls::server::UnbufferedServerConnection;
 use rustls::unbuffered::{ConnectionState, EncodeError, UnbufferedStatus};
-use rustls::{CommonState, Error, InvalidMessage};
+use rustls::{CommonState, Error, InvalidMessage, ProtocolVersion};
 
 use super::certificate::Certificate;
 
 const HEADER_BYTES: usize = 5;
+const TAG_BYTES: usize = 16;
+const MAX_RECORD_BYTES: usize = 16 << 10;
 /// What one call seals or opens, which stays in the core's cache.
 const STEP_BYTES: usize = 128 << 10;
 /// More than the headers and tags of one step's records, and a change of keys.
@@ -118,9 +120,19 @@ impl Session {
         !self.buffers.opened.is_empty() || self.buffers.has_ended
     }
 
-    /// How much has left the socket, and has not been received.
-    pub(crate) fn held_bytes(&self) -> usize {
+    #[cfg(test)]
+    pub(super) fn held_bytes(&self) -> usize {
         self.buffers.opened.len() + self.unopened.len()
+    }
+
+    /// The least that must still come from the socket before `bytes` can be received.
+    pub(crate) fn lacking_bytes(&self, bytes: usize) -> usize {
+        let beside_each = match self.state().protocol_version() {
+            Some(ProtocolVersion::TLSv1_3) => HEADER_BYTES + TAG_BYTES + 1,
+            _ => HEADER_BYTES + TAG_BYTES,
+        };
+        let plain = bytes.saturating_sub(self.buffers.opened.len());
+        (plain + plain.div_ceil(MAX_RECORD_BYTES) * beside_each).saturating_sub(self.unopened.len())
     }
 
     /// Reads some of a handshake, for [`Session::advance`].
