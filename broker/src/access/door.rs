@@ -1,33 +1,43 @@
 //! Which client connections a node keeps.
 //!
 //! When it is full, a newcomer takes the place of one that is doing nothing, so connections that are
-//! merely held open lock nobody out. A *stranger* has yet to log in, or to make its first request.
+//! merely held open lock nobody out. A *stranger* has yet to ask for more than versions and a login.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use crate::config::ConnectionLimits;
 
-/// How long a stranger, and anybody else, must have been silent to lose its place.
-const STRANGER_SILENCE_MS: u64 = 100;
+/// How long a connection must have been silent to lose its place: if it has never finished a message,
+/// if it is another stranger, which may be far away, and otherwise.
+const MUTE_SILENCE_MS: u64 = 100;
+const STRANGER_SILENCE_MS: u64 = 2_000;
 const SILENCE_MS: u64 = 5_000;
 /// While there are this many strangers, only they make room.
 const CROWD: usize = 16;
 
 /// Since when a connection has kept the node waiting. Its shard writes this, and the door reads it.
 #[derive(Debug)]
-pub struct Presence(AtomicU64);
+pub struct Presence {
+    silent_since_ms: AtomicU64,
+    was_answered: AtomicBool,
+}
 
 impl Presence {
     /// `None` while it is the client that waits.
     pub fn silent_since_ms(&self) -> Option<u64> {
-        Some(self.0.load(Ordering::Relaxed)).filter(|ms| *ms != u64::MAX)
+        Some(self.silent_since_ms.load(Ordering::Relaxed)).filter(|ms| *ms != u64::MAX)
+    }
+
+    pub fn note_answer(&self, now_ms: u64) {
+        self.was_answered.store(true, Ordering::Relaxed);
+        self.set(Some(now_ms));
     }
 
     pub fn set(&self, silent_since_ms: Option<u64>) {
-        self.0
+        self.silent_since_ms
             .store(silent_since_ms.unwrap_or(u64::MAX), Ordering::Relaxed);
     }
 }
@@ -123,7 +133,13 @@ impl Door {
             (guest.presence.silent_since_ms()).map_or(0, |ms| now_ms.saturating_sub(ms))
         };
         let mut strangers = self.strangers.iter().copied();
-        let stranger = strangers.find(|it| silence_ms(&self.guests[it]) >= STRANGER_SILENCE_MS);
+        let stranger = strangers.find(|ticket| {
+            let guest = &self.guests[ticket];
+            match guest.presence.was_answered.load(Ordering::Relaxed) {
+                true => silence_ms(guest) >= STRANGER_SILENCE_MS,
+                false => silence_ms(guest) >= MUTE_SILENCE_MS,
+            }
+        });
         if self.strangers.len() >= CROWD {
             return stranger;
         }
@@ -142,7 +158,10 @@ impl Door {
         shard: usize,
         now_ms: u64,
     ) -> (Ticket, Arc<Presence>) {
-        let presence = Arc::new(Presence(now_ms.into()));
+        let presence = Arc::new(Presence {
+            silent_since_ms: now_ms.into(),
+            was_answered: false.into(),
+        });
         let guest = Guest {
             address,
             bytes,
@@ -157,12 +176,16 @@ impl Door {
         (self.last, presence)
     }
 
-    /// It is no longer a stranger, and takes this much memory from now on.
-    pub fn settle(&mut self, ticket: Ticket, bytes: usize) {
+    /// It takes this much memory from now on.
+    pub fn reweigh(&mut self, ticket: Ticket, bytes: usize) {
         if let Some(guest) = self.guests.get_mut(&ticket) {
             self.bytes = self.bytes - std::mem::replace(&mut guest.bytes, bytes) + bytes;
-            self.strangers.remove(&ticket);
         }
+    }
+
+    /// It is no longer a stranger.
+    pub fn settle(&mut self, ticket: Ticket) {
+        self.strangers.remove(&ticket);
     }
 
     /// Says whether it had not been evicted.
@@ -198,24 +221,31 @@ mod tests {
     fn a_crowd_of_strangers_pushes_out_only_its_own() {
         let mut door = Door::new(1 + CROWD, 1000);
         let (regular, _) = door.enter(HERE, 1, 0, 0);
-        door.settle(regular, 1);
+        door.settle(regular);
         let strangers = Vec::from_iter((0..CROWD).map(|_| door.enter(HERE, 1, 3, 9_000)));
         assert_eq!(door.judge(HERE, 1, ANY, 9_050), Verdict::Wait);
         strangers[0].1.set(None);
+        strangers[1].1.note_answer(9_000);
         assert_eq!(
             door.judge(HERE, 1, ANY, 9_100),
-            Verdict::Evict(strangers[1].0, 3)
+            Verdict::Evict(strangers[2].0, 3)
         );
         assert_eq!(door.judge(HERE, 1, ANY, 9_100), Verdict::Admit);
+        door.enter(HERE, 1, 0, 9_100);
+        assert_eq!(
+            door.judge(HERE, 1, ANY, 11_000),
+            Verdict::Evict(strangers[1].0, 3)
+        );
     }
 
     #[test]
     fn the_longest_silent_makes_room_and_the_busy_never_do() {
         let mut door = Door::new(100, 30);
         let guests = [0, 1, 2].map(|ms| door.enter(HERE, 50, 0, ms));
-        guests
-            .iter()
-            .for_each(|(ticket, _)| door.settle(*ticket, 10));
+        for (ticket, _) in &guests {
+            door.reweigh(*ticket, 10);
+            door.settle(*ticket);
+        }
         guests[0].1.set(None);
         assert_eq!(
             door.judge(HERE, 20, ANY, 4_000),

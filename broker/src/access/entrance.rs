@@ -3,7 +3,7 @@
 //! Two nodes' listeners correspond if they have the same scheme, and the same place among those of
 //! that scheme.
 
-use dhara_replication::metadata::{Endpoint, Image, Scheme};
+use dhara_replication::metadata::{ACCESS_LEVEL, Endpoint, Image, Scheme};
 
 #[derive(Clone, Copy)]
 pub struct Entrance<'a> {
@@ -33,7 +33,10 @@ impl<'a> Entrance<'a> {
         let theirs = match image.endpoints(node) {
             _ if node == self.node => self.endpoints,
             [] => {
-                return (self.place == Self::main(self.endpoints))
+                // Below that level nobody can tell of listeners, so the others are taken to be like us.
+                let fits =
+                    self.scheme() == Scheme::Plaintext || image.format_level() < ACCESS_LEVEL;
+                return (fits && self.place == Self::main(self.endpoints))
                     .then_some((&profile.host, profile.port));
             }
             theirs => theirs,

@@ -82,7 +82,7 @@ impl Bucket {
     }
 }
 
-/// A node's buckets. One outlives its connections until it is full, so connecting again gains nothing.
+/// A node's buckets. One outlives its connections until it is full, so connecting again clears no debt.
 #[derive(Default)]
 pub struct Buckets {
     /// By a keyed hash of their share, whose names may be long.

@@ -123,8 +123,8 @@ impl Dispatch<'_> {
 /// Sends a request's batches to their owners. Once this returns, their place in each log's order is
 /// fixed, so the connection may go on to its next request.
 pub async fn begin(visit: &Visit, request: Request) -> Result<Pending, Fault> {
-    let bucket = visit.bucket(Traffic::Produce, &request.client_id).await;
-    let throttle_ms = visit.charge(bucket.as_deref(), request.bytes());
+    visit.bucket(Traffic::Produce, &request.client_id).await;
+    let throttle_ms = visit.charge(Traffic::Produce, request.bytes());
     let (mut body, mut permit): (ProduceRequest, _) = request.decode(visit).await?;
     let (version, now_ms) = (request.envelope.version, clock::wall_ms());
     let count = body

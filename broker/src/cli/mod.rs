@@ -346,6 +346,13 @@ mod tests {
             ("--peer-tls-cert c", "", "", "needs --peer-tls-ca"),
             ("--first-user a", "", "", "go together"),
             ("", "DHARA_AUTHORIZE=yes", "", "expected true or false"),
+            ("--set super.users=User:a,User:b", "", "", "semicolons"),
+            (
+                "--listen SASL_SSL://h:1 --tls-cert c --tls-client-ca c",
+                "",
+                "",
+                "sasl_ssl.ssl.client.auth=required",
+            ),
             ("--set super.users=admin", "", "", "such as User:admin"),
             (
                 "--set sasl.enabled.mechanisms=OAUTHBEARER",

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
 use dhara_net::sasl::Mechanism;
+use dhara_replication::metadata::Scheme;
 
 use super::in_force::InForce;
 use super::settings::Given;
@@ -208,9 +209,17 @@ impl Config {
             options.identity.is_some() || !self.has_tls_listener(),
             "a listener with SSL needs --tls-cert and --tls-key"
         );
+        let asks = |scheme: Scheme| {
+            self.listeners.iter().any(|it| it.scheme == scheme)
+                && settings.client_auth[usize::from(scheme.has_sasl())] != Demand::None
+        };
+        let is_declined = given.get(CLIENT_AUTH).is_some_and(|value| value == "none");
         ensure!(
-            options.client_ca.is_none() || self.has_tls_listener(),
-            "--tls-client-ca needs a listener with SSL, such as --listen SSL://HOST:PORT"
+            options.client_ca.is_none()
+                || asks(Scheme::Ssl)
+                || asks(Scheme::SaslSsl)
+                || is_declined,
+            "--tls-client-ca needs a listener with SSL://, or one with SASL_SSL:// and {SASL_CLIENT_AUTH}=required"
         );
         for name in [CLIENT_AUTH, SASL_CLIENT_AUTH] {
             let asks = given.get(name).is_some_and(|value| value != "none");
@@ -231,7 +240,7 @@ impl Config {
             settings
                 .super_users
                 .iter()
-                .all(|it| it.starts_with("User:")),
+                .all(|it| it.starts_with("User:") && !it.replace(", ", ",").contains(",User:")),
             "super.users takes principals with semicolons between them, such as User:admin;User:CN=ops"
         );
         match &settings.tokens {

@@ -217,6 +217,7 @@ fn stamps(paths: &[PathBuf]) -> Vec<Option<[i64; 4]>> {
 
 fn identity(files: &KeyFiles, hosts: &[String]) -> Result<Identity> {
     let identity = Identity::load(&files.chain, &files.key)?;
+    identity.check_for_server()?;
     match hosts.iter().try_for_each(|host| identity.check_host(host)) {
         Ok(()) => Ok(identity),
         Err(error) => anyhow::bail!("{error}. Advertise a host that it names, or {NO_NAME_CHECK}"),

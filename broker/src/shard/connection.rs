@@ -26,7 +26,7 @@ use super::accept::HOST_SHARD;
 use super::login::{Lease, Usher};
 use super::signal::{Latch, Signal};
 use super::{Shard, Visit};
-use crate::access::door::{Presence, Ticket};
+use crate::access::door::{Door, Presence, Ticket};
 use crate::api::cluster::Cluster;
 use crate::api::produce::Pending;
 use crate::api::{self, Fault, Request};
@@ -37,6 +37,8 @@ const MAX_PIPELINED: usize = 128;
 /// How long a node that may be cut off goes on serving a producer or consumer on one connection.
 /// Such a client asks this node for metadata too, and only a closed connection makes it ask another.
 const CUT_OFF_PATIENCE_MS: u64 = 2_000;
+/// How soon a throttled connection notices that its quota has changed.
+const THROTTLE_CHECK: Duration = Duration::from_secs(1);
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Ending {
@@ -134,7 +136,10 @@ impl Connection {
 
     fn set_unanswered(&self, count: usize) {
         self.unanswered.set(count);
-        self.presence.set((count == 0).then(clock::steady_ms));
+        match count {
+            0 => self.presence.note_answer(clock::steady_ms()),
+            _ => self.presence.set(None),
+        }
     }
 
     fn usher(&self) -> Usher<'_> {
@@ -145,15 +150,8 @@ impl Connection {
         }
     }
 
-    /// Tells the door, once, that the client is no stranger.
-    fn settle(&self) {
-        if let Some(ticket) = self.stranger.take() {
-            let bytes =
-                (self.visit.node.sizing).bytes_of_connection(self.visit.entrance().scheme());
-            (self.visit).tell(HOST_SHARD, move |host| {
-                host.lobby.door.borrow_mut().settle(ticket, bytes)
-            });
-        }
+    fn tell_door(&self, news: impl FnOnce(&mut Door) + Send + 'static) {
+        (self.visit).tell(HOST_SHARD, |host| news(&mut host.lobby.door.borrow_mut()));
     }
 
     async fn read_requests(&self) -> Result<(), Ending> {
@@ -165,12 +163,13 @@ impl Connection {
         };
         let login_budget = Budget::new(login_limit.bytes);
         let mut frames = FrameReader::new(&self.socket, &login_budget, login_limit);
-        let mut lease = None;
-        if visit.entrance().scheme() != Scheme::Plaintext {
+        let (scheme, mut lease) = (visit.entrance().scheme(), None);
+        if scheme != Scheme::Plaintext {
             lease = Box::pin(async { self.usher().admit(&mut frames).await }).await?;
-            if visit.entrance().scheme().has_sasl() {
-                self.settle();
-            }
+        }
+        if let Some(ticket) = self.stranger.get().filter(|_| scheme.has_sasl()) {
+            let bytes = visit.node.sizing.bytes_of_connection(scheme);
+            self.tell_door(move |door| door.reweigh(ticket, bytes));
         }
         let limit = FrameLimit {
             bytes: (settings.socket_request_max_bytes).min(visit.budgets.frames.capacity()),
@@ -191,16 +190,20 @@ impl Connection {
                 break;
             }
             let request = Request::parse(frame)?;
-            self.settle();
+            let api = request.envelope.api;
+            if api != ApiKey::ApiVersions
+                && let Some(ticket) = self.stranger.take()
+            {
+                self.tell_door(move |door| door.settle(ticket));
+            }
             if !visit.may_be_cut_off() {
                 cut_off_since_ms = None;
-            } else if matches!(request.envelope.api, ApiKey::Produce | ApiKey::Fetch) {
+            } else if matches!(api, ApiKey::Produce | ApiKey::Fetch) {
                 let now_ms = clock::steady_ms();
                 if now_ms - *cut_off_since_ms.get_or_insert(now_ms) >= CUT_OFF_PATIENCE_MS {
                     break;
                 }
             }
-            let api = request.envelope.api;
             match (api, &lease) {
                 (ApiKey::SaslHandshake, Some(old)) => {
                     self.all_answered().await;
@@ -227,8 +230,8 @@ impl Connection {
                     Box::pin(self.answer_alone(request)).await?;
                 }
             }
-            if let Some(pause) = visit.take_pause() {
-                executor::sleep(pause).await;
+            if visit.throttle_left().is_some() {
+                Box::pin(self.sit_out_throttle(api, frames)).await?;
             }
             // Writes that came together share a commit, and then their replies leave together.
             if !(api == ApiKey::Produce && frames.has_next()) {
@@ -236,6 +239,25 @@ impl Connection {
             }
         }
         Ok(())
+    }
+
+    /// Ends early if the client leaves, unless it has sent writes that are still unread.
+    async fn sit_out_throttle(&self, api: ApiKey, frames: &FrameReader<'_>) -> Result<(), Ending> {
+        let waited = async {
+            while let Some(left) = self.visit.throttle_left() {
+                executor::sleep(left.min(THROTTLE_CHECK)).await;
+            }
+            self.set_unanswered(self.unanswered.get());
+            Ok(())
+        };
+        let left = async {
+            self.socket.hung_up().await;
+            if api == ApiKey::Produce && frames.may_have_more() {
+                std::future::pending().await
+            }
+            Err(Ending::Left)
+        };
+        waited.or(left).await
     }
 
     async fn answer_alone(&self, request: Request) -> Result<(), Ending> {
@@ -292,13 +314,18 @@ impl Connection {
         Ok(())
     }
 
-    /// Resolves when nothing has been asked for too long. A pending request is not idleness.
+    /// Resolves when nothing has been asked for too long. A pending request is not idleness, nor is a
+    /// throttle time.
     async fn idle(&self) -> Result<(), Ending> {
         let Ok(limit_ms) = u64::try_from(self.visit.node.settings.connections_max_idle_ms) else {
             return std::future::pending().await;
         };
         loop {
-            let idle_ms = (self.presence.silent_since_ms()).map_or(0, |ms| clock::steady_ms() - ms);
+            let silent_since_ms = self
+                .presence
+                .silent_since_ms()
+                .filter(|_| !self.visit.is_muted());
+            let idle_ms = silent_since_ms.map_or(0, |ms| clock::steady_ms() - ms);
             if idle_ms > limit_ms {
                 return Ok(());
             }
@@ -316,7 +343,7 @@ impl SpliceRing for Shard {
         range: Range<u64>,
     ) -> io::Result<usize> {
         let len = (range.end - range.start) as u32;
-        let _reading = self.admit_splice().await;
+        let _reading = self.admit_splice(len as usize).await;
         self.ring.splice(file, Some(range.start), pipe, len).await
     }
 }

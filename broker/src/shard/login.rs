@@ -109,8 +109,9 @@ impl Usher<'_> {
             }))
             .await;
             // Bytes that earn no answer do not show that the client is getting on.
-            if !session.has_output() && session.is_handshaking() {
-                self.presence.set(silent_since_ms);
+            match session.has_output() || !session.is_handshaking() {
+                true => self.presence.note_answer(clock::steady_ms()),
+                false => self.presence.set(silent_since_ms),
             }
             (session, advanced)
         };
@@ -276,7 +277,7 @@ impl Usher<'_> {
 
     async fn send(&self, reply: Reply) -> Result<(), Ending> {
         reply.send(self.socket, &***self.visit, &[]).await?;
-        self.presence.set(Some(clock::steady_ms()));
+        self.presence.note_answer(clock::steady_ms());
         Ok(())
     }
 }

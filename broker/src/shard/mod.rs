@@ -124,6 +124,8 @@ pub struct Shard {
     coordinators: RefCell<Coordinators<Call>>,
     topics: RefCell<topics::Topics>,
     producer_ids: RefCell<Range<i64>>,
+    /// Spliced since the last rest.
+    unrested_bytes: Cell<usize>,
     is_stopping: Cell<bool>,
     counters: Counters,
     /// Used only on [`HOST_SHARD`].
@@ -178,12 +180,16 @@ impl Shard {
     }
 
     /// Waits for a spliced read's turn. The kernel reads ahead of it, so even one at a time keeps the disk
-    /// busy. If the window has no room for one, the disk is given a rest first.
-    async fn admit_splice(&self) -> Permit {
+    /// busy. If the window has no room for one, the disk is given a rest for each usual read's worth.
+    async fn admit_splice(&self, bytes: usize) -> Permit {
         let _turn = self.budgets.rests.acquire(1).await;
         let window = self.node.courtesy.window_bytes(clock::steady_ms());
-        if window.is_some_and(|bytes| bytes < USUAL_READ_BYTES) {
-            crate::executor::sleep(READ_REST).await;
+        if window.is_some_and(|window| window < USUAL_READ_BYTES) {
+            let unrested = self.unrested_bytes.get() + bytes;
+            self.unrested_bytes.set(unrested % USUAL_READ_BYTES);
+            if unrested >= USUAL_READ_BYTES {
+                crate::executor::sleep(READ_REST).await;
+            }
         }
         self.admit_read().await
     }

@@ -127,6 +127,7 @@ pub fn run(start: Start) -> Result<()> {
             )),
             topics: RefCell::default(),
             producer_ids: RefCell::new(0..0),
+            unrested_bytes: Cell::new(0),
             is_stopping: Cell::new(false),
             counters: Default::default(),
             lobby: accept::Lobby::new(&node),

@@ -26,6 +26,7 @@ struct Meter {
     quotas: Quotas,
     client_hash: u64,
     bucket: Option<Arc<Bucket>>,
+    has_drawn: bool,
 }
 
 pub struct Visit {
@@ -34,7 +35,8 @@ pub struct Visit {
     caller: RefCell<Arc<Caller>>,
     is_restricted: Cell<bool>,
     meters: RefCell<[Option<Box<Meter>>; 2]>,
-    muted_until_ms: Cell<Option<u64>>,
+    /// For which traffic, and until when, the connection is not read.
+    mute: Cell<Option<(Traffic, u64)>>,
 }
 
 impl Deref for Visit {
@@ -53,7 +55,7 @@ impl Visit {
             caller: Arc::new(Caller::new(None, address)).into(),
             is_restricted: Cell::new(true),
             meters: RefCell::default(),
-            muted_until_ms: Cell::new(None),
+            mute: Cell::new(None),
         };
         visit.recognize(None);
         visit
@@ -84,11 +86,15 @@ impl Visit {
         Ok(served)
     }
 
-    /// The bucket of the quota that applies to the client, if any does.
+    /// Finds the quota that applies to the client, for [`Visit::charge`].
     pub async fn bucket(&self, traffic: Traffic, client_id: &[u8]) -> Option<Arc<Bucket>> {
         let (quotas, client_hash) = {
             let topics = self.topics.borrow();
-            let quotas = Some(&topics.image.access().quotas).filter(|it| !it.is_empty())?;
+            let quotas = &topics.image.access().quotas;
+            if quotas.is_empty() {
+                self.meters.borrow_mut()[traffic as usize] = None;
+                return None;
+            }
             let client_hash = XxHash64::oneshot(0, client_id);
             match &self.meters.borrow()[traffic as usize] {
                 Some(it) if it.client_hash == client_hash && it.quotas.ptr_eq(quotas) => {
@@ -117,28 +123,56 @@ impl Visit {
             quotas,
             client_hash,
             bucket: bucket.clone(),
+            has_drawn: false,
         };
         self.meters.borrow_mut()[traffic as usize] = Some(meter.into());
         bucket
     }
 
     /// Gives the throttle time, for which the connection's next request is not read.
-    pub fn charge(&self, bucket: Option<&Bucket>, bytes: usize) -> i32 {
-        let Some(bucket) = bucket else {
+    pub fn charge(&self, traffic: Traffic, bytes: usize) -> i32 {
+        let meters = &mut self.meters.borrow_mut();
+        let Some(Meter {
+            bucket: Some(bucket),
+            has_drawn,
+            ..
+        }) = meters[traffic as usize].as_deref_mut()
+        else {
             return 0;
         };
         let now_ms = clock::steady_ms();
         let throttle_ms = bucket.charge(bytes, now_ms).min(i32::MAX as u64);
-        (self.muted_until_ms).set((throttle_ms > 0).then_some(now_ms + throttle_ms));
+        *has_drawn = true;
+        (self.mute).set((throttle_ms > 0).then_some((traffic, now_ms + throttle_ms)));
         throttle_ms as i32
     }
 
-    /// What is left of the last throttle time.
-    pub(super) fn take_pause(&self) -> Option<Duration> {
-        let until_ms = self.muted_until_ms.take()?;
-        Some(Duration::from_millis(
-            until_ms.checked_sub(clock::steady_ms())?,
-        ))
+    /// The same for what its bucket owed before this connection drew on it. Were that not waited out,
+    /// a client could connect anew for every request.
+    pub fn inherit_debt(&self, traffic: Traffic) -> i32 {
+        let is_new =
+            (self.meters.borrow()[traffic as usize].as_ref()).is_some_and(|it| !it.has_drawn);
+        if is_new { self.charge(traffic, 0) } else { 0 }
+    }
+
+    pub(super) fn is_muted(&self) -> bool {
+        self.mute.get().is_some()
+    }
+
+    /// What is left of the last throttle time. A change to the quotas ends it.
+    pub(super) fn throttle_left(&self) -> Option<Duration> {
+        let (traffic, until_ms) = self.mute.get()?;
+        let meter = &self.meters.borrow()[traffic as usize];
+        let is_current = (meter.as_ref()).is_some_and(|it| {
+            it.quotas
+                .ptr_eq(&self.topics.borrow().image.access().quotas)
+        });
+        let left_ms =
+            Some(until_ms.saturating_sub(clock::steady_ms())).filter(|ms| *ms > 0 && is_current);
+        if left_ms.is_none() {
+            self.mute.set(None);
+        }
+        left_ms.map(Duration::from_millis)
     }
 }
 

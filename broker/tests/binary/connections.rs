@@ -37,6 +37,7 @@ fn connections_that_never_log_in_lock_nobody_out() {
         "--set=max.connections=60",
         "--set=connection.login.timeout.ms=600000",
     ]);
+    guarded.admin.nodes().unwrap();
     let hold = |_| {
         let mut stream = TcpStream::connect(&guarded.address).unwrap();
         stream.set_read_timeout(Some(PATIENCE)).unwrap();

@@ -110,16 +110,36 @@ fn connections_on_any_shard_share_a_quota_that_mutes_them_until_it_is_removed() 
         reply.throttle_time_ms
     );
     assert_eq!(bases(&fetched(reply)), Ok(vec![0]));
+    let again = broker.connect().call(&topic.fetch(&[(0, 0)])).unwrap();
+    assert!(again.responses.is_empty() && again.throttle_time_ms > 4_000_000);
+
+    // Those that leave do not sit their time out.
+    let sockets = || {
+        std::fs::read_dir(format!("/proc/{}/fd", broker.pid()))
+            .unwrap()
+            .flatten()
+            .filter(|it| {
+                it.path()
+                    .read_link()
+                    .is_ok_and(|to| to.to_string_lossy().starts_with("socket"))
+            })
+            .count()
+    };
+    drop((second, third));
+    until("only the listener and three clients are left", || {
+        sockets() == 4
+    });
 
     admin
         .set_quota(("user", "ANONYMOUS"), Some(100_000))
         .unwrap();
     let began = Instant::now();
     assert!((400..=502).contains(&write(&mut fourth, 100_000)));
-    admin.set_quota(("user", "ANONYMOUS"), None).unwrap();
-    assert_eq!(write(&mut fourth, 900_000), 0);
+    fourth.nodes().unwrap();
     assert!(
         began.elapsed().as_millis() >= 400,
         "the connection was read while it was throttled"
     );
+    admin.set_quota(("user", "ANONYMOUS"), None).unwrap();
+    assert_eq!(write(&mut first, 900_000), 0);
 }

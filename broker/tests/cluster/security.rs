@@ -1,6 +1,10 @@
 //! TLS between nodes, and listeners and users across them.
 
-use dhara_net::client::{Connection, Login};
+use std::collections::BTreeSet;
+
+use dhara_net::client::{Connection, Login, NewTopic};
+use kafka_protocol::ResponseError::ListenerNotFound;
+use kafka_protocol::messages::MetadataRequest;
 
 use crate::broker::{PATIENCE, eventually, scratch};
 use crate::load::Load;
@@ -59,6 +63,36 @@ fn a_loaded_cluster_turns_tls_on_and_then_keeps_other_nodes_out() {
         cluster.node(1).await_line(expected);
         assert_eq!(cluster.connect(1).nodes().unwrap().1.len(), 3);
     }
+}
+
+#[test]
+fn a_node_that_lacks_the_clients_listener_is_left_out() {
+    let (mut cluster, authority) = (Cluster::empty(&[]), Authority::new());
+    [2, 3].into_iter().for_each(|id| _ = cluster.spawn(id));
+    let host = cluster.host.to_string();
+    cluster.flags = vec![
+        format!("--listen=SSL://{host}:0"),
+        format!("--tls-cert={}", authority.issue("broker", &host)),
+    ];
+    let address = cluster.spawn(1).await_address("also takes clients on ");
+    [2, 3].into_iter().for_each(|id| cluster.await_serving(id));
+    cluster.await_whole();
+    cluster.create(&NewTopic::new("t", 3));
+    let mut client = Connection::connect_with(&address, &authority.client(None), PATIENCE).unwrap();
+    let reply = client
+        .call(&MetadataRequest::default().with_topics(None))
+        .unwrap();
+    assert_eq!(
+        Vec::from_iter(reply.brokers.iter().map(|it| it.node_id.0)),
+        [1]
+    );
+    let led = BTreeSet::from_iter(
+        reply.topics[0]
+            .partitions
+            .iter()
+            .map(|it| (it.leader_id.0, it.error_code)),
+    );
+    assert_eq!(led, [(-1, ListenerNotFound.code()), (1, 0)].into());
 }
 
 #[test]

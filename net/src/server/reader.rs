@@ -81,6 +81,14 @@ impl<'a> FrameReader<'a> {
         (self.next_bytes()).is_some_and(|bytes| bytes <= self.held().len())
     }
 
+    /// Whether enough has arrived to be a request. The last words of TLS are less.
+    pub fn may_have_more(&self) -> bool {
+        const MIN_BYTES: u64 = 32;
+        !self.held().is_empty()
+            || self.socket.has_input()
+            || rustix::io::ioctl_fionread(self.socket).is_ok_and(|it| it >= MIN_BYTES)
+    }
+
     /// Reads until the next length is there, and a small frame too if it has arrived. False once the
     /// client has closed its end.
     async fn read_ahead(&mut self) -> io::Result<bool> {

@@ -130,8 +130,13 @@ impl Socket {
         self.layer.borrow_mut().flush(self.as_fd())
     }
 
+    /// Whether something can be received that the kernel no longer holds.
+    pub(super) fn has_input(&self) -> bool {
+        self.layer.borrow().has_input()
+    }
+
     pub(super) async fn readable(&self) {
-        if !self.layer.borrow().has_input() {
+        if !self.has_input() {
             self.inner.readable().await;
         }
     }

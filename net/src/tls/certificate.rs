@@ -3,14 +3,15 @@
 use std::fmt::Write;
 use std::time::Duration;
 
-use rustls::CertificateError;
 use rustls::pki_types::{CertificateDer, ServerName, SignatureVerificationAlgorithm, UnixTime};
 use rustls::server::ParsedCertificate;
+use rustls::{CertificateError, DistinguishedName};
 use x509_cert::attr::AttributeTypeAndValue;
 use x509_cert::certificate::{CertificateInner, Raw, Version};
 use x509_cert::der::oid::ObjectIdentifier;
 use x509_cert::der::oid::db::{rfc4519, rfc5280};
 use x509_cert::der::{Decode, Encode, EncodeValue};
+use x509_cert::ext::pkix::{BasicConstraints, ExtendedKeyUsage, KeyUsage};
 
 /// The attributes that RFC 2253 has a word for. Kafka's principals spell any other in digits.
 const KEYWORDS: [(ObjectIdentifier, &str); 9] = [
@@ -83,6 +84,38 @@ impl Certificate {
         self.parsed.tbs_certificate().version() == Version::V1
     }
 
+    /// Whether it may issue others. One of version 1 cannot say, and does if it is a root.
+    pub fn is_authority(&self) -> bool {
+        let body = self.parsed.tbs_certificate();
+        if self.is_version_1() {
+            return body.subject() == body.issuer();
+        }
+        matches!(body.get_extension::<BasicConstraints>(), Ok(Some((_, it))) if it.ca)
+            && (body.get_extension::<KeyUsage>())
+                .is_ok_and(|usage| usage.is_none_or(|(_, it)| it.key_cert_sign()))
+    }
+
+    pub fn is_for_servers(&self) -> bool {
+        let usage = self
+            .parsed
+            .tbs_certificate()
+            .get_extension::<ExtendedKeyUsage>();
+        usage.is_ok_and(|usage| {
+            usage.is_none_or(|(_, it)| it.0.contains(&rfc5280::ID_KP_SERVER_AUTH))
+        })
+    }
+
+    /// The name by which a client knows which of its certificates to show.
+    pub fn hint(&self) -> Option<DistinguishedName> {
+        let body = self.parsed.tbs_certificate();
+        let name = if self.is_authority() {
+            body.subject()
+        } else {
+            body.issuer()
+        };
+        name.to_der().ok().map(Into::into)
+    }
+
     /// An issuer that limits the names below it does not count, since this does not check them.
     pub fn is_issued_by(
         &self,
@@ -98,6 +131,7 @@ impl Certificate {
         };
         let algorithms = (algorithms.iter().copied()).filter(|it| *it.signature_alg_id() == *named);
         body.issuer() == issuer.parsed.tbs_certificate().subject()
+            && issuer.is_authority()
             && !issuer.has_extension(rfc5280::ID_CE_NAME_CONSTRAINTS)
             && issuer.has_signed(&signed, self.parsed.signature().raw_bytes(), algorithms)
     }
@@ -132,7 +166,17 @@ fn spell(attribute: &AttributeTypeAndValue) -> String {
     let keyword = KEYWORDS.iter().find(|(id, _)| *id == attribute.oid);
     let spelled = attribute.to_string();
     if let (Some((_, keyword)), Some((_, value))) = (keyword, spelled.split_once('=')) {
-        return format!("{keyword}={}", value.replace('=', "\\="));
+        // Java escapes two more characters. A # at the front has been dealt with.
+        let (front, rest) = value.split_at(
+            ["\\#", "#"]
+                .iter()
+                .find(|it| value.starts_with(**it))
+                .map_or(0, |it| it.len()),
+        );
+        return format!(
+            "{keyword}={front}{}",
+            rest.replace('=', "\\=").replace('#', "\\#")
+        );
     }
     let mut text = format!("{}=#", attribute.oid);
     for byte in attribute.value.to_der().unwrap_or_default() {

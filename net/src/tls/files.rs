@@ -18,6 +18,8 @@ use crate::secret_file::{self, FileError};
 pub struct Identity {
     path: PathBuf,
     leaf: Certificate,
+    /// The leaf's, if the file has it. Later ones may have expired, since clients stop at a root that they know.
+    issuer: Option<Certificate>,
     keys: Arc<CertifiedKey>,
 }
 
@@ -34,6 +36,11 @@ impl Identity {
         let identity = Self {
             path: chain.to_owned(),
             leaf: certificates[0].clone(),
+            issuer: (certificates[1..].iter().filter(|it| {
+                certificates[0].is_issued_by(it, PROVIDER.signature_verification_algorithms.all)
+            }))
+            .max_by_key(|it| it.time_left(UnixTime::now()).ok())
+            .cloned(),
             keys: CertifiedKey::new(certificates.into_iter().map(|it| it.der).collect(), signer)
                 .into(),
         };
@@ -41,15 +48,26 @@ impl Identity {
         Ok(identity)
     }
 
-    /// Until the certificate expires.
+    /// Until the certificate or its issuer's expires.
     pub fn time_left(&self) -> Result<Duration, FileError> {
-        self.leaf.time_left(UnixTime::now()).map_err(|error| {
-            let [from, until] = self.leaf.validity();
-            self.fault(match error {
-                CertificateError::Expired => format!("the certificate expired at {until}"),
-                _ => format!("the certificate is not valid before {from}"),
-            })
+        let of = |certificate: &Certificate, what: &str| {
+            let [from, until] = certificate.validity();
+            certificate
+                .time_left(UnixTime::now())
+                .map_err(|error| match error {
+                    CertificateError::Expired => self.fault(format!("{what} expired at {until}")),
+                    _ => self.fault(format!("{what} is not valid before {from}")),
+                })
+        };
+        let own = of(&self.leaf, "the certificate")?;
+        (self.issuer.as_ref()).map_or(Ok(own), |it| {
+            Ok(own.min(of(it, "its issuer's certificate")?))
         })
+    }
+
+    pub fn check_for_server(&self) -> Result<(), FileError> {
+        let fault = || self.fault("the certificate's extended key usage lacks serverAuth".into());
+        self.leaf.is_for_servers().then_some(()).ok_or_else(fault)
     }
 
     /// Whether a client that connects to `host` would take the certificate for that host's.

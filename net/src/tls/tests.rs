@@ -17,11 +17,16 @@ struct Authority {
 
 impl Authority {
     fn new() -> Self {
+        Self::with(|_| ())
+    }
+
+    fn with(change: impl FnOnce(&mut CertificateParams)) -> Self {
         let (mut params, key) = (CertificateParams::default(), KeyPair::generate().unwrap());
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        change(&mut params);
         let folder = tempfile::tempdir().unwrap();
         let pem = params.self_signed(&key).unwrap().pem();
-        std::fs::write(folder.path().join("ca"), pem).unwrap();
+        std::fs::write(folder.path().join("ca"), pem + &key.serialize_pem()).unwrap();
         let issuer = Issuer::new(params, key);
         Self { folder, issuer }
     }
@@ -36,7 +41,7 @@ impl Authority {
         params.distinguished_name = rcgen::DistinguishedName::new();
         params
             .distinguished_name
-            .push(DnType::OrganizationName, "Acme, Inc.");
+            .push(DnType::OrganizationName, "Acme, #1");
         params.distinguished_name.push(DnType::CommonName, name);
         change(&mut params);
         let (key, path) = (KeyPair::generate().unwrap(), self.folder.path().join(name));
@@ -115,7 +120,7 @@ fn only_the_trusted_get_through_and_a_certificate_names_its_client() {
             &trust,
             Some(&alice),
             "localhost",
-            Ok(Some(r"CN=alice,O=Acme\, Inc.")),
+            Ok(Some(r"CN=alice,O=Acme\, \#1")),
         ),
         (requested, &trust, None, "localhost", Ok(None)),
         (required, &trust, None, "localhost", Err("no certificates")),
@@ -153,6 +158,54 @@ fn only_the_trusted_get_through_and_a_certificate_names_its_client() {
         }
     }
     assert!(trust.check_peer(&alice).is_ok() && trust.check_peer(&mallory).is_err());
+}
+
+#[test]
+fn a_trusted_certificate_that_is_no_authority_stands_only_for_itself() {
+    let ours = Authority::new();
+    let changes: [fn(&mut CertificateParams); 3] = [
+        |it| it.is_ca = IsCa::NoCa,
+        |it| it.is_ca = IsCa::ExplicitNoCa,
+        |it| it.key_usages = vec![rcgen::KeyUsagePurpose::DigitalSignature],
+    ];
+    for pinned in changes.map(Authority::with) {
+        let acceptor = Acceptor::new(
+            &ours.identity("server"),
+            ClientAuth::Required(&pinned.trust()),
+        );
+        let gets_in = |it| {
+            meet(
+                &acceptor,
+                &Connector::new(&ours.trust(), Some(&it), true),
+                "localhost",
+            )
+            .is_ok()
+        };
+        let own = pinned.folder.path().join("ca");
+        assert!(gets_in(Identity::load(&own, &own).unwrap()));
+        assert!(!gets_in(pinned.identity("admin")));
+    }
+}
+
+#[test]
+fn an_expired_issuer_and_a_certificate_for_clients_alone_are_found() {
+    let old = Authority::with(|it| it.not_after = rcgen::date_time_ymd(2001, 2, 3));
+    let leaf = old.issue("leaf", |it| {
+        it.extended_key_usages = vec![rcgen::ExtendedKeyUsagePurpose::ClientAuth]
+    });
+    assert!(
+        Identity::load(&leaf, &leaf)
+            .unwrap()
+            .check_for_server()
+            .is_err()
+    );
+    let chain = [&leaf, &old.folder.path().join("ca")].map(|it| std::fs::read(it).unwrap());
+    std::fs::write(&leaf, chain.concat()).unwrap();
+    let message = Identity::load(&leaf, &leaf).err().unwrap().to_string();
+    assert!(
+        message.contains("its issuer's certificate expired"),
+        "{message}"
+    );
 }
 
 #[test]

@@ -2,7 +2,7 @@
 //!
 //! rustls judges chains. Two kinds of certificate that it refuses are what OpenSSL's shortest commands
 //! make, and Kafka takes them, so they are judged here: one that is itself in the trusted file, and one
-//! of version 1 that is signed by a certificate there.
+//! of version 1 that is signed by an authority there.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -21,7 +21,7 @@ use super::certificate::Certificate;
 use super::{Identity, PROVIDER, files};
 use crate::secret_file::FileError;
 
-/// The certificates of some authorities. There is at least one.
+/// The certificates of authorities, and others that stand only for themselves. There is at least one.
 #[derive(Clone, Debug)]
 pub struct Trust {
     certificates: Arc<[Certificate]>,
@@ -30,23 +30,26 @@ pub struct Trust {
 
 impl Trust {
     pub fn load(path: &Path) -> Result<Self, FileError> {
-        let trust = Self::of(files::certificates(path)?);
-        trust.ok_or_else(|| FileError::new(path, "no certificate in it can be an authority's"))
+        files::certificates(path).map(Self::of)
     }
 
     /// Those that this host trusts, if it has any.
     pub fn of_host() -> Option<Self> {
         let found = rustls_native_certs::load_native_certs().certs;
-        Self::of(found.iter().flat_map(Certificate::parse).collect())
+        let found = Vec::from_iter(found.iter().flat_map(Certificate::parse));
+        (!found.is_empty()).then(|| Self::of(found))
     }
 
-    fn of(certificates: Vec<Certificate>) -> Option<Self> {
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(certificates.iter().map(|it| it.der.clone()));
-        (!roots.is_empty()).then(|| Self {
+    fn of(certificates: Vec<Certificate>) -> Self {
+        let (mut roots, authorities) = (
+            RootCertStore::empty(),
+            certificates.iter().filter(|it| it.is_authority()),
+        );
+        roots.add_parsable_certificates(authorities.map(|it| it.der.clone()));
+        Self {
             certificates: certificates.into(),
             roots: roots.into(),
-        })
+        }
     }
 
     /// Whether the two have an authority in common.
@@ -101,7 +104,9 @@ pub(super) struct OfServers {
 
 #[derive(Debug)]
 pub(super) struct OfClients {
-    chains: Arc<dyn ClientCertVerifier>,
+    /// `None` if there is no authority.
+    chains: Option<Arc<dyn ClientCertVerifier>>,
+    hints: Vec<DistinguishedName>,
     is_required: bool,
 }
 
@@ -117,7 +122,12 @@ impl Verifier<OfClients> {
         let (roots, provider) = (Arc::clone(&trust.roots), Arc::clone(&PROVIDER));
         let chains = WebPkiClientVerifier::builder_with_provider(roots, provider).build();
         let role = OfClients {
-            chains: chains.expect("there are roots"),
+            chains: chains.ok(),
+            hints: trust
+                .certificates
+                .iter()
+                .filter_map(Certificate::hint)
+                .collect(),
             is_required,
         };
         Arc::new(Self {
@@ -203,7 +213,7 @@ impl ClientCertVerifier for Verifier<OfClients> {
     }
 
     fn root_hint_subjects(&self) -> &[DistinguishedName] {
-        self.role.chains.root_hint_subjects()
+        &self.role.hints
     }
 
     fn verify_client_cert(
@@ -214,7 +224,12 @@ impl ClientCertVerifier for Verifier<OfClients> {
     ) -> Result<ClientCertVerified, Error> {
         match self.trust.vouches_for(&Certificate::parse(der)?, now)? {
             true => Ok(ClientCertVerified::assertion()),
-            false => self.role.chains.verify_client_cert(der, issuers, now),
+            false => (self
+                .role
+                .chains
+                .as_ref()
+                .ok_or(CertificateError::UnknownIssuer)?)
+            .verify_client_cert(der, issuers, now),
         }
     }
 

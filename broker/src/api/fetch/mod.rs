@@ -3,7 +3,7 @@
 //! Replies hold whole batches only, where Kafka may end with a part of one. Every fetcher is served
 //! as a consumer, since replication has a protocol of its own. A consumer that names its rack
 //! is sent to an in-sync replica there (KIP-392). One that is over its quota gets records with its
-//! throttle time, where Kafka sends none.
+//! throttle time, where Kafka sends none, unless it is the first on its connection.
 
 mod aborted;
 mod collect;
@@ -142,8 +142,13 @@ pub async fn answer(
         lists_aborted: limits.is_stable,
         error: None,
         session_id: 0,
-        throttle_ms: 0,
+        throttle_ms: visit.inherit_debt(Traffic::Fetch),
     };
+    if shape.throttle_ms > 0 {
+        let mut reply = Reply::default();
+        envelope.respond(&mut reply, |reply| response::encode(shape, &[], reply));
+        return Ok((reply, vec![work]));
+    }
     let rack = body.rack_id.to_string();
     work.overdraw(
         rack.len()
@@ -187,7 +192,7 @@ pub async fn answer(
     let records = rows
         .iter()
         .filter_map(|(_, fetched)| fetched.records.as_ref());
-    shape.throttle_ms = visit.charge(bucket.as_deref(), records.map(Part::bytes).sum());
+    shape.throttle_ms = visit.charge(Traffic::Fetch, records.map(Part::bytes).sum());
     envelope.respond(&mut reply, |reply| response::encode(shape, &rows, reply));
     permits.push(work);
     Ok((reply, permits))

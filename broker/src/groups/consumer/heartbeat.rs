@@ -5,6 +5,7 @@ use kafka_protocol::messages::ConsumerGroupHeartbeatResponse;
 use kafka_protocol::messages::consumer_group_heartbeat_response::{Assignment, TopicPartitions};
 use kafka_protocol::protocol::StrBytes;
 
+use super::pattern::Viewer;
 use super::{Consumer, MEMBER_BYTES, Member, pattern};
 use crate::groups::record::{Current, Holdings, Profile, Progress, Record, by_topic};
 use crate::groups::turn::{Need, Turn};
@@ -114,10 +115,12 @@ impl Consumer {
     fn note_viewer(&mut self, id: &StrBytes, beat: &ConsumerHeartbeat) {
         let text = self.members[id].profile.pattern.as_ref();
         if let Some(pattern) = text.and_then(|text| self.patterns.get_mut(text))
-            && (beat.pattern.is_some() || pattern.viewer.is_none())
-            && pattern.viewer != beat.caller
+            && (beat.pattern.is_some() || pattern.viewer == Viewer::Unknown)
         {
-            (pattern.viewer, self.hashed_version) = (beat.caller.clone(), None);
+            let viewer = (beat.caller.clone()).map_or(Viewer::Unrestricted, Viewer::Restricted);
+            if pattern.viewer != viewer {
+                (pattern.viewer, self.hashed_version) = (viewer, None);
+            }
         }
     }
 

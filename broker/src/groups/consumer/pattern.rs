@@ -22,14 +22,23 @@ const MAX_NESTING: u32 = 64;
 /// Compiling costs about this many steps for each state.
 const COMPILING_STEPS: usize = 100;
 
+/// The member that last named a pattern.
+#[derive(Default, PartialEq)]
+pub(super) enum Viewer {
+    /// It is not stored. A member that has the pattern stands in, before it is told any assignment.
+    #[default]
+    Unknown,
+    Unrestricted,
+    Restricted(Arc<Caller>),
+}
+
 #[derive(Default)]
 pub(super) struct Pattern {
     pub users: u32,
     /// The catalog's version up to which topics have been tried.
     tried_version: u64,
     pub matches: BTreeSet<Uuid>,
-    /// The member that last named it, if ACLs bind that one. It is not stored: a heartbeat brings it back.
-    pub viewer: Option<Arc<Caller>>,
+    pub viewer: Viewer,
 }
 
 /// Matches whole names. They are ASCII, so classes are too.
@@ -84,9 +93,12 @@ impl Pattern {
     /// The matches that exist, and that its viewer may describe.
     pub fn topics<'a>(&'a self, catalog: &'a Catalog) -> impl Iterator<Item = &'a Topic> {
         (self.matches.iter().filter_map(|id| catalog.by_id(*id))).filter(|topic| {
-            (self.viewer.as_ref()).is_none_or(|it| {
-                it.may(catalog.acls(), Operation::Describe, On::Topic(&topic.name))
-            })
+            match &self.viewer {
+                Viewer::Restricted(it) => {
+                    it.may(catalog.acls(), Operation::Describe, On::Topic(&topic.name))
+                }
+                Viewer::Unknown | Viewer::Unrestricted => true,
+            }
         })
     }
 
