@@ -78,6 +78,6 @@ def test_kafkas_client_compatibility_test_passes(broker):
     """It fails both on a feature that is missing and on one that it was told is missing."""
     features = ("offsets-for-times", "cluster-id", "create-topics", "describe-configs")
     flags = [f"--{feature}-supported=true" for feature in (*features, "idempotent-producer")]
-    flags += ["--describe-acls-supported=false", "--expect-record-too-large-exception=false"]
+    flags += ["--describe-acls-supported=true", "--expect-record-too-large-exception=false"]
     flags += ["--topic=compatible", "--num-cluster-nodes=1"]
     assert run_tool(broker, "ClientCompatibilityTest", *flags).splitlines()[-1] == "SUCCESS."

@@ -1,9 +1,10 @@
-"""Asks about topics and groups through librdkafka, which starts no process."""
+"""Asks about topics, groups and users through librdkafka, which starts no process."""
 
 from contextlib import closing
 
 from confluent_kafka import ConsumerGroupTopicPartitions, TopicPartition
 from confluent_kafka.admin import (
+    AclBinding,
     AdminClient,
     AlterConfigOpType,
     ConfigEntry,
@@ -12,6 +13,9 @@ from confluent_kafka.admin import (
     NewPartitions,
     NewTopic,
     OffsetSpec,
+    ScramCredentialInfo,
+    ScramMechanism,
+    UserScramCredentialUpsertion,
 )
 
 from .ledger import Partition
@@ -20,8 +24,20 @@ from .wire import Connection
 
 
 class Admin:
-    def __init__(self, bootstrap: str) -> None:
-        self._client = AdminClient({"bootstrap.servers": bootstrap, "log_level": 0})
+    def __init__(self, bootstrap: str, config: dict[str, str] | None = None) -> None:
+        self._client = AdminClient(
+            {"bootstrap.servers": bootstrap, "log_level": 0, **(config or {})}
+        )
+
+    def create_user(self, user: str, password: str, mechanism: str) -> None:
+        info = ScramCredentialInfo(ScramMechanism[mechanism.replace("-", "_")], 4096)
+        change = UserScramCredentialUpsertion(user, info, password.encode())
+        self._client.alter_user_scram_credentials([change])[user].result()
+
+    def allow(self, user: str, operation: str, kind: str, name: str) -> None:
+        """Such as `allow("alice", "READ", "TOPIC", "orders")`."""
+        acl = AclBinding(kind, name, "LITERAL", f"User:{user}", "*", operation, "ALLOW")
+        self._client.create_acls([acl])[acl].result()
 
     def create_topic(
         self, topic: str, partitions: int, config: dict[str, object] | None = None

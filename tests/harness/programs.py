@@ -67,6 +67,10 @@ def java_tools() -> Command:
     return (*_jvm_with_programs(), "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "Tools")
 
 
+def java_login() -> Command:
+    return (*_jvm_with_programs(), "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "Login")
+
+
 def java_streams() -> Command:
     return (*_jvm_with_programs(), "Sales")
 
@@ -84,6 +88,11 @@ def python() -> Command:
 
 def python_copier() -> Command:
     return (sys.executable, SOURCES / "python" / "copier.py")
+
+
+def python_login() -> Command:
+    """Add a library's name."""
+    return (sys.executable, SOURCES / "python" / "login")
 
 
 def python_member() -> Command:

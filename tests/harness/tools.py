@@ -1,61 +1,18 @@
 """Runs Kafka's command-line tools, by class name."""
 
-import atexit
 import json
 import re
-import select
 import shlex
-import subprocess
-import threading
 from tempfile import NamedTemporaryFile
 
 from . import programs
 from .broker import Broker
-from .process import TIMEOUT_S, CommandError, run
+from .process import CommandError, run
+from .resident import Resident
 
 # These read standard input, or finish their work only as the process ends.
 _NEED_A_PROCESS = ("ConsoleProducer", "consumer.ConsoleConsumer")
-
-
-class _SharedJvm:
-    """Runs one tool at a time. It starts on first use, and again after a tool has hung."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._process: subprocess.Popen[bytes] | None = None
-        atexit.register(self._end)
-
-    def run(self, words: list[str]) -> str:
-        with self._lock:
-            if self._process is None:
-                self._process = subprocess.Popen(
-                    [*map(str, programs.java_tools())],
-                    stdin=subprocess.PIPE,
-                    stdout=subprocess.PIPE,
-                )
-            self._process.stdin.write(json.dumps(words).encode() + b"\n")
-            self._process.stdin.flush()
-            is_ready, _, _ = select.select([self._process.stdout], [], [], TIMEOUT_S)
-            if not (answer := is_ready and self._process.stdout.readline()):
-                self._end()
-                outcome = "ended the JVM" if is_ready else f"still ran after {TIMEOUT_S} s"
-                raise CommandError(f"{shlex.join(words)}\n{outcome}")
-        done = json.loads(answer)
-        if done["status"] != 0:
-            output = done["stdout"] + done["stderr"]
-            raise CommandError(
-                f"{shlex.join(words)}\nended with status {done['status']}:\n{output}"
-            )
-        return done["stdout"]
-
-    def _end(self) -> None:
-        if self._process is not None:
-            self._process.kill()
-            self._process.communicate()
-            self._process = None
-
-
-_JVM = _SharedJvm()
+_JVM = Resident(programs.java_tools)
 
 
 def tool_words(broker: Broker, tool: str, *arguments: object) -> list[str]:
@@ -70,7 +27,11 @@ def run_tool(broker: Broker, tool: str, *arguments: object, stdin: str = "") -> 
     if tool in _NEED_A_PROCESS:
         return run(*programs.jvm(), *words, stdin=stdin)
     assert not stdin, f"{tool} would not get its input"
-    return _JVM.run(words)
+    done = _JVM.ask(words)
+    if done["status"] != 0:
+        output = done["stdout"] + done["stderr"]
+        raise CommandError(f"{shlex.join(words)}\nended with status {done['status']}:\n{output}")
+    return done["stdout"]
 
 
 def create_topic(

@@ -95,6 +95,10 @@ func run(args []string) error {
 		if franz, ok := lib.(franzGo); ok {
 			return franz.copy()
 		}
+	case "login":
+		if _, ok := lib.(franzGo); ok {
+			return serveErrands()
+		}
 	}
 	return fmt.Errorf("unknown command %q", command)
 }
