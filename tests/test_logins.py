@@ -36,12 +36,6 @@ def new_name():
     return uuid4().hex
 
 
-def refused(library, message):
-    """kafka-python drops a reply that it reads together with the end of the connection."""
-    hung_up = "|socket disconnected" if library is KAFKA_PYTHON else ""
-    return pytest.raises(ClientError, match=message + hung_up)
-
-
 def round_trip(broker, library, login, user, topic):
     broker.create_topic_for(user, topic)
     library.produce(login, topic, VALUES)
@@ -99,7 +93,7 @@ def test_a_wrong_password_is_refused(broker, library, mechanism):
     name = new_name()
     login = replace(broker.enrol(name, mechanism), password="wrong")
     broker.create_topic_for(name, name)
-    with refused(library, "invalid user name or password"):
+    with pytest.raises(ClientError, match="invalid user name or password"):
         library.produce(login, name, ["refused"])
     broker.log.await_match(f'the password of "{name}" is wrong')
 
@@ -118,7 +112,7 @@ def test_a_token_with_a_wrong_claim_is_refused(broker, library, claims, reason):
     name = new_name()
     login = broker.login(mechanism="OAUTHBEARER", token=broker.issuer.token(name, **claims))
     broker.create_topic_for(name, name)
-    with refused(library, "invalid_token"):
+    with pytest.raises(ClientError, match="invalid_token"):
         library.produce(login, name, ["refused"])
     broker.log.await_match(reason)
 

@@ -28,6 +28,9 @@ use crate::{clock, executor};
 
 /// A client asks once, or twice if its version is too new.
 const MAX_VERSION_REQUESTS: usize = 4;
+/// How long a refused client has to hang up first. kafka-python drops a reply that it reads
+/// together with the end of the stream.
+const PARTING: Duration = Duration::from_millis(200);
 
 /// A login that must be repeated.
 pub(super) struct Lease {
@@ -171,7 +174,11 @@ impl Usher<'_> {
                         .into()
                     }));
                 }
-                Err(failure) => return Err(self.dismiss(request, mechanism, &failure).await),
+                Err(failure) => {
+                    self.dismiss(request, &failure, frames).await;
+                    let (name, why) = (mechanism.name(), failure.for_log());
+                    return Err(refusal(format_args!("by {name}, {why}")));
+                }
             }
         }
     }
@@ -215,23 +222,19 @@ impl Usher<'_> {
     async fn dismiss(
         &self,
         request: Option<Request>,
-        mechanism: Mechanism,
         failure: &Failure,
-    ) -> Ending {
+        frames: &mut FrameReader<'_>,
+    ) {
         let delay_ms = self.visit.node.settings.security.failed_login_delay_ms;
         executor::sleep(Duration::from_millis(delay_ms)).await;
-        if let Some(request) = request {
-            let response = SaslAuthenticateResponse::default()
-                .with_error_code(ResponseError::SaslAuthenticationFailed.code())
-                .with_error_message(Some(failure.for_client().into()));
-            // The refusal is worth more to the log than that the client has gone.
-            let _ = self.respond(&request, &response).await;
-        }
-        refusal(format_args!(
-            "by {}, {}",
-            mechanism.name(),
-            failure.for_log()
-        ))
+        let Some(request) = request else { return };
+        let response = SaslAuthenticateResponse::default()
+            .with_error_code(ResponseError::SaslAuthenticationFailed.code())
+            .with_error_message(Some(failure.for_client().into()));
+        // The refusal is worth more to the log than that the client has gone.
+        let _ = self.respond(&request, &response).await;
+        let hung_up = async { drop(frames.next().await) };
+        hung_up.or(executor::sleep(PARTING)).await;
     }
 
     /// Runs `work` on the login thread, which has a few jobs of each shard's at most.
