@@ -282,6 +282,8 @@ class Kafka(Broker):
         }
         if certificate:
             properties |= {"ssl.keystore.type": "PEM", "ssl.keystore.location": certificate}
+            protocols = "CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,SSL:SSL"
+            properties["listener.security.protocol.map"] = protocols
             for name in ("listeners", "advertised.listeners"):
                 properties[name] = f"{properties[name]},SSL://{self.second_address}"
         self._properties = self.folder / "server.properties"
