@@ -21,6 +21,13 @@ pub fn prepare() {
     glommio::early_init();
 }
 
+/// Leaves the calling thread about a quarter of a CPU that a shard keeps busy.
+pub fn defer_to_shards() {
+    const NICENESS: i32 = 5;
+    // A process that is nicer already stays so.
+    let _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), NICENESS);
+}
+
 /// Runs a future on a new executor on this thread.
 pub fn run<T>(future: impl Future<Output = Result<T>>) -> Result<T> {
     let builder = LocalExecutorBuilder::new(Placement::Unbound)

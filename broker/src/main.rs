@@ -2,22 +2,15 @@
 
 use std::process::ExitCode;
 
-use dhara::cli::{self, Invocation};
-
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
-    let result = cli::parse().and_then(|invocation| match invocation {
-        Invocation::Serve(config) => dhara::serve::run(*config).map(|()| ExitCode::SUCCESS),
-        Invocation::Cluster(cluster) => cluster.run(),
-        Invocation::Tune(tune) => tune.run(),
-    });
-    match result {
-        Ok(status) => status,
-        Err(error) => {
-            eprintln!("dhara: {error:#}");
-            ExitCode::FAILURE
-        }
-    }
+    // A panic is a broken invariant. The process ends, so that no shard serves on without the others.
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        std::process::abort();
+    }));
+    dhara::cli::run()
 }

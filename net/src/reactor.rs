@@ -56,6 +56,7 @@ struct Reactor {
     sources: RefCell<Slab<Source>>,
     yielded: RefCell<Vec<Waker>>,
     turn_began: Cell<Instant>,
+    spun: Cell<Duration>,
     is_over: Cell<bool>,
 }
 
@@ -83,6 +84,7 @@ pub async fn run<T>(
         sources: RefCell::default(),
         yielded: RefCell::default(),
         turn_began: Cell::new(Instant::now()),
+        spun: Cell::default(),
         is_over: Cell::new(false),
     });
     let is_first = REACTOR.with(|slot| slot.set(Rc::clone(&reactor)).is_ok());
@@ -126,6 +128,7 @@ impl Reactor {
             let has_yielded = !self.yielded.borrow().is_empty() || turns::is_awaited();
             let now = Instant::now();
             let last_turn = now - self.turn_began.get();
+            let was_idle = idle_since.is_some();
             let may_sleep = !has_yielded && now - *idle_since.get_or_insert(now) >= spin;
             if may_sleep {
                 alarm.set(now);
@@ -138,6 +141,8 @@ impl Reactor {
             turns::begin_round(SLICE.max(last_turn / 2));
             if has_yielded || has_finished || has_events || has_rung {
                 idle_since = None;
+            } else if was_idle && !may_sleep {
+                (self.spun).update(|spun| spun + last_turn + (self.turn_began.get() - now));
             }
         }
     }
@@ -163,6 +168,11 @@ impl Reactor {
         }
         is_any
     }
+}
+
+/// How long this thread has looked for work, found none and stayed awake.
+pub fn time_spun() -> Duration {
+    with_reactor(|reactor| reactor.spun.get())
 }
 
 /// Lets the rest of the shard run, and its I/O be looked at, if tasks have used up their slice.

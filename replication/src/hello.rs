@@ -31,6 +31,8 @@ pub enum Purpose {
     /// The controller's messages, from the node that dialled.
     Control,
     Replication(Route),
+    /// Questions for the console and the metrics, to the node with this id. Since protocol 3.
+    Inspection(i32),
 }
 
 /// What the dialling node says.
@@ -158,6 +160,10 @@ impl Identity {
                 );
                 refuse(reason, false)
             }
+            Purpose::Inspection(node) if node != us || greeting.cluster_id.is_none() => refuse(
+                format!("node {them} asked for node {node}, which is not here"),
+                false,
+            ),
             _ => Answer::Welcome(version),
         }
     }

@@ -73,7 +73,7 @@ impl Error {
             if cause.raw_os_error().is_some_and(|code| SHORTAGES.contains(&code)))
     }
 
-    pub(crate) fn is_not_found(&self) -> bool {
+    pub fn is_not_found(&self) -> bool {
         matches!(self, Self::Io { cause, .. } if cause.kind() == io::ErrorKind::NotFound)
     }
 }

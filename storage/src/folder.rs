@@ -65,6 +65,21 @@ impl DataFolder {
         })
     }
 
+    /// Keeps brokers out of an existing folder, and changes nothing in it.
+    pub fn open_stopped(root: &Path) -> Result<Self, Error> {
+        let layout = Layout { root: root.into() };
+        let path = layout.identity();
+        let identity = fs::read(&path).during("read", &path)?;
+        let (_, disk_id) = parse_identity(&path, &String::from_utf8_lossy(&identity))?;
+        Ok(Self {
+            _process_lock: lock(root, root, PROCESS_LOCK_TRIES)?,
+            writes_lock: lock(root, &path, WRITES_LOCK_TRIES)?,
+            direct: false,
+            layout,
+            disk_id,
+        })
+    }
+
     pub fn path(&self) -> &Path {
         &self.layout.root
     }

@@ -19,8 +19,10 @@ mod journal;
 mod layout;
 mod log;
 mod recovery;
+mod snapshot;
 mod space;
 mod store;
+mod timings;
 mod window;
 
 pub use block::{BLOCK, Blocks};
@@ -32,8 +34,10 @@ pub use log::contents::Rolling;
 pub use log::upkeep::{Aging, Compaction, Retention, Spread};
 pub use log::{LogState, Thresholds};
 pub use recovery::{Handover, Plan, Report, Topic, recover};
+pub use snapshot::{Fault, Finding, Snapshot, StoredLog, walk_segment};
 pub use space::{Allowance, SpaceKeeper};
 pub use store::{Counters, Event, FileRange, Limits, LogId, Offsets, Span, Step, Store};
+pub use timings::Timings;
 
 /// How long a relaxed log's acknowledged records may stay unflushed, on a disk that keeps up.
 pub const RELAXED_FLUSH_MS: u64 = 200;

@@ -160,7 +160,7 @@ pub fn new_salt() -> Vec<u8> {
     random.map(|byte| BASE_36[usize::from(byte) % 36]).collect()
 }
 
-/// RFC 4616. The password may be that of either hash, and both are always tried.
+/// RFC 4616.
 fn plain(text: &str, access: &Access) -> Result<Step, Failure> {
     let [acts_for, user, password] = Vec::from_iter(text.splitn(4, '\0'))[..] else {
         return Err(MALFORMED);
@@ -168,6 +168,11 @@ fn plain(text: &str, access: &Access) -> Result<Step, Failure> {
     if !acts_for.is_empty() && acts_for != user {
         return Err(IMPERSONATION);
     }
+    check_password(user, password, access).map(|()| done(user, String::new()))
+}
+
+/// The password may be that of either hash, and both are always tried.
+pub fn check_password(user: &str, password: &str, access: &Access) -> Result<(), Failure> {
     let (mut is_known, mut is_right) = (false, false);
     for scram in Scram::ALL {
         let (stored, is_real) = look_up(access, user, scram);
@@ -176,7 +181,7 @@ fn plain(text: &str, access: &Access) -> Result<Step, Failure> {
         is_right |= is_real & sasl::are_same(&scram.keys(&salted).stored, &stored.stored_key.0);
     }
     match is_right {
-        true => Ok(done(user, String::new())),
+        true => Ok(()),
         false => Err(Failure::Credentials(is_known.then(|| user.to_owned()))),
     }
 }

@@ -145,7 +145,8 @@ async fn look_up(shard: &Shard, target: Target, sought: Sought, is_stable: bool)
     }
 }
 
-async fn search(shard: &Shard, target: Target, timestamp_ms: Option<i64>) -> Found {
+/// The first record at or after a time, which may not be committed. Runs on the partition's owner.
+pub async fn search(shard: &Shard, target: Target, timestamp_ms: Option<i64>) -> Found {
     // As in Kafka, the greatest timestamp may be that of a deleted record whose segment is still there.
     let (timestamp_ms, mut from) = match timestamp_ms {
         Some(time) => (time, shard.partitions().start(target)?.offset),

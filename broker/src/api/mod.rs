@@ -18,6 +18,7 @@ mod describe_log_dirs;
 mod describe_quorum;
 mod describe_topic_partitions;
 mod elect_leaders;
+mod error_codes;
 #[cfg(test)]
 mod fake;
 pub mod fetch;
@@ -26,7 +27,7 @@ mod groups;
 mod incremental_alter_configs;
 mod init_producer_id;
 mod list_config_resources;
-mod list_offsets;
+pub mod list_offsets;
 mod list_partition_reassignments;
 mod listing;
 mod metadata;
@@ -52,6 +53,7 @@ use self::access::{
     alter_client_quotas, alter_user_scram_credentials, create_acls, delete_acls, describe_acls,
     describe_client_quotas, describe_user_scram_credentials, sasl_authenticate, sasl_handshake,
 };
+use self::error_codes::ErrorCodes;
 pub use self::request::{Fault, Request};
 use self::transactions::{
     add_offsets_to_txn, add_partitions_to_txn, describe_producers, describe_transactions, end_txn,
@@ -81,13 +83,16 @@ macro_rules! apis {
                     let (body, permit) = request.decode(visit).await?;
                     // Boxed, so that the frequent small requests do not carry its state.
                     let response = Box::pin($module::handle(visit, body, request.envelope.version)).await;
+                    visit.count_errors(ApiKey::$key, response.error_codes());
                     request.envelope.encode(&response, &mut reply)?;
                     permit
                 })*
                 $(ApiKey::$group_key => {
                     let ((body, permit), envelope) = (request.decode(visit).await?, request.envelope.clone());
                     let asker = groups::Asker { visit, socket, request, permit, backoff: Backoff::start() };
-                    envelope.encode(&groups::$group::handle(asker, body).await, &mut reply)?;
+                    let response = groups::$group::handle(asker, body).await;
+                    visit.count_errors(ApiKey::$group_key, response.error_codes());
+                    envelope.encode(&response, &mut reply)?;
                     visit.budgets.work.take(0)
                 })*
                 other => unreachable!("{other:?} has a handler of its own"),

@@ -329,6 +329,8 @@ impl Pending {
     /// Adds the response to `reply`, and gives the permit for its memory. With acks=0 there is no
     /// response, and closing the connection is the only way to report a failure.
     pub fn finish(mut self, visit: &Visit, reply: &mut Reply) -> (Permit, Result<(), Fault>) {
+        let codes = self.partitions.iter().map(|it| it.error_code);
+        visit.count_errors(self.envelope.api, codes);
         if !self.wants_reply {
             let error =
                 (self.partitions.iter()).find_map(|p| ResponseError::try_from_code(p.error_code));

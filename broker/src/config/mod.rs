@@ -19,6 +19,7 @@ mod suggest;
 mod table;
 mod topic;
 mod transactions;
+mod watching;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -37,10 +38,12 @@ pub use security::{
     TokenSettings,
 };
 pub use settings::{SettingError, Settings};
-pub use sources::Flags;
+pub use sources::{BOOTSTRAP_VARIABLE, Flags};
+pub use suggest::likely_meant;
 pub use table::{DRAIN, Effect, Reach, Setting, Timing};
 pub use topic::TopicSettings;
 pub use transactions::TransactionSettings;
+pub use watching::{Http, LogOptions, is_loopback};
 
 use settings::Given;
 use sources::{Entries, Entry};
@@ -63,6 +66,9 @@ pub struct Config {
     pub memory_bytes: Option<u64>,
     /// The name or the file of a pinning profile.
     pub profile: String,
+    /// `None` with `--http off`.
+    pub http: Option<Http>,
+    pub log: LogOptions,
     pub security: SecurityOptions,
     pub settings: Settings,
 }
@@ -74,7 +80,6 @@ impl Config {
         environment: impl IntoIterator<Item = (OsString, OsString)>,
     ) -> Result<Self> {
         let entries = &mut sources::merge(flags, environment)?;
-        take(entries, "http", options::http)?;
         let node_id = |text: &str| options::integer(text, 0..=i32::MAX.into());
         let node_id = take(entries, "node-id", node_id)?.unwrap_or(1);
         let peering = Peering::resolve(
@@ -100,6 +105,8 @@ impl Config {
             shards: take(entries, "shards", shards)?,
             memory_bytes: take(entries, "memory", options::memory)?,
             profile: take(entries, "profile", options::not_empty)?.unwrap_or("throughput".into()),
+            http: Http::take(entries)?,
+            log: LogOptions::take(entries)?,
             security: SecurityOptions::take(entries)?,
             // With the options taken, only settings are left.
             settings: settings(entries)?,

@@ -33,7 +33,7 @@ pub(super) fn advertise(text: &str) -> Result<(String, u16)> {
     Ok((host.to_owned(), port))
 }
 
-fn split_address(text: &str) -> Result<(&str, u16)> {
+pub(super) fn split_address(text: &str) -> Result<(&str, u16)> {
     let form = || {
         format!(
             "expected HOST:PORT, such as 127.0.0.1:9092 or [::1]:9092, not {:?}",
@@ -94,12 +94,4 @@ pub(super) fn address_and_count(text: &str) -> Option<(IpAddr, usize)> {
     let (address, count) = text.rsplit_once(':')?;
     let address: IpAddr = address.trim_matches(['[', ']']).parse().ok()?;
     Some((address.to_canonical(), count.parse().ok()?))
-}
-
-pub(super) fn http(text: &str) -> Result<()> {
-    ensure!(
-        text.eq_ignore_ascii_case("off"),
-        "this version has no HTTP server; the only value is \"off\""
-    );
-    Ok(())
 }

@@ -198,6 +198,17 @@ impl Config {
         self.listeners.iter().any(|it| it.scheme.has_tls())
     }
 
+    pub fn has_public_http(&self) -> bool {
+        self.http.as_ref().is_some_and(|it| it.is_public)
+    }
+
+    /// Whether a client of this kind of listener need not say who it is.
+    pub fn admits_strangers_by(&self, scheme: Scheme) -> bool {
+        let needs_certificate = self.security.client_ca.is_some()
+            && self.settings.security.client_auth[0] == Demand::Required;
+        scheme == Scheme::Plaintext || (scheme == Scheme::Ssl && !needs_certificate)
+    }
+
     /// Refuses what would leave a node less safe than its operator means it to be, or let nobody in.
     pub(super) fn check_security(&self) -> Result<()> {
         let (options, settings, given) = (
@@ -209,6 +220,11 @@ impl Config {
             options.identity.is_some() || !self.has_tls_listener(),
             "a listener with SSL needs --tls-cert and --tls-key"
         );
+        ensure!(
+            options.identity.is_some() || !self.has_public_http(),
+            "--http beyond loopback needs --tls-cert and --tls-key, and its users log in. \
+             Or keep it on 127.0.0.1, and reach it through an SSH tunnel"
+        );
         let asks = |scheme: Scheme| {
             self.listeners.iter().any(|it| it.scheme == scheme)
                 && settings.client_auth[usize::from(scheme.has_sasl())] != Demand::None
@@ -218,6 +234,7 @@ impl Config {
             options.client_ca.is_none()
                 || asks(Scheme::Ssl)
                 || asks(Scheme::SaslSsl)
+                || self.has_public_http()
                 || is_declined,
             "--tls-client-ca needs a listener with SSL://, or one with SASL_SSL:// and {SASL_CLIENT_AUTH}=required"
         );

@@ -38,6 +38,9 @@ pub struct Settings {
     pub broker_session_timeout_ms: u64,
     pub retention_check_ms: u64,
     pub cleaner_enabled: bool,
+    /// With commas between them.
+    pub http_allowed_hosts: String,
+    pub metrics_max_series: usize,
     /// This and the next four yield to a live setting of the same name.
     pub auto_leader_rebalance: bool,
     pub auto_replica_balance: bool,
@@ -166,6 +169,8 @@ impl Settings {
             move_bytes_per_second: given.typed("auto.replica.balance.bytes.per.second"),
             retention_check_ms: given.typed("log.retention.check.interval.ms"),
             cleaner_enabled: given.typed("log.cleaner.enable"),
+            http_allowed_hosts: given.typed("http.allowed.hosts"),
+            metrics_max_series: given.typed("metrics.max.series"),
             cleaner_backoff_ms: given.typed("log.cleaner.backoff.ms"),
             groups: GroupSettings::of(&given),
             transactions: TransactionSettings::of(&given),

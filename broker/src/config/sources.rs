@@ -16,9 +16,11 @@ use super::table::topic_setting;
 
 const VARIABLE_PREFIX: &str = "DHARA_";
 const CONFIG_VARIABLE: &str = "DHARA_CONFIG";
+/// For the commands that are clients. A broker passes it over.
+pub const BOOTSTRAP_VARIABLE: &str = "DHARA_BOOTSTRAP";
 
 /// The flags of `dhara serve` that also have a variable and a key in the file.
-const OPTIONS: [&str; 19] = [
+const OPTIONS: [&str; 21] = [
     "data-dir",
     "listen",
     "advertise",
@@ -29,6 +31,8 @@ const OPTIONS: [&str; 19] = [
     "memory",
     "profile",
     "http",
+    "log-format",
+    "log-level",
     "tls-cert",
     "tls-key",
     "tls-client-ca",
@@ -162,7 +166,7 @@ fn our_variables(
             let value = value
                 .into_string()
                 .map_err(|_| anyhow!("{name:?} is not UTF-8"))?;
-            if !is_service_link(&name, &value) {
+            if name != BOOTSTRAP_VARIABLE && !is_service_link(&name, &value) {
                 variables.insert(name.into_owned(), value);
             }
         }

@@ -19,6 +19,14 @@ pub(super) fn nearest<T: AsRef<str>>(name: &str, candidates: impl Iterator<Item 
         .1
 }
 
+/// The same among names that users chose, if one is near enough.
+pub fn likely_meant<'a>(name: &str, candidates: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    let distance = |it: &str| strsim::damerau_levenshtein(clip(name), clip(it));
+    let near = candidates
+        .filter(|it| it.eq_ignore_ascii_case(name) || distance(it) <= name.len().min(8) / 3);
+    near.min_by_key(|it| distance(it))
+}
+
 /// The start of a user's text, short enough to repeat in a message.
 pub(super) fn clip(text: &str) -> &str {
     text.char_indices()

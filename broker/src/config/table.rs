@@ -4,7 +4,8 @@
 //! Names and types are Kafka's, and so are the ranges, but for a new topic's counts. So are the
 //! defaults, but for the segments' sizes, the socket buffers, the replica counts, the cluster's
 //! timeouts, a new group's delay and those of logins. `durability`, `broker.drain`,
-//! `auto.replica.balance.*`, `connection.login.timeout.ms` and `peer.tls.mode` are ours alone.
+//! `auto.replica.balance.*`, `connection.login.timeout.ms`, `peer.tls.mode`, `http.allowed.hosts` and
+//! `metrics.max.series` are ours alone.
 
 use dhara_replication::controller::{MAX_PARTITIONS_PER_COMMAND, MAX_REPLICATION_FACTOR};
 
@@ -349,6 +350,8 @@ pub static SETTINGS: &[Setting] = &[
         .works("The most members in a classic group."),
     broker("group.min.session.timeout.ms", int(1), "6000")
         .works("The shortest session timeout that a classic member may ask for."),
+    broker("http.allowed.hosts", Text, "")
+        .works("Further names, with commas between them, that the Host header of an HTTP request may have, as behind a proxy."),
     broker("leader.replication.throttled.rate", long(0), NEVER).set(Timing::Live(Reach::Any))
         .works("The bytes a second that a node's throttled replicas send to those catching up."),
     broker(SASL_CLIENT_AUTH, DEMANDS, "none")
@@ -379,6 +382,8 @@ pub static SETTINGS: &[Setting] = &[
         .works("The most fetch sessions that the broker remembers."),
     broker("max.request.partition.size.limit", int(1), "2000")
         .works("The most partitions in one page of DescribeTopicPartitions."),
+    broker("metrics.max.series", Int { min: 0, max: 20_000 }, "2000")
+        .works("The most partitions, and the most groups and their topics, that one node's metrics name."),
     broker("num.io.threads", int(1), "8").set(LIVE)
         .ignored(THREADS),
     broker("num.network.threads", int(1), "3").set(LIVE)

@@ -172,6 +172,12 @@ impl<B: Table, T> Runtime<B, T> {
         Ok(listed)
     }
 
+    /// Those that are loaded, with changes that may not have committed yet.
+    pub fn tables(&self) -> impl Iterator<Item = &B> {
+        let loaded = self.seats.values().filter(|seat| !seat.is_loading());
+        loaded.map(|seat| &seat.table)
+    }
+
     /// Call it after any other call, and whenever the logs may have moved.
     pub fn poll(&mut self, logs: &mut impl OwnLogs, cx: &mut Context<'_>, now: Now) {
         let is_due = self.due_ms.is_some_and(|due_ms| due_ms <= now.steady_ms);

@@ -71,6 +71,11 @@ fn identified(named: &Named, catalog: &Catalog) -> Assignment {
     all
 }
 
+pub(super) fn named_assignment(bytes: &[u8]) -> Option<Named> {
+    let take = &mut Take::new(bytes);
+    take.i16().and_then(|_version| named(take))
+}
+
 /// `None` also if it carries an assignor's own data, which nothing else could keep up.
 pub(super) fn parse_assignment(
     bytes: &[u8],

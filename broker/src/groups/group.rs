@@ -13,7 +13,7 @@ use super::record::Record;
 use super::turn::{Need, Ticket, Turn};
 use super::{
     Answer, Claim, Commit, ConsumerHeartbeat, Denial, Join, Listed, PartitionsByTopic, Reply,
-    Request,
+    Request, Standing,
 };
 
 type TopicTest<'a> = Box<dyn Fn(&StrBytes) -> bool + 'a>;
@@ -113,6 +113,20 @@ impl Group {
             protocol_type,
             state,
             kind,
+        }
+    }
+
+    pub fn standing(&self, id: &StrBytes) -> Standing {
+        let listed = self.listed(id);
+        Standing {
+            id: id.to_string(),
+            state: listed.state.into(),
+            protocol: listed.kind.into(),
+            members: match &self.members {
+                Members::Classic(group) => group.members.len(),
+                Members::Consumer(group) => group.size(),
+            },
+            offsets: self.offsets.committed().collect(),
         }
     }
 

@@ -9,6 +9,7 @@
 //! | `classic` | JoinGroup, SyncGroup, Heartbeat and LeaveGroup |
 //! | `consumer`, `assign` | KIP-848, and its assignors |
 //! | `offsets` | What a group has committed, and what waits for a transaction |
+//! | `roll` | A group as operators are shown it |
 //! | `record`, `embedded` | Kafka's formats |
 
 mod assign;
@@ -20,6 +21,7 @@ mod group;
 mod offsets;
 mod record;
 mod request;
+mod roll;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -29,6 +31,7 @@ pub use self::assign::Assignor;
 pub use self::consumer::compile_pattern;
 pub use self::record::{Client, Committed, Protocol};
 pub use self::request::*;
+pub use self::roll::{Attendee, Standing};
 use crate::config::GroupSettings;
 pub use crate::coordinator::{Denial, keep};
 use crate::coordinator::{Runtime, Setup};

@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 
+use dhara_storage::LogKey;
 use kafka_protocol::ResponseError;
 use kafka_protocol::protocol::StrBytes;
 
@@ -38,6 +39,14 @@ impl Offsets {
 
     pub fn memory_bytes(&self) -> usize {
         self.bytes + self.topics.len() * TOPIC_BYTES
+    }
+
+    pub fn committed(&self) -> impl Iterator<Item = (LogKey, i64)> {
+        let all = self.topics.values().flatten();
+        all.map(|(&partition, committed)| {
+            let topic = committed.topic_id;
+            (LogKey { topic, partition }, committed.offset)
+        })
     }
 
     fn get(&self, topic: &StrBytes, partition: i32) -> Option<&Committed> {

@@ -13,7 +13,7 @@ use uuid::Uuid;
 use super::group::Group;
 use super::record::Record;
 use super::turn::{Own, Surroundings, Ticket, Turn};
-use super::{Answer, Listed, OFFSETS_TOPIC, Reply, Request, keep};
+use super::{Answer, Listed, OFFSETS_TOPIC, Reply, Request, Standing, keep};
 use crate::coordinator::{Books, Table};
 
 #[derive(Default)]
@@ -43,6 +43,12 @@ pub struct Groups {
 }
 
 impl Groups {
+    pub fn standings(&self) -> impl Iterator<Item = Standing> {
+        self.groups
+            .iter()
+            .map(|(id, entry)| entry.group.standing(id))
+    }
+
     /// Changes a group by what the log has already.
     fn follow_log(&mut self, id: StrBytes, change: impl FnOnce(&mut Group)) {
         let entry = self.groups.entry(id.clone()).or_default();

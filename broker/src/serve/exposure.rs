@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use dhara_replication::metadata::Scheme;
 
-use crate::config::{Config, Demand, PeerTlsMode};
+use crate::config::{Config, PeerTlsMode};
 
 /// `bound` has the address of each listener, and `peer_port` that for other nodes.
 pub(super) fn warnings(
@@ -14,8 +14,6 @@ pub(super) fn warnings(
 ) -> Vec<String> {
     let (options, settings) = (&config.security, &config.settings.security);
     let is_public = |address: &SocketAddr| !address.ip().to_canonical().is_loopback();
-    let needs_certificate =
-        options.client_ca.is_some() && settings.client_auth[0] == Demand::Required;
     let rights = match options.authorize {
         true => "do what User:ANONYMOUS may",
         false => "read, write and delete everything",
@@ -29,7 +27,7 @@ pub(super) fn warnings(
     {
         warnings.extend(match listener.scheme {
             Scheme::SaslSsl => None,
-            Scheme::Ssl if needs_certificate => None,
+            Scheme::Ssl if !config.admits_strangers_by(Scheme::Ssl) => None,
             Scheme::SaslPlaintext => Some(format!(
                 "{address} has no TLS, so records, PLAIN passwords and tokens can be read on the network. Use SASL_SSL://"
             )),
@@ -47,7 +45,11 @@ pub(super) fn warnings(
              act as a node. Use --peer-tls-ca, with peer.tls.mode=require"
         ));
     }
-    if options.identity.is_some() && !config.has_tls_listener() && options.peers.is_none() {
+    if options.identity.is_some()
+        && !config.has_tls_listener()
+        && !config.has_public_http()
+        && options.peers.is_none()
+    {
         warnings.push("--tls-cert is not used, since no --listen has SSL:// or SASL_SSL://".into());
     }
     if options.authorize && settings.super_users.is_empty() {

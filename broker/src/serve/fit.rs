@@ -16,6 +16,7 @@ pub(crate) struct Fit {
     descriptors: usize,
     has_peers: bool,
     has_tls: bool,
+    has_http: bool,
 }
 
 impl Fit {
@@ -41,18 +42,21 @@ impl Fit {
             descriptors,
             has_peers,
             has_tls: config.has_tls_listener(),
+            has_http: config.http.is_some(),
         })
     }
 
     /// Divides the memory and the descriptors among the shards, if there is enough of both.
     pub fn sizing(&self) -> Result<Sizing> {
         let (memory_bytes, shards) = (self.memory_bytes as usize, self.plan.shards.len());
-        let sizing = Sizing::new(memory_bytes, self.descriptors, shards, self.has_peers)?;
-        Ok(if self.has_tls {
-            sizing.with_tls(shards)
-        } else {
-            sizing
-        })
+        let mut sizing = Sizing::new(memory_bytes, self.descriptors, shards, self.has_peers)?;
+        if self.has_tls {
+            sizing = sizing.with_tls(shards);
+        }
+        if self.has_http {
+            sizing = sizing.with_http();
+        }
+        Ok(sizing)
     }
 }
 

@@ -45,6 +45,7 @@ impl<T: Clone> Slot<T> {
 pub struct Keyring {
     /// For SSL listeners, and for SASL_SSL ones.
     pub acceptors: Slot<[Acceptor; 2]>,
+    pub http: Slot<(Acceptor, Arc<Identity>)>,
     pub peers: Slot<(Acceptor, Connector)>,
     pub token_keys: Slot<TokenKeys>,
 }
@@ -77,6 +78,7 @@ impl Reloader {
     /// Whether [`Reloader::start`] will have anything to watch.
     pub fn is_needed(config: &Config) -> bool {
         config.has_tls_listener()
+            || config.has_public_http()
             || config.security.peers.is_some()
             || config.settings.security.tokens.is_some()
     }
@@ -88,8 +90,11 @@ impl Reloader {
             (hosts.for_clients, hosts.for_peers) = (Vec::new(), None);
         }
         let mut watches = Vec::new();
-        if let Some(files) = options.identity.filter(|_| config.has_tls_listener()) {
-            let (slot, ca) = (keyring.acceptors.clone(), options.client_ca.clone());
+        if let Some(files) = options
+            .identity
+            .filter(|_| config.has_tls_listener() || config.has_public_http())
+        {
+            let (keyring, ca) = (keyring.clone(), options.client_ca.clone());
             let paths = [files.chain.clone(), files.key.clone()]
                 .into_iter()
                 .chain(ca.clone());
@@ -100,16 +105,27 @@ impl Reloader {
                 move || {
                     let identity = identity(&files, &hosts.for_clients)?;
                     let trust = ca.as_deref().map(Trust::load).transpose()?;
-                    slot.set(settings.client_auth.map(|demand| match (&trust, demand) {
-                        (Some(trust), Demand::Required) => {
-                            Acceptor::new(&identity, ClientAuth::Required(trust))
+                    keyring.acceptors.set(settings.client_auth.map(|demand| {
+                        match (&trust, demand) {
+                            (Some(trust), Demand::Required) => {
+                                Acceptor::new(&identity, ClientAuth::Required(trust))
+                            }
+                            (Some(trust), Demand::Requested) => {
+                                Acceptor::new(&identity, ClientAuth::Requested(trust))
+                            }
+                            _ => Acceptor::new(&identity, ClientAuth::None),
                         }
-                        (Some(trust), Demand::Requested) => {
-                            Acceptor::new(&identity, ClientAuth::Requested(trust))
-                        }
-                        _ => Acceptor::new(&identity, ClientAuth::None),
                     }));
-                    Ok(Some(identity.time_left()?))
+                    // A certificate is a login only where it is one for Kafka's clients too.
+                    let clients = (trust
+                        .as_ref()
+                        .filter(|_| settings.client_auth[0] != Demand::None))
+                    .map_or(ClientAuth::None, ClientAuth::Requested);
+                    let left = identity.time_left()?;
+                    keyring
+                        .http
+                        .set((Acceptor::new(&identity, clients), identity.into()));
+                    Ok(Some(left))
                 },
             )?);
         }

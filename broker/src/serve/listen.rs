@@ -1,17 +1,17 @@
-//! Binds the client ports and the peer port, and works out the addresses that others are told to use.
+//! Binds the ports for clients, peers and HTTP, and works out the addresses that others are told to use.
 
 use std::io;
 use std::net::{SocketAddr, TcpListener};
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use dhara_net::client::host_and_port;
 
 use dhara_replication::metadata::{Endpoint, Scheme};
 
 use super::keyring::Hosts;
 use crate::access::Entrance;
-use crate::config::{Config, Peering};
+use crate::config::{Config, Http, Peering};
 
 /// The kernel closes a killed broker's port a moment after the process has gone.
 const TRIES: u32 = 250;
@@ -25,6 +25,7 @@ pub struct Ports {
     pub endpoints: Vec<Endpoint>,
     /// With where other nodes find it.
     pub peer: Option<(TcpListener, String)>,
+    pub http: Option<TcpListener>,
 }
 
 impl Ports {
@@ -54,6 +55,7 @@ impl Ports {
             bound,
             endpoints,
             peer,
+            http: config.http.as_ref().map_or(Ok(None), bind_http)?,
         })
     }
 
@@ -90,6 +92,31 @@ impl Ports {
 
 fn host_of(address: &str) -> &str {
     (address.rsplit_once(':').map_or(address, |(host, _)| host)).trim_matches(['[', ']'])
+}
+
+fn bind_http(
+    Http {
+        bind: address,
+        is_default,
+        is_public,
+    }: &Http,
+) -> Result<Option<TcpListener>> {
+    if *is_default {
+        let warn = |error: &io::Error| {
+            tracing::warn!(
+                "there is no console and no metrics, since {address} cannot be bound: {error}. \
+                 Choose another port with --http, or give --http off"
+            );
+        };
+        return Ok(TcpListener::bind(address).inspect_err(warn).ok());
+    }
+    let listener = bind(address, "--http")?;
+    let bound = listener.local_addr()?.ip().to_canonical();
+    ensure!(
+        *is_public || bound.is_loopback(),
+        "--http {address} leads to {bound}, which is not loopback. Give an address"
+    );
+    Ok(Some(listener))
 }
 
 /// Binds the address that `flag` sets.

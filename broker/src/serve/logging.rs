@@ -5,6 +5,8 @@ use std::io::{self, Write};
 use std::sync::mpsc::{self, SyncSender};
 use std::time::Duration;
 
+use crate::config::LogOptions;
+
 const MAX_WAITING_LINES: usize = 1024;
 const FLUSH_PATIENCE: Duration = Duration::from_secs(1);
 
@@ -30,7 +32,7 @@ impl Write for Writer {
 }
 
 impl Log {
-    pub fn start() -> io::Result<Self> {
+    pub fn start(options: LogOptions) -> io::Result<Self> {
         let (sender, entries) = mpsc::sync_channel(MAX_WAITING_LINES);
         std::thread::Builder::new().name("log".into()).spawn(|| {
             for entry in entries {
@@ -42,9 +44,15 @@ impl Log {
             }
         })?;
         let lines = sender.clone();
-        (tracing_subscriber::fmt().with_target(false))
-            .with_writer(move || Writer(lines.clone()))
-            .init();
+        let log = (tracing_subscriber::fmt().with_target(false))
+            .with_max_level(options.level)
+            .with_writer(move || Writer(lines.clone()));
+        match options.is_json {
+            true => (log.json().flatten_event(true).with_current_span(false))
+                .with_span_list(false)
+                .init(),
+            false => log.init(),
+        }
         Ok(Self(sender))
     }
 

@@ -11,14 +11,11 @@ use dhara_replication::controller::UserChange;
 use super::keyring::warn_if_readable;
 use crate::access::sasl::{ITERATIONS, credential, new_salt};
 use crate::config::Config;
+use crate::executor;
 use crate::shard::Message;
 
-/// On a CPU that a shard keeps busy, this leaves logins about a quarter.
-const NICENESS: i32 = 5;
-
 pub(super) fn run(mut bus: Endpoint<Message>) -> Result<()> {
-    // A process that is nicer already stays so.
-    let _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), NICENESS);
+    executor::defer_to_shards();
     let mut jobs = Vec::new();
     loop {
         bus.receive(&mut jobs);

@@ -15,8 +15,9 @@ mod supervise;
 
 use std::net::TcpListener;
 use std::os::unix::process::CommandExt;
+use std::process::ExitCode;
 use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, OnceLock, mpsc};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -44,8 +45,9 @@ pub(crate) use self::sizing::{MAX_SCRATCH_BYTES, Sizing};
 use self::supervise::{Ending, Supervisor};
 use crate::access::Entrance;
 use crate::config::Config;
+use crate::inspect::Vitals;
 use crate::shard::{self, HOST_SHARD, Node, Places};
-use crate::{clock, executor};
+use crate::{clock, executor, http};
 
 /// Keeps a disk that fails every time from spinning the process.
 const RESTART_PAUSE: Duration = Duration::from_secs(1);
@@ -53,15 +55,20 @@ const MAX_RECOVERING_LOGS: usize = 32;
 const MAX_RECOVERY_BYTES: usize = 64 << 20;
 
 /// Serves until a signal stops the node. The caller then ends the process, and the shards with it.
-pub fn run(config: Config) -> Result<()> {
+pub fn run(config: Config) -> Result<ExitCode> {
     let signals = Signals::take_over(Reloader::is_needed(&config))?;
     executor::prepare();
-    let log = logging::Log::start()?;
+    let (log, is_json) = (logging::Log::start(config.log)?, config.log.is_json);
     signals.limit_stop()?;
-    match serve(config, signals)? {
-        Ending::Stopped => Ok(()),
+    match serve(config, signals) {
+        Ok(Ending::Stopped) => Ok(ExitCode::SUCCESS),
+        Err(error) if is_json => {
+            tracing::error!("{error:#}");
+            Ok(ExitCode::FAILURE)
+        }
+        Err(error) => Err(error),
         // A retry that succeeded would prove nothing, so the node starts over and recovers.
-        Ending::Failed(error) => {
+        Ok(Ending::Failed(error)) => {
             tracing::error!("{error:#}. The broker restarts, to recover what the disk holds");
             log.flush();
             std::thread::sleep(RESTART_PAUSE);
@@ -78,7 +85,7 @@ pub fn run(config: Config) -> Result<()> {
 }
 
 fn serve(config: Config, signals: Signals) -> Result<Ending> {
-    let (plan, sizing) = fit_to_host(&config)?;
+    let (plan, sizing, memory_bytes) = fit_to_host(&config)?;
     warn_of_unusable_defaults(&config, &sizing);
     let places = Places {
         shards: plan.shards.len(),
@@ -96,6 +103,18 @@ fn serve(config: Config, signals: Signals) -> Result<Ending> {
         tracing::warn!(
             "the file system of {path:?} lacks O_DIRECT, so writes go through the page cache, which is slower"
         );
+    }
+
+    let mut bus = dhara_net::bus::connect(places.count())?.into_iter();
+    let (failures, stillborn) = mpsc::channel();
+    let (http_bus, recovered) = (bus.next_back(), Arc::new(OnceLock::new()));
+    // It starts first, so that a probe does not take a long recovery for a hang.
+    if let Some((listener, bus)) = ports.http.take().zip(http_bus) {
+        let server =
+            http::Server::new(&config, listener, keyring.clone(), sizing.http_connections)?;
+        tracing::info!("the console and the metrics are at {}", server.url());
+        let node = Arc::clone(&recovered);
+        spawn("http".into(), None, &failures, || server.run(bus, node))?;
     }
 
     let mut space = SpaceKeeper::open(&folder)?;
@@ -138,10 +157,11 @@ fn serve(config: Config, signals: Signals) -> Result<Ending> {
         endpoints: ports.endpoints.clone(),
         authorizes: config.security.authorize,
         keyring,
+        vitals: Vitals::new(memory_bytes),
     });
-    let mut bus = dhara_net::bus::connect(places.count())?.into_iter();
+    node.vitals.measure(node.folder.path());
+    recovered.get_or_init(|| Arc::clone(&node));
     let mut bus = || bus.next().expect("a place for each thread");
-    let (failures, stillborn) = mpsc::channel();
     for (number, logs) in handovers.into_iter().enumerate() {
         let seat = plan.seat(plan.shards[number]);
         let start = shard::Start {
@@ -253,7 +273,7 @@ fn open_to_peers(listener: TcpListener, profile: &metadata::Profile, node: &Node
 }
 
 /// Places the shards, and divides the memory and the descriptors among them.
-fn fit_to_host(config: &Config) -> Result<(Plan, Sizing)> {
+fn fit_to_host(config: &Config) -> Result<(Plan, Sizing, u64)> {
     let fit = Fit::find(config)?;
     dhara_tuning::check_io_uring()?;
     if fit.leaves_cpus_unused {
@@ -284,7 +304,7 @@ fn fit_to_host(config: &Config) -> Result<(Plan, Sizing)> {
                 .min(config.settings.socket_request_max_bytes) as u64
         )
     );
-    Ok((plan, sizing))
+    Ok((plan, sizing, memory_bytes))
 }
 
 /// A cluster may yet grow to suit its defaults. A lone node cannot, though it still serves the

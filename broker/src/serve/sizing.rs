@@ -31,6 +31,9 @@ const SHARD_BASE_DESCRIPTORS: usize = 14;
 const MIN_SHARD_DESCRIPTORS: usize = 24;
 /// The consensus shard's sockets. As many again are left for replication.
 const PEER_SOCKETS: std::ops::RangeInclusive<usize> = 32..=8192;
+const MAX_HTTP_CONNECTIONS: usize = 32;
+/// The port, a connection that has just come, and what the thread waits on.
+const HTTP_DESCRIPTORS: usize = 5;
 /// Of the 64 large pipes that an unprivileged user gets.
 const NODE_PIPES: usize = 32;
 
@@ -64,6 +67,7 @@ pub struct Sizing {
     pub connection_bytes: usize,
     /// The consensus shard's.
     pub peer_sockets: usize,
+    pub http_connections: usize,
 }
 
 /// What the node takes before any shard does.
@@ -153,6 +157,7 @@ impl Sizing {
             connections: shards * sockets.min(percent(4) / CONNECTION_BYTES),
             connection_bytes: shards * percent(4),
             peer_sockets: base.peer_sockets,
+            http_connections: 0,
         })
     }
 
@@ -161,6 +166,13 @@ impl Sizing {
         let moved_bytes = self.tail_bytes / 22 * 6;
         self.tail_bytes -= moved_bytes;
         self.connection_bytes += shards * moved_bytes;
+        self
+    }
+
+    /// Gives the HTTP port some of the clients' descriptors.
+    pub fn with_http(mut self) -> Self {
+        self.http_connections = (self.connections / 8).clamp(2, MAX_HTTP_CONNECTIONS);
+        self.connections -= (self.http_connections + HTTP_DESCRIPTORS).min(self.connections / 2);
         self
     }
 

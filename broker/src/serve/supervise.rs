@@ -67,6 +67,7 @@ impl Supervisor {
             if self.signals.wants_counters()? {
                 self.tell_all(Shard::log_counters);
             }
+            self.node.vitals.measure(self.node.folder.path());
             self.reloader.poll(self.signals.wants_reload()?);
             if self.signals.wants_stop() {
                 return self.stop(heard).context("the stop was not clean");
@@ -77,6 +78,7 @@ impl Supervisor {
 
     fn stop(mut self, mut heard: Heard) -> Result<Ending> {
         tracing::info!("stopping");
+        self.node.vitals.note_stop();
         let (began, shards) = (Instant::now(), self.node.places.shards);
         // A node that is not registered leads nothing.
         if heard.epoch.is_some() {

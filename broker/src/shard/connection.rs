@@ -14,7 +14,7 @@ use std::os::fd::OwnedFd;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::task::Poll;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use dhara_net::budget::Budget;
 use dhara_net::server::{FrameError, FrameLimit, FrameReader, Reply, Socket, SpliceRing};
@@ -75,7 +75,8 @@ struct Connection {
     /// While the door takes it for a stranger.
     stranger: Cell<Option<Ticket>>,
     presence: Arc<Presence>,
-    pipeline: RefCell<VecDeque<Pending>>,
+    /// Each with when it was read.
+    pipeline: RefCell<VecDeque<(Pending, Instant)>>,
     /// Requests that have been read and whose replies are not yet sent.
     unanswered: Cell<usize>,
     answered: Signal,
@@ -216,8 +217,9 @@ impl Connection {
                     ));
                 }
                 (ApiKey::Produce, _) => {
+                    let began = Instant::now();
                     let pending = api::produce::begin(visit, request).await?;
-                    self.pipeline.borrow_mut().push_back(pending);
+                    self.pipeline.borrow_mut().push_back((pending, began));
                     self.set_unanswered(self.unanswered.get() + 1);
                     (self
                         .answered
@@ -268,7 +270,9 @@ impl Connection {
                 ApiKey::Fetch => &[request.budget(&self.visit), &budgets.fetched],
                 _ => &[&budgets.work],
             };
+            let (api, began) = (request.envelope.api, Instant::now());
             let (reply, _permits) = api::answer(&self.visit, request, &self.socket).await?;
+            self.visit.count_request(api, began.elapsed());
             Ok(self.send(reply, held).await?)
         };
         let sent = sent.await;
@@ -282,9 +286,10 @@ impl Connection {
             poll_fn(|cx| {
                 let mut pipeline = self.pipeline.borrow_mut();
                 while fault.is_none()
-                    && let Some(done) =
-                        pipeline.pop_front_if(|pending| pending.poll(&self.visit, cx).is_ready())
+                    && let Some((done, began)) =
+                        pipeline.pop_front_if(|(it, _)| it.poll(&self.visit, cx).is_ready())
                 {
+                    self.visit.count_request(ApiKey::Produce, began.elapsed());
                     let (permit, outcome) = done.finish(&self.visit, &mut reply);
                     permits.push(permit);
                     fault = outcome.err();

@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use dhara_net::server::{Inflow, Part, Reply, Socket};
 use dhara_net::stream::Stream;
+use dhara_replication::hello::Purpose;
 use dhara_replication::link::{Lane, LinkError, Output};
 use dhara_replication::partitions::{Dial, LinkId};
 use dhara_storage::Blocks;
@@ -17,6 +18,7 @@ use dhara_storage::FileRange;
 use dhara_storage::disk::Disk;
 use futures_lite::FutureExt;
 
+use super::calls::Answer;
 use super::{Shard, ToConsensus};
 use crate::{clock, executor};
 
@@ -48,13 +50,19 @@ impl Shard {
             route,
         }: Dial,
     ) {
+        let answer = self.connect(address, Purpose::Replication(route));
+        self.spawn_link(link, route.node, route.lane, answer);
+    }
+
+    /// See [`ToConsensus::Dial`].
+    pub fn connect(self: &Rc<Self>, address: String, purpose: Purpose) -> Answer<Option<Stream>> {
         let (responder, answer) = self.open_call();
         self.tell_consensus(ToConsensus::Dial {
             address,
-            route,
+            purpose,
             responder,
         });
-        self.spawn_link(link, route.node, route.lane, answer);
+        answer
     }
 
     fn spawn_link(

@@ -227,9 +227,11 @@ impl Usher<'_> {
     ) {
         let delay_ms = self.visit.node.settings.security.failed_login_delay_ms;
         executor::sleep(Duration::from_millis(delay_ms)).await;
+        let code = ResponseError::SaslAuthenticationFailed.code();
+        self.visit.count_errors(ApiKey::SaslAuthenticate, [code]);
         let Some(request) = request else { return };
         let response = SaslAuthenticateResponse::default()
-            .with_error_code(ResponseError::SaslAuthenticationFailed.code())
+            .with_error_code(code)
             .with_error_message(Some(failure.for_client().into()));
         // The refusal is worth more to the log than that the client has gone.
         let _ = self.respond(&request, &response).await;

@@ -1,12 +1,12 @@
 //! What travels on the bus. The shards have its first places, then come the consensus shard, the
-//! main thread, the thread that writes the controller's log, and the login thread.
+//! main thread, the thread that writes the controller's log, the login thread and the HTTP thread.
 
 use std::any::Any;
 use std::rc::Rc;
 
 use dhara_net::stream::Stream;
 use dhara_replication::controller::{Command, Outcome, Stored};
-use dhara_replication::link::Route;
+use dhara_replication::hello::Purpose;
 use uuid::Uuid;
 
 use super::Shard;
@@ -35,7 +35,7 @@ pub enum ToConsensus {
     /// is one, or `None`.
     Dial {
         address: String,
-        route: Route,
+        purpose: Purpose,
         responder: Responder<Option<Stream>>,
     },
     /// A shard has done the step that it was last sent.
@@ -77,7 +77,7 @@ pub struct Places {
 
 impl Places {
     pub fn count(self) -> usize {
-        self.shards + 4
+        self.shards + 5
     }
 
     pub fn of_login(self) -> usize {

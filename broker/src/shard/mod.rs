@@ -11,6 +11,7 @@ mod introduce;
 mod link;
 mod login;
 mod message;
+mod pulse;
 mod run;
 mod signal;
 mod topics;
@@ -48,6 +49,7 @@ use crate::api::fetch::Sessions;
 use crate::clock;
 use crate::coordinator::Coordinators;
 use crate::executor::Background;
+use crate::inspect;
 
 const USUAL_READ_BYTES: usize = 1 << 20;
 /// While small commits starve, this holds a shard's reads of old segments to about 200 MB/s.
@@ -114,7 +116,7 @@ pub struct Shard {
     pub sessions: RefCell<Sessions>,
     ring: Ring,
     disk: UringDisk,
-    background: Background,
+    pub background: Background,
     bus: RefCell<Endpoint<Message>>,
     bus_signal: Signal,
     calls: RefCell<calls::Calls>,
@@ -128,6 +130,9 @@ pub struct Shard {
     unrested_bytes: Cell<usize>,
     is_stopping: Cell<bool>,
     counters: Counters,
+    tally: RefCell<pulse::Tally>,
+    /// Used only on [`HOST_SHARD`].
+    pub inspection: inspect::Sockets,
     /// Used only on [`HOST_SHARD`].
     lobby: accept::Lobby,
     /// Each closes one of this shard's connections.
@@ -194,7 +199,7 @@ impl Shard {
         self.admit_read().await
     }
 
-    fn may_be_cut_off(&self) -> bool {
+    pub fn may_be_cut_off(&self) -> bool {
         self.node.may_be_cut_off.load(Ordering::Relaxed)
     }
 
@@ -216,7 +221,7 @@ impl Shard {
     }
 
     /// The same for a refused login or a denied request.
-    fn note_refusal(&self, what: fmt::Arguments<'_>) {
+    pub fn note_refusal(&self, what: fmt::Arguments<'_>) {
         self.refusals.warn(what);
     }
 

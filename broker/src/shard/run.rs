@@ -34,6 +34,7 @@ use crate::clock;
 use crate::config::Settings;
 use crate::coordinator::{self, Coordinators};
 use crate::executor::{self, Background, Sleep};
+use crate::inspect::Vitals;
 use crate::serve::{Keyring, Sizing};
 
 /// A partition keeps about so many aborted transactions in memory, at 40 bytes each.
@@ -60,6 +61,7 @@ pub struct Node {
     /// Whether ACLs are in force.
     pub authorizes: bool,
     pub keyring: Keyring,
+    pub vitals: Vitals,
 }
 
 /// All that a shard starts from.
@@ -130,6 +132,8 @@ pub fn run(start: Start) -> Result<()> {
             unrested_bytes: Cell::new(0),
             is_stopping: Cell::new(false),
             counters: Default::default(),
+            tally: RefCell::default(),
+            inspection: Default::default(),
             lobby: accept::Lobby::new(&node),
             evictions: RefCell::default(),
             complaints: Default::default(),

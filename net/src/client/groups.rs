@@ -27,7 +27,7 @@ impl Connection {
         let version = self.version_up_to::<FindCoordinatorRequest>(3)?;
         let reply = self.call_at(&request, version)?;
         Error::check(reply.error_code, reply.error_message.as_ref(), || {
-            format!("find the coordinator of {kind} {key}")
+            format!("find the coordinator of {kind} {key:?}")
         })?;
         Ok(host_and_port(&reply.host, reply.port))
     }

@@ -32,5 +32,5 @@ pub use offsets::LogEdge;
 pub use producer_id::ProducerIdentity;
 pub use quorum::{Member, Quorum};
 pub use security::{Login, Security, SecurityArgs, SecurityError};
-pub use settings::Resource;
-pub use topics::{NewTopic, topic_name};
+pub use settings::{Resource, TopicSetting};
+pub use topics::{NewTopic, partition_of_key, topic_name};

@@ -15,12 +15,23 @@ const RESOURCES_PER_REQUEST: usize = 1000;
 
 const SET: i8 = 0;
 const DELETE: i8 = 1;
+const FROM_TOPIC: i8 = 1;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TopicSetting {
+    pub name: String,
+    pub value: String,
+    /// It was given for this topic, and is no default.
+    pub is_own: bool,
+}
 
 /// Something that has settings.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Resource<'a> {
     Topic(&'a str),
     Node(i32),
+    /// The live settings that hold for every node without its own.
+    Cluster,
 }
 
 impl Resource<'_> {
@@ -28,6 +39,7 @@ impl Resource<'_> {
         match self {
             Self::Topic(name) => (2, name.to_owned().into()),
             Self::Node(id) => (4, id.to_string().into()),
+            Self::Cluster => (4, StrBytes::new()),
         }
     }
 }
@@ -72,6 +84,28 @@ impl Connection {
         Ok(values)
     }
 
+    /// Every setting of a topic.
+    pub fn topic_settings(&mut self, topic: &str) -> Result<Vec<TopicSetting>, Error> {
+        let (kind, name) = Resource::Topic(topic).on_wire();
+        let asked = DescribeConfigsResource::default()
+            .with_resource_type(kind)
+            .with_resource_name(name)
+            .with_configuration_keys(None);
+        let reply = self.call(&DescribeConfigsRequest::default().with_resources(vec![asked]))?;
+        let [result] = &reply.results[..] else {
+            return Err(self.malformed("it does not describe the one topic asked for"));
+        };
+        Error::check(result.error_code, result.error_message.as_ref(), || {
+            format!("read the settings of topic {topic}")
+        })?;
+        let settings = result.configs.iter().map(|it| TopicSetting {
+            name: it.name.to_string(),
+            value: it.value.as_deref().unwrap_or_default().to_owned(),
+            is_own: it.config_source == FROM_TOPIC,
+        });
+        Ok(settings.collect())
+    }
+
     /// Changes one setting. `None` deletes it.
     pub fn alter_setting(
         &mut self,
@@ -79,22 +113,35 @@ impl Connection {
         name: &str,
         value: Option<&str>,
     ) -> Result<(), Error> {
-        let config = AlterableConfig::default()
-            .with_name(name.to_owned().into())
-            .with_config_operation(if value.is_some() { SET } else { DELETE })
-            .with_value(value.map(|value| value.to_owned().into()));
+        self.alter_settings(resource, &[(name, value)])
+    }
+
+    /// Changes all of these, or none.
+    pub fn alter_settings(
+        &mut self,
+        resource: Resource<'_>,
+        changes: &[(&str, Option<&str>)],
+    ) -> Result<(), Error> {
+        let configs = changes.iter().map(|&(name, value)| {
+            AlterableConfig::default()
+                .with_name(name.to_owned().into())
+                .with_config_operation(if value.is_some() { SET } else { DELETE })
+                .with_value(value.map(|value| value.to_owned().into()))
+        });
         let (kind, resource) = resource.on_wire();
         let resource = AlterConfigsResource::default()
             .with_resource_type(kind)
             .with_resource_name(resource)
-            .with_configs(vec![config]);
+            .with_configs(configs.collect());
         let reply =
             self.call(&IncrementalAlterConfigsRequest::default().with_resources(vec![resource]))?;
         let [result] = &reply.responses[..] else {
             return Err(self.malformed("it does not answer for the one resource to change"));
         };
         Error::check(result.error_code, result.error_message.as_ref(), || {
-            format!("change {name} of {}", result.resource_name)
+            let names = Vec::from_iter(changes.iter().map(|(name, _)| *name)).join(", ");
+            let of = Some(&*result.resource_name).filter(|it| !it.is_empty());
+            format!("change {names} of {}", of.unwrap_or("the cluster"))
         })
     }
 }

@@ -33,6 +33,11 @@ impl NewTopic {
     }
 }
 
+/// Where Kafka's Java client puts a record with this key.
+pub fn partition_of_key(key: &[u8], partitions: usize) -> usize {
+    (murmur2::murmur2(key, murmur2::KAFKA_SEED) & 0x7fff_ffff) as usize % partitions
+}
+
 pub fn topic_name(name: &str) -> TopicName {
     TopicName(StrBytes::from_string(name.to_owned()))
 }

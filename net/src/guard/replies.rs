@@ -6,8 +6,8 @@
 use kafka_protocol::messages::ApiKey;
 
 use super::layout::{
-    BOOL, BYTES, Field, INT8, INT16, INT32, INT64, Layout, STRING, UUID, array, nullable_struct,
-    one_struct, structs,
+    BOOL, BYTES, FLOAT64, Field, INT8, INT16, INT32, INT64, Layout, STRING, UUID, array,
+    nullable_struct, one_struct, structs,
 };
 use super::{DecodeError, walk};
 
@@ -56,6 +56,17 @@ fn layout_of(api: ApiKey) -> Option<&'static Layout> {
         ApiKey::CreateAcls => &CREATE_ACLS,
         ApiKey::DeleteAcls => &DELETE_ACLS,
         ApiKey::AlterClientQuotas => &ALTER_CLIENT_QUOTAS,
+        ApiKey::CreatePartitions => &CREATE_PARTITIONS,
+        ApiKey::DeleteRecords => &DELETE_RECORDS,
+        ApiKey::ElectLeaders => &ELECT_LEADERS,
+        ApiKey::ListGroups => &LIST_GROUPS,
+        ApiKey::DeleteGroups => &DELETE_GROUPS,
+        ApiKey::DescribeGroups => &DESCRIBE_GROUPS,
+        ApiKey::ConsumerGroupDescribe => &CONSUMER_GROUP_DESCRIBE,
+        ApiKey::DescribeAcls => &DESCRIBE_ACLS,
+        ApiKey::DescribeClientQuotas => &DESCRIBE_CLIENT_QUOTAS,
+        ApiKey::DescribeUserScramCredentials => &DESCRIBE_USER_SCRAM_CREDENTIALS,
+        ApiKey::AlterUserScramCredentials => &ALTER_USER_SCRAM_CREDENTIALS,
         _ => return None,
     })
 }
@@ -421,6 +432,123 @@ const ADD_PARTITIONS_TO_TXN: Layout = Layout {
     ],
 };
 
+const NAMED_ASSIGNMENT: Field = one_struct(&[structs(&[UUID, STRING, array(&INT32)])]);
+
+const CREATE_PARTITIONS: Layout = Layout {
+    flexible_since: 2,
+    fields: &[INT32, structs(&[STRING, INT16, STRING])],
+};
+
+const DELETE_RECORDS: Layout = Layout {
+    flexible_since: 2,
+    fields: &[INT32, structs(&[STRING, structs(&[INT32, INT64, INT16])])],
+};
+
+const ELECT_LEADERS: Layout = Layout {
+    flexible_since: 2,
+    fields: &[
+        INT32,
+        INT16.since(1),
+        structs(&[STRING, structs(&[INT32, INT16, STRING])]),
+    ],
+};
+
+const LIST_GROUPS: Layout = Layout {
+    flexible_since: 3,
+    fields: &[
+        INT32.since(1),
+        INT16,
+        structs(&[STRING, STRING, STRING.since(4), STRING.since(5)]),
+    ],
+};
+
+const DELETE_GROUPS: Layout = Layout {
+    flexible_since: 2,
+    fields: &[INT32, structs(&[STRING, INT16])],
+};
+
+const DESCRIBE_GROUPS: Layout = Layout {
+    flexible_since: 5,
+    fields: &[
+        INT32.since(1), // throttle_time_ms
+        structs(&[
+            INT16,                                                             // error_code
+            STRING.since(6),                                                   // error_message
+            STRING,                                                            // group_id
+            STRING,                                                            // group_state
+            STRING,                                                            // protocol_type
+            STRING,                                                            // protocol_data
+            structs(&[STRING, STRING.since(4), STRING, STRING, BYTES, BYTES]), // members
+            INT32.since(3), // authorized_operations
+        ]),
+    ],
+};
+
+const CONSUMER_GROUP_DESCRIBE: Layout = Layout {
+    flexible_since: 0,
+    fields: &[
+        INT32, // throttle_time_ms
+        structs(&[
+            INT16,  // error_code
+            STRING, // error_message
+            STRING, // group_id
+            STRING, // group_state
+            INT32,  // group_epoch
+            INT32,  // assignment_epoch
+            STRING, // assignor_name
+            structs(&[
+                STRING,         // member_id
+                STRING,         // instance_id
+                STRING,         // rack_id
+                INT32,          // member_epoch
+                STRING,         // client_id
+                STRING,         // client_host
+                array(&STRING), // subscribed_topic_names
+                STRING,         // subscribed_topic_regex
+                NAMED_ASSIGNMENT,
+                NAMED_ASSIGNMENT,
+                INT8.since(1), // member_type
+            ]),
+            INT32, // authorized_operations
+        ]),
+    ],
+};
+
+const DESCRIBE_ACLS: Layout = Layout {
+    flexible_since: 2,
+    fields: &[
+        INT32,
+        INT16,
+        STRING,
+        structs(&[INT8, STRING, INT8, structs(&[STRING, STRING, INT8, INT8])]),
+    ],
+};
+
+const DESCRIBE_CLIENT_QUOTAS: Layout = Layout {
+    flexible_since: 1,
+    fields: &[
+        INT32,
+        INT16,
+        STRING,
+        structs(&[structs(&[STRING, STRING]), structs(&[STRING, FLOAT64])]),
+    ],
+};
+
+const DESCRIBE_USER_SCRAM_CREDENTIALS: Layout = Layout {
+    flexible_since: 0,
+    fields: &[
+        INT32,
+        INT16,
+        STRING,
+        structs(&[STRING, INT16, STRING, structs(&[INT8, INT32])]),
+    ],
+};
+
+const ALTER_USER_SCRAM_CREDENTIALS: Layout = Layout {
+    flexible_since: 0,
+    fields: &[INT32, structs(&[STRING, INT16, STRING])],
+};
+
 #[cfg(test)]
 mod tests {
     use bytes::{BufMut, Bytes};
@@ -517,5 +645,16 @@ mod tests {
         hold_against_the_library::<CreateAclsRequest>();
         hold_against_the_library::<DeleteAclsRequest>();
         hold_against_the_library::<AlterClientQuotasRequest>();
+        hold_against_the_library::<CreatePartitionsRequest>();
+        hold_against_the_library::<DeleteRecordsRequest>();
+        hold_against_the_library::<ElectLeadersRequest>();
+        hold_against_the_library::<ListGroupsRequest>();
+        hold_against_the_library::<DeleteGroupsRequest>();
+        hold_against_the_library::<DescribeGroupsRequest>();
+        hold_against_the_library::<ConsumerGroupDescribeRequest>();
+        hold_against_the_library::<DescribeAclsRequest>();
+        hold_against_the_library::<DescribeClientQuotasRequest>();
+        hold_against_the_library::<DescribeUserScramCredentialsRequest>();
+        hold_against_the_library::<AlterUserScramCredentialsRequest>();
     }
 }

@@ -14,8 +14,9 @@ use rustls::client::{Resumption, UnbufferedClientConnection};
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::ServerName;
 use rustls::server::{NoServerSessionStorage, UnbufferedServerConnection};
-use rustls::{ClientConfig, ServerConfig};
+use rustls::{ClientConfig, CommonState, ServerConfig};
 
+use self::certificate::Certificate;
 pub use self::files::Identity;
 pub use self::session::Session;
 pub use self::trust::Trust;
@@ -23,6 +24,12 @@ use self::trust::Verifier;
 
 static PROVIDER: LazyLock<Arc<CryptoProvider>> =
     LazyLock::new(|| rustls::crypto::aws_lc_rs::default_provider().into());
+
+/// The subject of the certificate that the other end has proved to be its own.
+pub fn peer_subject(connection: &CommonState) -> Option<String> {
+    let leaf = connection.peer_certificates()?.first()?;
+    Some(Certificate::parse(leaf).ok()?.subject())
+}
 
 /// What a server asks of its clients.
 #[derive(Clone, Copy)]
@@ -53,6 +60,11 @@ impl Acceptor {
         config.session_storage = Arc::new(NoServerSessionStorage {});
         config.send_tls13_tickets = 0;
         Self(config.into())
+    }
+
+    /// For a server that drives rustls by itself.
+    pub fn config(&self) -> Arc<ServerConfig> {
+        Arc::clone(&self.0)
     }
 
     pub fn session(&self) -> Box<Session> {

@@ -13,8 +13,6 @@ use rustls::server::UnbufferedServerConnection;
 use rustls::unbuffered::{ConnectionState, EncodeError, UnbufferedStatus};
 use rustls::{CommonState, Error, InvalidMessage, ProtocolVersion};
 
-use super::certificate::Certificate;
-
 const HEADER_BYTES: usize = 5;
 const TAG_BYTES: usize = 16;
 const MAX_RECORD_BYTES: usize = 16 << 10;
@@ -105,10 +103,9 @@ impl Session {
         self.state().is_handshaking()
     }
 
-    /// The subject of the certificate that the other end has proved to be its own.
+    /// See [`peer_subject`](super::peer_subject).
     pub fn peer_subject(&self) -> Option<String> {
-        let leaf = self.state().peer_certificates()?.first()?;
-        Some(Certificate::parse(leaf).ok()?.subject())
+        super::peer_subject(self.state())
     }
 
     pub fn has_output(&self) -> bool {

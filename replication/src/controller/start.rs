@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::sync::Arc;
 
 use dhara_storage::Topic;
 use fastrand::Rng;
@@ -11,10 +12,10 @@ use super::command::Policy;
 use super::consensus::{Consensus, Keeper, RaftLog};
 use super::roster::{MAX_VOTERS, RaftId};
 use super::state::{Proposal, State};
-use super::store::{Change, DiskFolder, Folder, Owner, Store};
+use super::store::{self, Change, DiskFolder, Folder, Owner, Store};
 use super::wire::{Sender, decode, encode};
 use super::{Controller, Error, founding};
-use crate::metadata::{Profile, Record};
+use crate::metadata::{Image, Profile, Record};
 use crate::release::Release;
 
 /// Who this node is, and where to find its cluster.
@@ -77,7 +78,10 @@ impl Controller {
         })?;
 
         let (path, level) = (store.path(), bootstrap.release.format_level);
-        let (log, state, unapplied) = recover(frames, &mut me, path, level)?;
+        let (log, state, unapplied) = recover(frames, path, level, |stored| {
+            me.id = stored.id;
+            check_owner(stored, &me, path)
+        })?;
         let rosters = unapplied.iter().filter_map(|it| it.roster.as_ref());
         let has_others = (rosters.chain([&*state.roster]).flat_map(|it| it.seats()))
             .any(|seat| seat.node != me.node);
@@ -98,34 +102,49 @@ impl Controller {
     /// What this disk alone says of each topic, for recovery. A topic is deleted only if that is
     /// known to be committed, while any entry will do for its name.
     pub fn stored_topics(&self) -> impl Fn(Uuid) -> Topic + use<> {
-        let records = self.consensus.unapplied().flat_map(|it| it.records);
-        let proposed = BTreeMap::from_iter(records.filter_map(|record| match record {
-            Record::CreateTopic(topic) => Some((topic.id, topic)),
-            _ => None,
-        }));
-        let image = self.image();
+        topics_of(self.image(), self.consensus.unapplied())
+    }
+
+    /// The same of a stopped node, whose metadata in `dir` is checked and left as it is.
+    pub fn topics_in(dir: &Path) -> Result<impl Fn(Uuid) -> Topic + use<>, Error> {
+        let (frames, level) = (store::read_stopped(dir)?, Release::THIS.format_level);
+        let (_, state, unapplied) = recover(frames, dir, level, |_| Ok(()))?;
+        Ok(topics_of(state.image, unapplied.into_iter()))
+    }
+}
+
+fn topics_of(
+    image: Arc<Image>,
+    unapplied: impl Iterator<Item = Proposal>,
+) -> Box<dyn Fn(Uuid) -> Topic> {
+    let records = unapplied.flat_map(|it| it.records);
+    let proposed = BTreeMap::from_iter(records.filter_map(|record| match record {
+        Record::CreateTopic(topic) => Some((topic.id, topic)),
+        _ => None,
+    }));
+    Box::new(
         move |id| match image.topic_by_id(id).or(proposed.get(&id)) {
             Some(topic) => Topic::Named(topic.name.to_string()),
             None if image.is_deleted(id) => Topic::Deleted,
             None => Topic::Unknown,
-        }
-    }
+        },
+    )
 }
 
-/// Returns the log, the state at its commit index, and the proposals after that. `me` gets the
-/// Raft id that the log has.
+/// Returns the log, the state at its commit index, and the proposals after that. `check` is shown
+/// whose each frame is.
 fn recover(
     frames: Vec<Vec<u8>>,
-    me: &mut Sender,
     path: &Path,
     level: u32,
+    mut check: impl FnMut(Owner) -> Result<(), Error>,
 ) -> Result<(RaftLog, State, Vec<Proposal>), Error> {
     let undecodable = |error| Error::undecodable(path, error, level);
-    let (mut log, mut state) = (RaftLog::default(), State::default());
+    let (mut log, mut state, mut own_id) = (RaftLog::default(), State::default(), None);
     for frame in frames {
         let change: Change = decode(&frame).map_err(|error| Error::damaged(path, error))?;
-        check_owner(change.owner, me, path)?;
-        me.id = change.owner.id;
+        check(change.owner)?;
+        own_id = Some(change.owner.id);
         let hard = &mut log.hard_state;
         (hard.term, hard.vote, hard.commit) = (change.term, change.vote, change.commit);
         if let Some(snapshot) = &change.snapshot {
@@ -144,7 +163,7 @@ fn recover(
     for entry in log.entries_after(state.index) {
         let proposal = Proposal::decode(&entry.payload, level).map_err(undecodable)?;
         // What a sole voter has stored, a quorum has, and no other leader can replace it.
-        let is_sole_voter = state.roster.voters().map(|seat| seat.id).eq([me.id]);
+        let is_sole_voter = state.roster.voters().map(|seat| seat.id).eq(own_id);
         if entry.index <= log.hard_state.commit || (is_sole_voter && unapplied.is_empty()) {
             state.apply(&proposal, &mut Vec::new());
             (state.index, state.term) = (entry.index, entry.term);

@@ -304,6 +304,7 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
         }
         self.append_to_log(id, header, &batch.body, now);
         self.push_appended(id, &header, &batch.body, now);
+        self.count_produced(id, &header);
         Ok((id, header.next_offset(), appended(offsets.end, now.wall_ms)))
     }
 

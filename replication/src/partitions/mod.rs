@@ -14,6 +14,7 @@
 //! | `inbound`, `follow` | A follower's side |
 //! | `enrolment`, `markers`, `post` | Begins and ends transactions, on their coordinators' word |
 //! | `upkeep` | Decides when logs expire and are compacted |
+//! | `traffic` | Counts what clients write and read |
 //! | `start` | Replicates a log's start, and has a follower begin again |
 
 mod append;
@@ -35,6 +36,7 @@ mod start;
 #[cfg(test)]
 mod tests;
 mod throttle;
+mod traffic;
 mod upkeep;
 mod watch;
 
@@ -60,6 +62,7 @@ pub use self::own::{Lead, OwnLogs};
 pub use self::producer_room::ProducerLimits;
 pub use self::read::{Bounds, Found, Position, Reach};
 pub use self::throttle::Pacers;
+pub use self::traffic::{Led, Volume};
 pub use self::upkeep::Intervals;
 use crate::controller::Command;
 use crate::link::{Envelope, LinkError, Output};
@@ -167,6 +170,7 @@ struct Partition {
     is_truncating: bool,
     /// Only a coordinator writes to it.
     is_own: bool,
+    volume: Volume,
 }
 
 enum Role {
@@ -239,6 +243,8 @@ pub struct Partitions<D: Disk, T> {
     upkeep: upkeep::Upkeep,
     enrolments: enrolment::Enrolments,
     markers: markers::Markers,
+    /// Of all partitions, also those that are gone.
+    volume: Volume,
     events: Vec<Event>,
     pub outbox: Outbox<T>,
 }
@@ -267,6 +273,7 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
             upkeep: Default::default(),
             enrolments: Default::default(),
             markers: Default::default(),
+            volume: Volume::default(),
             events: Vec::new(),
             outbox: Outbox {
                 produced: Vec::new(),
@@ -459,6 +466,11 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
             leads_in,
             is_in_sync,
         })
+    }
+
+    /// See [`Store::memory_bytes`].
+    pub fn tail_bytes(&self) -> usize {
+        self.store.memory_bytes()
     }
 
     pub fn counters(&self) -> Counters {

@@ -146,6 +146,7 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
             watches: Vec::new(),
             is_truncating: false,
             is_own: topic.is_internal(),
+            volume: Default::default(),
         });
         partition.settings = settings;
         if partition.leader_epoch != described.leader_epoch {

@@ -4,6 +4,7 @@
 //! Nothing is durable until it is said to be: bytes after [`Disk::sync`] or a write with
 //! [`Flush::Now`], and a folder's entries after [`Disk::sync_folder`].
 
+mod pretend;
 mod removal;
 mod ring;
 mod sim;
@@ -13,6 +14,7 @@ use std::io;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
+pub(crate) use pretend::PretendDisk;
 pub use ring::Ring;
 pub use sim::{SimDisk, SimFile};
 pub use uring::UringDisk;
@@ -116,6 +118,11 @@ pub trait Disk: Clone + 'static {
     async fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
     /// Removes a file, or a folder and all in it, if it exists.
     async fn remove(&self, path: &Path) -> io::Result<()>;
+
+    /// A steady clock by which to time the calls above. No decision depends on it.
+    fn now_us(&self) -> u64 {
+        0
+    }
 }
 
 /// Makes a folder's entries durable.

@@ -123,6 +123,11 @@ fn gather(payload: &impl Payload, vectors: &mut Vec<libc::iovec>) {
 impl Disk for UringDisk {
     type Handle = Arc<OwnedFd>;
 
+    fn now_us(&self) -> u64 {
+        let now = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
+        now.tv_sec as u64 * 1_000_000 + now.tv_nsec as u64 / 1_000
+    }
+
     async fn open(&self, path: &Path, mode: Mode) -> io::Result<Self::Handle> {
         let mut flags = libc::O_RDWR;
         if mode.direct && self.direct {

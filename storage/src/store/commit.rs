@@ -34,6 +34,8 @@ pub(super) struct Commit {
     first_piece_ms: u64,
     /// When the last commit began.
     pub began_ms: u64,
+    /// The same by the disk's finer clock.
+    began_us: u64,
     /// Whether the frame in flight is small, and has a log that does not make direct writes.
     is_small: bool,
     /// Set while a job is in flight, to whether it makes the journal durable.
@@ -67,6 +69,7 @@ impl<D: Disk, S: LogState> Store<D, S> {
             return;
         }
         (self.commit.syncing, self.commit.began_ms) = (Some(sync), self.now_ms);
+        self.commit.began_us = self.files.disk().now_us();
         // A durable write flushes only itself, and replay stops at the first frame that is lost.
         let flush = match sync && !follows_unsynced {
             true => Flush::Now,
@@ -127,6 +130,7 @@ impl<D: Disk, S: LogState> Store<D, S> {
 
     pub(super) fn finish_commit(&mut self, buffer: Option<Blocks>) {
         let synced = self.commit.syncing.take().expect("a commit in flight");
+        (self.counters.commits).record(self.files.disk().now_us() - self.commit.began_us);
         if self.commit.is_small {
             let is_followed = !self.commit.queue.is_empty();
             (self.courtesy).handle_commit(self.commit.began_ms, self.now_ms, is_followed);

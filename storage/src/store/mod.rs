@@ -43,6 +43,7 @@ use crate::log::page::Pool;
 use crate::log::write::{Progress, Write};
 use crate::log::{Log, LogState, Thresholds};
 use crate::recovery::Handover;
+use crate::timings::Timings;
 
 /// How soon `poll` wants to be called again while work waits only for the time.
 const BUSY_TICK_MS: u64 = 10;
@@ -147,6 +148,8 @@ pub struct Counters {
     /// Of segments, for compaction.
     pub cleaner_read_bytes: u64,
     pub cleaner_written_bytes: u64,
+    /// How long the journal's writes and syncs have taken.
+    pub commits: Timings,
 }
 
 /// A log, and its place in the store's queues.
@@ -295,6 +298,11 @@ impl<D: Disk, S: LogState> Store<D, S> {
 
     pub fn logs(&self) -> impl Iterator<Item = (LogId, LogKey)> {
         self.logs.iter().map(|(id, slot)| (id, slot.log.home.key))
+    }
+
+    /// What tails and the read cache take of [`Limits::memory_bytes`].
+    pub fn memory_bytes(&self) -> usize {
+        self.pool.bytes_in_use()
     }
 
     /// False once the log is deleted.

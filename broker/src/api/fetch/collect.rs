@@ -371,7 +371,9 @@ impl Read {
         if self.is_stable {
             aborted = aborted::among(owner, self.key, self.offset..self.span.next_offset).await?;
         }
-        Ok(self.records(owner).await?.map(|part| (part, aborted)))
+        let (key, found) = (self.key, self.records(owner).await?);
+        (owner.partitions()).count_fetched(key, found.as_ref().map_or(0, Part::bytes));
+        Ok(found.map(|part| (part, aborted)))
     }
 
     async fn records(self, owner: &Shard) -> Result<Option<Part>, ResponseError> {

@@ -193,6 +193,8 @@ pub async fn answer(
         .iter()
         .filter_map(|(_, fetched)| fetched.records.as_ref());
     shape.throttle_ms = visit.charge(Traffic::Fetch, records.map(Part::bytes).sum());
+    let errors = rows.iter().filter_map(|(_, fetched)| fetched.status.error);
+    visit.count_errors(envelope.api, errors.chain(shape.error).map(|it| it.code()));
     envelope.respond(&mut reply, |reply| response::encode(shape, &rows, reply));
     permits.push(work);
     Ok((reply, permits))

@@ -8,10 +8,12 @@ use anyhow::{Result, anyhow, bail, ensure};
 use dhara_net::client::{Connection, Node, Resource};
 use serde::Serialize;
 
-use super::bootstrap::Bootstrap;
-use super::output::{Output, counted};
 use super::view::{View, is_moving, name_of};
+use crate::cli::output::Output;
+use crate::cli::remote::Remote;
+use crate::cli::terminal::Bulletin;
 use crate::config::DRAIN;
+use crate::text::counted;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 /// How long a drain may be held up before the wait ends. It outlasts a node's restart.
@@ -63,17 +65,14 @@ impl Display for Progress {
 }
 
 /// Changes nothing if the node cannot be emptied as things stand.
-pub(super) fn start(
-    connection: &mut Connection,
-    bootstrap: &mut Bootstrap,
-    node: i32,
-) -> Result<Progress> {
-    let view = View::read(connection)?;
-    bootstrap.learn(&view.nodes);
+pub(super) fn start(remote: &mut Remote, node: i32) -> Result<Progress> {
+    let view = View::read(remote.any()?)?;
+    (remote.bootstrap).learn(view.nodes.iter().map(|it| &it.address));
     check_registered(&view, node)?;
     if let Some(obstacle) = obstacle(&view, node) {
         bail!("node {node} cannot be emptied, so nothing was changed: {obstacle}");
     }
+    let connection = remote.any()?;
     connection.alter_setting(Resource::Node(node), DRAIN, Some("true"))?;
     Ok(Progress::of(&View::read(connection)?, node))
 }
@@ -85,23 +84,12 @@ pub(super) fn cancel(connection: &mut Connection, node: i32, output: Output) -> 
 }
 
 /// Shows each change until the node is empty.
-pub(super) fn wait(
-    connection: Connection,
-    bootstrap: &Bootstrap,
-    mut progress: Progress,
-) -> Result<Progress> {
-    let (node, mut connection) = (progress.node, Some(connection));
-    let (mut last_well, mut last_shown) = (Instant::now(), String::new());
+pub(super) fn wait(remote: &mut Remote, mut progress: Progress) -> Result<Progress> {
+    let (node, mut last_well, mut bulletin) = (progress.node, Instant::now(), Bulletin::default());
     while progress.replicas > 0 {
         ensure!(progress.draining, "the drain of node {node} was cancelled");
-        let mut show = |line: String| {
-            if line != last_shown {
-                eprintln!("{line}");
-                last_shown = line;
-            }
-        };
         let before = progress.replicas;
-        let held_up = match look(&mut connection, bootstrap) {
+        let held_up = match View::current(remote) {
             Ok(view) => {
                 progress = Progress::of(&view, node);
                 let held_up = obstacle(&view, node);
@@ -116,8 +104,8 @@ pub(super) fn wait(
         };
         match &held_up {
             _ if progress.replicas == 0 => break,
-            Some(reason) => show(format!("{progress} Waiting: {reason}")),
-            None => show(progress.to_string()),
+            Some(reason) => bulletin.show(format!("{progress} Waiting: {reason}")),
+            None => bulletin.show(progress.to_string()),
         }
         if last_well.elapsed() > PATIENCE {
             let reason = held_up.as_deref().unwrap_or(
@@ -128,15 +116,6 @@ pub(super) fn wait(
         thread::sleep(POLL_INTERVAL);
     }
     Ok(progress)
-}
-
-/// A view from a node that is in touch with the quorum. After a failure, it connects anew.
-fn look(kept: &mut Option<Connection>, bootstrap: &Bootstrap) -> Result<View> {
-    let mut connection = kept.take().map_or_else(|| bootstrap.connect(), Ok)?;
-    connection.quorum()?;
-    let view = View::read(&mut connection)?;
-    *kept = Some(connection);
-    Ok(view)
 }
 
 fn check_registered(view: &View, node: i32) -> Result<()> {

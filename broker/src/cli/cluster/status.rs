@@ -1,4 +1,4 @@
-//! `dhara cluster status`.
+//! `dhara cluster status` and `dhara cluster health`.
 //!
 //! Without a quorum, nobody is fenced and no leader changes, so the metadata looks well. Then each
 //! node's client port is tried from here, to show which ones to start.
@@ -7,16 +7,20 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display, Formatter};
 use std::process::ExitCode;
 use std::thread;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use dhara_net::client::{Connection, Error, Node, Placement, Quorum, Resource};
 use serde::Serialize;
+use serde_json::json;
 
-use super::bootstrap::Bootstrap;
-use super::output::{Output, counted, or_dash};
 use super::view::{View, is_moving, name_of};
+use crate::cli::output::verdict;
+use crate::cli::remote::{Bootstrap, Remote, code_of};
+use crate::cli::terminal::Bulletin;
+use crate::text::{counted, or_dash, plain};
 
-const UNHEALTHY: u8 = 3;
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
 /// The most partitions that one problem names.
 const MAX_NAMED: usize = 5;
 const PROBES_AT_ONCE: usize = 64;
@@ -60,11 +64,43 @@ struct Counts {
 /// What is known of the controller: its quorum, or else the nodes that do not answer from here.
 type Control = Result<Quorum, BTreeSet<i32>>;
 
-pub(super) fn run(
-    connection: &mut Connection,
-    bootstrap: &Bootstrap,
-    output: Output,
-) -> Result<ExitCode> {
+pub(super) fn show(remote: &mut Remote) -> Result<ExitCode> {
+    let status = read(remote)?;
+    remote.output.print(&status)?;
+    Ok(verdict(status.healthy))
+}
+
+pub(super) fn check(remote: &mut Remote, wait: Duration) -> Result<ExitCode> {
+    let (began, mut bulletin) = (Instant::now(), Bulletin::default());
+    let Status {
+        healthy, problems, ..
+    } = loop {
+        match read(remote) {
+            Ok(status) if status.healthy => break status,
+            last if began.elapsed() >= wait => break last?,
+            Ok(status) => bulletin.show(format!("Waiting: {}", status.problems[0])),
+            Err(error) if code_of(&error).is_some_and(|it| !it.is_retriable()) => {
+                return Err(error);
+            }
+            Err(error) => bulletin.show(format!("Waiting: {error:#}")),
+        }
+        remote.hang_up();
+        thread::sleep(POLL_INTERVAL);
+    };
+    let lines = String::from_iter(problems.iter().map(|it| format!("\n- {}", plain(it))));
+    remote.output.say(
+        format_args!(
+            "The cluster is {}healthy.{lines}",
+            if healthy { "" } else { "NOT " }
+        ),
+        &json!({ "healthy": healthy, "problems": problems }),
+    )?;
+    Ok(verdict(healthy))
+}
+
+fn read(remote: &mut Remote) -> Result<Status> {
+    let bootstrap = &remote.bootstrap.clone();
+    let connection = remote.any()?;
     let quorum = match connection.quorum() {
         Err(error) if error.is_retriable() => None,
         quorum => Some(quorum?),
@@ -72,9 +108,7 @@ pub(super) fn run(
     let view = View::read(connection)?;
     let min_isr = min_isr_of_short_topics(connection, &view)?;
     let control = quorum.ok_or_else(|| unreachable(&view.nodes, bootstrap));
-    let status = Status::of(&view, &control, &min_isr, connection.address());
-    output.print(&status)?;
-    Ok(ExitCode::from(if status.healthy { 0 } else { UNHEALTHY }))
+    Ok(Status::of(&view, &control, &min_isr, connection.address()))
 }
 
 /// The replicas that it should have in sync: one that is being added may take its time.
@@ -251,7 +285,7 @@ impl Display for Status {
                 (true, 0) => ", drained",
                 (true, _) => ", draining",
             };
-            let rack = or_dash(node.rack.as_ref());
+            let rack = or_dash(node.rack.as_deref().map(plain));
             writeln!(
                 f,
                 "{id}\t{address}\t{rack}\t{state}{drain}\t{role}\t{leaders}\t{replicas}"

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use dhara_net::client::{Connection, Error, Node, Placement, Resource};
 
+use crate::cli::remote::Remote;
 use crate::config::DRAIN;
 
 #[derive(Default)]
@@ -28,6 +29,13 @@ impl View {
             nodes,
             partitions: connection.placements()?,
         })
+    }
+
+    /// From a node that is in touch with the quorum. After a failure, the next call connects anew.
+    pub fn current(remote: &mut Remote) -> anyhow::Result<Self> {
+        let connection = remote.any()?;
+        let view = connection.quorum().and_then(|_| Self::read(connection));
+        Ok(view.inspect_err(|_| remote.hang_up())?)
     }
 
     pub fn replicas_on(&self, node: i32) -> impl Iterator<Item = &Placement> {

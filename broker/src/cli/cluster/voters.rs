@@ -7,7 +7,8 @@ use dhara_net::client::{Connection, Quorum};
 use serde::Serialize;
 use serde_json::json;
 
-use super::output::{Output, counted, or_dash};
+use crate::cli::output::Output;
+use crate::text::{counted, or_dash};
 
 #[derive(Serialize)]
 struct Voters {

@@ -7,9 +7,10 @@ use anyhow::Result;
 use dhara_tuning::{Finding, Status};
 use serde::Serialize;
 
-use crate::cli::output::{Output, counted};
+use crate::cli::output::Output;
 use crate::config::Config;
 use crate::serve::Fit;
+use crate::text::counted;
 
 /// As for `dhara cluster status`.
 const HAS_PROBLEMS: u8 = 3;

@@ -81,7 +81,7 @@ impl Action {
         let (Self::Plan(options) | Self::Check(options)) = self;
         let flags = Flags {
             config: options.config,
-            options: super::given([
+            options: super::serve::given([
                 ("profile", options.profile),
                 ("shards", options.shards),
                 ("memory", options.memory),

@@ -7,9 +7,9 @@ use bytesize::ByteSize;
 use dhara_tuning::{Cpu, HugePages, MemoryPolicy, Seat, cpu_list};
 use serde::Serialize;
 
-use crate::cli::output::{counted, or_dash};
 use crate::config::Config;
 use crate::serve::Fit;
+use crate::text::{counted, or_dash};
 
 #[derive(Serialize)]
 pub(super) struct View {

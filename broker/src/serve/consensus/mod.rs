@@ -23,8 +23,9 @@ use self::deletions::Deletions;
 use self::publisher::{Publisher, Step};
 use super::peers::{Event, Peers};
 use crate::clock::steady_ms;
+use crate::inspect;
 use crate::shard::calls::Responder;
-use crate::shard::{Message, Node, Shard, ToConsensus, ToMain};
+use crate::shard::{HOST_SHARD, Message, Node, Shard, ToConsensus, ToMain};
 
 const MAX_WAIT_MS: u64 = 60_000;
 
@@ -100,6 +101,7 @@ impl Consensus {
             self.hear_peers(now_ms);
             self.submit_due(now_ms);
             self.controller.poll(now_ms, &mut outputs)?;
+            self.node.vitals.set_controller(self.controller.leader());
             let may_be_cut_off = self.controller.may_be_cut_off();
             // Every shard reads this cache line, so it is written only for a change.
             if self.node.may_be_cut_off.load(Ordering::Relaxed) != may_be_cut_off {
@@ -131,10 +133,10 @@ impl Consensus {
             ToConsensus::Tell(command) => self.submit(command, None),
             ToConsensus::Dial {
                 address,
-                route,
+                purpose,
                 responder,
             } => match &mut self.peers {
-                Some(peers) => peers.dial(address, route, responder, now_ms),
+                Some(peers) => peers.dial(address, purpose, responder, now_ms),
                 None => self.send(responder.answer(None)),
             },
             ToConsensus::Stepped => self.publisher.handle_stepped(),
@@ -171,6 +173,10 @@ impl Consensus {
                     let adopt =
                         Message::run(move |to| to.adopt_link(stream, from_node, route.lane));
                     self.bus.send(route.shard as usize, adopt);
+                }
+                Event::Inspector(stream) => {
+                    let adopt = Message::run(|host| inspect::adopt(host, stream));
+                    self.bus.send(HOST_SHARD, adopt);
                 }
                 Event::Dialled(responder, stream) => {
                     let (to, message) = responder.answer(stream);

@@ -193,6 +193,10 @@ impl Inbound {
                 stranger.bytes = Vec::new();
                 self.controls.push_back(stranger);
             }
+            (Answer::Welcome(_), Purpose::Inspection(_)) => {
+                context.poller.forget(&stranger.stream);
+                context.events.push(Event::Inspector(stranger.stream));
+            }
             (Answer::Welcome(_), Purpose::Replication(route)) => {
                 context.poller.forget(&stranger.stream);
                 context.events.push(Event::Link {

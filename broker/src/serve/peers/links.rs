@@ -1,11 +1,10 @@
-//! Dials replication sockets for the shards.
+//! Dials sockets for the shards.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use dhara_net::stream::Stream;
 use dhara_replication::hello::Purpose;
-use dhara_replication::link::Route;
 
 use super::dial::{Dial, Failure, Progress};
 use super::{Context, Event};
@@ -17,14 +16,14 @@ const MAX_DIALS_A_PEER: usize = 4;
 
 struct Request {
     address: Arc<str>,
-    route: Route,
+    purpose: Purpose,
     responder: Responder<Option<Stream>>,
     deadline_ms: u64,
     /// `None` while it waits for its turn.
     dial: Option<Dial>,
 }
 
-/// A shard has at most one request for each route, and that is what bounds them.
+/// A shard has at most one request for each route and a few to inspect each node, which bounds them.
 pub struct Links {
     requests: Vec<Request>,
     most_dials: usize,
@@ -44,14 +43,14 @@ impl Links {
     pub fn add(
         &mut self,
         address: Arc<str>,
-        route: Route,
+        purpose: Purpose,
         responder: Responder<Option<Stream>>,
         now_ms: u64,
     ) {
         self.has_news = true;
         self.requests.push(Request {
             address,
-            route,
+            purpose,
             responder,
             deadline_ms: now_ms + PATIENCE_MS,
             dial: None,
@@ -73,8 +72,7 @@ impl Links {
                 None if is_late || dials >= self.most_dials || *to_peer >= MAX_DIALS_A_PEER => None,
                 None => {
                     (dials, *to_peer) = (dials + 1, *to_peer + 1);
-                    let purpose = Purpose::Replication(request.route);
-                    Some(Dial::start(&request.address, purpose, context))
+                    Some(Dial::start(&request.address, request.purpose, context))
                 }
             };
             let mut welcomed = None;

@@ -21,7 +21,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
 use dhara_net::stream::Stream;
-use dhara_replication::hello::Identity;
+use dhara_replication::hello::{Identity, Purpose};
 use dhara_replication::link::Route;
 
 use self::complaints::Complaints;
@@ -50,6 +50,8 @@ pub enum Event {
         from_node: i32,
         route: Route,
     },
+    /// The same for a node that has questions.
+    Inspector(Stream),
     /// The end of a [`Peers::dial`].
     Dialled(Responder<Option<Stream>>, Option<Stream>),
 }
@@ -109,15 +111,15 @@ impl Peers {
         self.outbound.send(to, message, &mut self.context);
     }
 
-    /// Asks for a replication socket. An [`Event::Dialled`] follows within two seconds.
+    /// Asks for a socket for a shard. An [`Event::Dialled`] follows within two seconds.
     pub fn dial(
         &mut self,
         address: String,
-        route: Route,
+        purpose: Purpose,
         responder: Responder<Option<Stream>>,
         now_ms: u64,
     ) {
-        self.links.add(address.into(), route, responder, now_ms);
+        self.links.add(address.into(), purpose, responder, now_ms);
     }
 
     /// Closes a connection whose message the controller could not read.

@@ -142,7 +142,12 @@ fn replication_sockets_reach_only_the_present_registration() {
             lane: Lane::Live,
         };
         let responder = Responder::new(Default::default());
-        a.peers.dial(address.into(), route, responder, a.now_ms);
+        a.peers.dial(
+            address.into(),
+            Purpose::Replication(route),
+            responder,
+            a.now_ms,
+        );
     };
     dial(&mut a, &b.address, 6);
     let refused = events(&mut [&mut a, &mut b], 1);

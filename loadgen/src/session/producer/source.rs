@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use dhara_net::client::ProducerIdentity;
+use dhara_net::client::partition_of_key;
 use dhara_storage::batch::{Builder, Codec};
 use rand::SeedableRng;
 use rand::rngs::SmallRng;
@@ -139,7 +140,7 @@ impl Source {
             }
             return;
         };
-        let placed = |key: Key| (partition_of(&key, self.streams.len()), key);
+        let placed = |key: Key| (partition_of_key(&key, self.streams.len()), key);
         let mut records = Vec::from_iter((0..self.volume.records).map(|_| placed(keys.draw())));
         records.sort_by_key(|&(partition, _)| partition);
         for batch in records.chunk_by(|a, b| a.0 == b.0) {
@@ -225,11 +226,6 @@ impl KeySource {
     }
 }
 
-/// Where Kafka's Java producer puts a key.
-fn partition_of(key: &[u8], partitions: usize) -> usize {
-    (murmur2::murmur2(key, murmur2::KAFKA_SEED) & 0x7fff_ffff) as usize % partitions
-}
-
 #[cfg(test)]
 mod tests {
     use std::collections::BTreeMap;
@@ -264,7 +260,7 @@ mod tests {
             ("abc", 479470107),
         ] {
             let expected = (hash & i32::MAX) as usize % 1000;
-            assert_eq!(partition_of(key.as_bytes(), 1000), expected, "{key}");
+            assert_eq!(partition_of_key(key.as_bytes(), 1000), expected, "{key}");
         }
     }
 
@@ -284,7 +280,7 @@ mod tests {
                 let decoded = RecordBatchDecoder::decode(&mut batch.bytes.clone()).unwrap();
                 for record in decoded.records {
                     let (key, partition) = (record.key.unwrap(), batch.partition as usize);
-                    assert_eq!(partition_of(&key, 16), partition);
+                    assert_eq!(partition_of_key(&key, 16), partition);
                     assert_eq!(record.sequence, sequences[partition]);
                     sequences[partition] += 1;
                     *counts.entry(key).or_default() += 1.0 / (40.0 * 256.0);

@@ -93,6 +93,37 @@ pub struct Store {
     stale_mark: usize,
 }
 
+/// The snapshot and the appends of the store in `dir`, read without changing it.
+pub(super) fn read_stopped(dir: &Path) -> Result<Vec<Vec<u8>>, Error> {
+    let failed = |path: &Path, source| Error::Io {
+        action: "read",
+        path: path.to_owned(),
+        source,
+    };
+    let entries = std::fs::read_dir(dir).map_err(|source| failed(dir, source))?;
+    let generations = entries.filter_map(|it| generation_of(it.ok()?.file_name().to_str()?));
+    let missing = || Error::damaged(dir, "its .raft file is missing");
+    let newest = generations.max().ok_or_else(missing)?;
+    let path = dir.join(name_of(newest));
+    let file = std::fs::read(&path).map_err(|source| failed(&path, source))?;
+    let payloads = parse(newest, &file, &path)?.payloads;
+    Ok(payloads.into_iter().map(<[u8]>::to_vec).collect())
+}
+
+fn parse<'a>(generation: u64, file: &'a [u8], path: &Path) -> Result<format::Contents<'a>, Error> {
+    format::parse(generation, file).map_err(|fault| match fault {
+        Fault::Newer { version } => Error::NewerFormat {
+            path: path.to_owned(),
+            found: version,
+            supported: format::VERSION,
+        },
+        Fault::Damaged { position } => Error::Damaged {
+            path: path.to_owned(),
+            reason: format!("the block at byte {position} is not as it was written"),
+        },
+    })
+}
+
 impl Store {
     /// Recovers the store, or founds it with the snapshot from `founding`. Returns it with the
     /// snapshot and the appends since, all durable.
@@ -193,22 +224,7 @@ impl Store {
         let name = name_of(generation);
         let path = self.path().join(&name);
         let (file, length) = self.io("read", &name, |folder, name| folder.read(name))?;
-        let contents = match format::parse(generation, &file) {
-            Ok(contents) => contents,
-            Err(Fault::Newer { version }) => {
-                return Err(Error::NewerFormat {
-                    path,
-                    found: version,
-                    supported: format::VERSION,
-                });
-            }
-            Err(Fault::Damaged { position }) => {
-                return Err(Error::Damaged {
-                    path,
-                    reason: format!("the block at byte {position} is not as it was written"),
-                });
-            }
-        };
+        let contents = parse(generation, &file, &path)?;
         if contents.torn_tail {
             tracing::warn!(
                 ?path,

@@ -1,0 +1,216 @@
+//! `dhara group`.
+
+mod show;
+
+use anyhow::{Context, Result, ensure};
+use clap::{ArgGroup, Args, Subcommand};
+use dhara_net::client::Error;
+use kafka_protocol::messages::{DeleteGroupsRequest, GroupId};
+use serde_json::json;
+
+use super::output::Table;
+use super::record::Place;
+use super::remote::{Group, Offsets, Remote};
+use super::terminal::Consent;
+use crate::text::{counted, or_dash, plain};
+
+pub(super) const NOTES: &str = "\
+Examples:
+  dhara group list
+  dhara group describe billing
+  dhara group seek billing --time '1h ago'
+  dhara group delete billing";
+
+const SEEK_NOTES: &str = "\
+The group must have no members. With --topic, it need not exist yet.
+
+Examples:
+  dhara group seek billing --offset start                  # it reads everything again
+  dhara group seek billing --offset end --dry-run
+  dhara group seek billing --topic orders --partition 2 --offset 5000
+  dhara group seek billing --time 2026-03-01T09:30:00Z";
+
+#[derive(Debug, Subcommand)]
+pub(super) enum Action {
+    /// List the groups, with their lag
+    #[command(
+        after_help = "Example:\n  dhara group list --json | jq '.groups[] | select(.lag > 1000)'"
+    )]
+    List,
+    /// Show a group's members, and its lag in each partition
+    #[command(after_help = "Example:\n  dhara group describe billing")]
+    Describe { group: String },
+    /// Move a group's committed offsets to an offset or a time
+    #[command(after_help = SEEK_NOTES)]
+    Seek(Seek),
+    /// Delete groups that have no members, with their offsets
+    #[command(after_help = "Example:\n  dhara group delete billing --yes")]
+    Delete {
+        #[arg(required = true)]
+        groups: Vec<String>,
+        #[command(flatten)]
+        consent: Consent,
+    },
+}
+
+#[derive(Debug, Args)]
+#[command(group = ArgGroup::new("place").required(true))]
+pub(super) struct Seek {
+    group: String,
+    /// start, end, an offset, or -N for N before the end. A partition that lacks it gets its nearest
+    #[arg(short, long, group = "place", allow_negative_numbers = true, value_parser = Place::parse_offset)]
+    offset: Option<Place>,
+    /// The first record of this time or later, such as 2026-03-01T09:30:00Z or '2h ago'
+    #[arg(short, long, group = "place", value_parser = Place::parse_time)]
+    time: Option<Place>,
+    /// [default: those in which the group has offsets]
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
+    topic: Vec<String>,
+    /// [default: all]
+    #[arg(
+        short,
+        long,
+        value_name = "N,...",
+        value_delimiter = ',',
+        requires = "topic"
+    )]
+    partition: Vec<i32>,
+    /// Only show what would change
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    consent: Consent,
+}
+
+impl Action {
+    pub fn run(self, remote: &mut Remote) -> Result<()> {
+        match self {
+            Self::List => show::list(remote),
+            Self::Describe { group } => show::describe(remote, &group),
+            Self::Seek(seek) => seek.run(remote),
+            Self::Delete { groups, consent } => delete(remote, groups, &consent),
+        }
+    }
+}
+
+fn check_empty(group: &Group) -> Result<()> {
+    let (id, members) = (&group.id, counted(group.members.len(), "member"));
+    ensure!(
+        group.members.is_empty(),
+        "group {id:?} has {members}. Stop its consumers first"
+    );
+    Ok(())
+}
+
+impl Seek {
+    /// The offsets as they are, and as they are to be.
+    fn plan(&self, remote: &mut Remote) -> Result<(Offsets, Offsets)> {
+        let is_new = !self.topic.is_empty() && !remote.group_ids()?.contains_key(&self.group);
+        let group = (!is_new).then(|| remote.group(&self.group)).transpose()?;
+        group.as_ref().map_or(Ok(()), check_empty)?;
+        let (old, mut new) = (
+            group.map(|it| it.offsets).unwrap_or_default(),
+            Offsets::new(),
+        );
+        for name in self
+            .topic
+            .iter()
+            .chain(old.keys().filter(|_| self.topic.is_empty()))
+        {
+            let (topic, place) = (
+                remote.topic(name)?,
+                self.offset.or(self.time).expect("one is required"),
+            );
+            new.insert(
+                name.clone(),
+                place.find(remote, &topic, &topic.choose(&self.partition)?)?,
+            );
+        }
+        ensure!(
+            !new.is_empty(),
+            "group {:?} has no offsets. Name a --topic",
+            self.group
+        );
+        Ok((old, new))
+    }
+
+    fn run(self, remote: &mut Remote) -> Result<()> {
+        let (id, (old, new)) = (&self.group, remote.patiently(|remote| self.plan(remote))?);
+        let (mut table, mut rows) = (
+            Table::new(&["TOPIC", "PARTITION", "FROM", "TO"]),
+            Vec::new(),
+        );
+        let (mut again, mut skipped) = (0, 0);
+        for (topic, partitions) in &new {
+            for (partition, to) in partitions {
+                let from = old.get(topic).and_then(|it| it.get(partition));
+                let forward = from.map_or(0, |from| to - from);
+                (again, skipped) = (again + (-forward).max(0), skipped + forward.max(0));
+                table.row(&[topic, partition, &or_dash(from), to]);
+                rows.push(
+                    json!({ "topic": topic, "partition": partition, "from": from, "to": to }),
+                );
+            }
+        }
+        let effect = format!(
+            "read {} again and skip {skipped}",
+            counted(again as usize, "offset")
+        );
+        if !self.dry_run {
+            if again + skipped > 0 {
+                (self.consent).ask(format_args!(
+                    "Group {id:?} will lose its place: it will {effect}."
+                ))?;
+            }
+            remote.patiently(|remote| {
+                let coordinator = remote.any()?.find_coordinator(id)?;
+                remote.commit((&coordinator, id), ("", -1), &new)
+            })?;
+        }
+        let verb = if self.dry_run { "would" } else { "will" };
+        remote.output.say(
+            format_args!("{table}\nGroup {} {verb} {effect}.", plain(id)),
+            &json!({ "group": id, "moved": !self.dry_run, "partitions": rows }),
+        )
+    }
+}
+
+fn delete(remote: &mut Remote, mut ids: Vec<String>, consent: &Consent) -> Result<()> {
+    ids.sort();
+    ids.dedup();
+    let groups = remote.patiently(|remote| {
+        ids.iter()
+            .map(|id| remote.group(id))
+            .collect::<Result<Vec<_>>>()
+    })?;
+    groups.iter().try_for_each(check_empty)?;
+    let named = |ids: &[String]| plain(&ids.join(", ")).to_string();
+    consent.ask(format_args!(
+        "Every committed offset of {} will be deleted, for good.",
+        named(&ids)
+    ))?;
+    for (
+        done,
+        Group {
+            id, coordinator, ..
+        },
+    ) in groups.iter().enumerate()
+    {
+        let mut delete = || -> Result<()> {
+            let request =
+                DeleteGroupsRequest::default().with_groups_names(vec![GroupId(id.clone().into())]);
+            let results = remote.at(coordinator)?.call(&request)?.results;
+            Ok((results.iter()).try_for_each(|it| {
+                Error::check(it.error_code, None, || format!("delete group {id:?}"))
+            })?)
+        };
+        match &ids[..done] {
+            [] => delete()?,
+            gone => delete().with_context(|| format!("after deleting {}", named(gone)))?,
+        }
+    }
+    remote.output.say(
+        format_args!("Deleted {}.", named(&ids)),
+        &json!({ "deleted": ids }),
+    )
+}
