@@ -23,6 +23,7 @@ from bench import (
     perf_test,
     report,
     scaling,
+    scrape,
     security,
     targets,
     transaction_workloads,
@@ -51,6 +52,7 @@ KNOWN = (
     *dict.fromkeys(name for names in GROUPS.values() for name in names),
     transaction_workloads.NAME,
     perf_test.NAME,
+    scrape.NAME,
 )
 GB = 10**9
 MOST_BYTES_A_RUN = 20 * GB

@@ -66,7 +66,7 @@ class Broker(abc.ABC):
 
     def __init__(self, settings: Settings, seat: Seat | None) -> None:
         self.settings = settings
-        self.ports = seat.ports if seat else host.free_ports(settings.first_port, 3)
+        self.ports = seat.ports if seat else host.free_ports(settings.first_port, 4)
         self.cpus: Sequence[int] = settings.both_cpus if seat else [settings.broker_cpu]
         self.load_cpus: Sequence[int] = [settings.load_cpu]
         self.is_frozen = False
@@ -133,6 +133,11 @@ class Broker(abc.ABC):
         assert self._process is not None
         return host.cpu_seconds(self._process.pid)
 
+    def thread_cpu_seconds(self, name: str) -> float:
+        self.check_running()
+        assert self._process is not None
+        return host.thread_cpu_seconds(self._process.pid, name)
+
     def open_files(self) -> int:
         self.check_running()
         assert self._process is not None
@@ -181,6 +186,7 @@ class Dhara(Broker):
         self._flags = list(flags)
         if second_scheme:
             self._flags += ["--listen", f"{second_scheme}://{self.second_address}"]
+        self.http_address = "off" if seat else f"127.0.0.1:{self.ports[3]}"
         if seat:
             self._flags += ["--node-id", str(seat.node_id), "--voters", seat.voters]
         self._shards = shards or settings.shards
@@ -195,7 +201,7 @@ class Dhara(Broker):
 
     def command(self) -> list[str]:
         command = [str(self.settings.binaries / "dhara"), "serve", "--data-dir", str(self.data)]
-        command += ["--listen", self.address, "--http", "off", *self._flags]
+        command += ["--listen", self.address, "--http", self.http_address, *self._flags]
         if self._shards is not None:
             command += ["--shards", str(self._shards)]
         if self._descriptors is not None:

@@ -48,6 +48,16 @@ def cpu_seconds(pid: int) -> float:
     return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 
 
+def thread_cpu_seconds(pid: int, name: str) -> float:
+    """Of a process's one thread of that name."""
+    for thread in Path(f"/proc/{pid}/task").iterdir():
+        # Other threads come and go.
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            if (thread / "comm").read_text().strip() == name:
+                return int((thread / "schedstat").read_text().split()[0]) / 1e9
+    raise BenchError(f"the broker has no thread named {name}")
+
+
 def open_files(pid: int) -> int:
     """A process's descriptors, its sockets among them."""
     return len(os.listdir(f"/proc/{pid}/fd"))

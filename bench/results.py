@@ -54,6 +54,8 @@ MEASURES = {
     "end_to_end_p99_ms": Measure("end to end, p99 ms", "lower"),
     "ack_mean_ms": Measure("acknowledged, mean ms", None),
     "cost_ratio": Measure("CPU a record against the case before", None),
+    "series": Measure("series in a scrape", None),
+    "http_percent": Measure("the HTTP thread, % of a core", None),
     "quota_percent": Measure("% of the quota", None),
     "held_connections": Measure("of those, still open", None),
     "spliced_percent": Measure("spliced, % of the bytes", None),

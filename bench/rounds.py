@@ -19,6 +19,7 @@ from bench import (
     loadgen,
     perf_test,
     scaling,
+    scrape,
     security,
     transaction_workloads,
     upkeep,
@@ -59,7 +60,7 @@ class Rounds:
             self._selected(security.TLS), with_fio=security.TLS in self._settings.workloads
         )
         self._repeat(self._selected("recovery", "budget"))
-        self._repeat(self._selected(*life_workloads.ALL, *scaling.ALL, *security.OWN))
+        self._repeat(self._selected(*life_workloads.ALL, *scaling.ALL, *security.OWN, scrape.NAME))
         # The rates go first, because a restart costs Kafka its compiled code.
         with self._clusters:
             self._repeat(self._selected(*cluster_workloads.RATES))
@@ -106,6 +107,8 @@ class Rounds:
             return scaling.run(settings, name, round_number)
         if name in group_workloads.ALL:
             return self._run_groups(name, contender)
+        if name == scrape.NAME:
+            return scrape.run(settings, round_number)
         if name in security.OWN:
             return security.run(settings, name, round_number)
         with self._serving(contender, has_tls=name == security.TLS) as broker:
@@ -183,7 +186,7 @@ def contenders(workload: str, brokers: Sequence[str], round_number: int) -> list
     elif workload == "budget":
         # It passes or fails, so there is no median to take.
         entrants = [DHARA] if round_number == 1 else []
-    elif workload in ("upkeep", "segments", "seek", *scaling.ALL, *security.OWN):
+    elif workload in ("upkeep", "segments", "seek", *scaling.ALL, *security.OWN, scrape.NAME):
         # These compare Dhara with itself.
         entrants = [DHARA]
     elif workload in ("rolling", "idle"):

@@ -57,6 +57,7 @@ TARGETS = (
     Target("*, 2 shards", "cost_ratio", most=1.25),
     Target("bulk over TLS", "mb_per_s", 1.5),
     Target("keyed under * ACLs", "cost_ratio", most=1.05),
+    Target("keyed, scraped *", "cost_ratio", most=1.03),
     Target("quota, *", "quota_percent", least=90, most=110),
 )
 

@@ -3,7 +3,8 @@
 #
 #   scripts/local-cluster.sh [FLAG...]    the flags go to each `dhara serve`
 #
-# Clients connect to ports 9092 to 9094, and peers to 9192 to 9194. These variables are read:
+# Clients connect to ports 9092 to 9094, and peers to 9192 to 9194. The consoles are at ports 9180 to 9182
+# of 127.0.0.1. These variables are read:
 #
 #   CLUSTER_HOST      the address to listen on [127.0.0.1]
 #   CLUSTER_DATA      gets a data folder for each node [./dhara-cluster]
@@ -33,7 +34,7 @@ trap 'exit 0' INT TERM
 nodes=()
 for id in 1 2 3; do
     "$program" serve --node-id "$id" --voters "1@$host:9192,2@$host:9193,3@$host:9194" \
-        --listen "$host:$((9091 + id))" --data-dir "$data/$id" \
+        --listen "$host:$((9091 + id))" --http "127.0.0.1:$((9179 + id))" --data-dir "$data/$id" \
         --shards 1 --memory 512MiB --profile shared "$@" \
         2> >(trap '' INT TERM && exec sed -u "s/^/node $id: /" >&2) &
     nodes+=($!)

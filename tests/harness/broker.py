@@ -61,6 +61,7 @@ class Broker:
         self.data_dir = data_dir
         self.program = program
         self.listen = "127.0.0.1:0"
+        self.http = "127.0.0.1:0"
         self.flags: list[object] = []
         self.shards = 0
         self._address = ""
@@ -72,10 +73,16 @@ class Broker:
         self._assert_running()
         return self._address
 
+    @property
+    def url(self) -> str:
+        """Of its HTTP port, on loopback."""
+        found = re.search(r"metrics are at (https?)://\S+:(\d+)", "".join(self.log.lines))
+        return f"{found[1]}://127.0.0.1:{found[2]}"
+
     def command(self, shards: int = 2) -> list[str]:
         assert BINARY.exists(), f"{BINARY} is missing: run `cargo build`"
         words = [*self.program, "serve", "--data-dir", self.data_dir, "--shards", shards]
-        return [*map(str, [*words, "--listen", self.listen, "--http", "off", *self.flags])]
+        return [*map(str, [*words, "--listen", self.listen, "--http", self.http, *self.flags])]
 
     def start(self, shards: int = 2) -> None:
         """Returns once the broker serves. Each start takes a new port, unless `listen` has one."""

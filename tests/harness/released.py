@@ -23,6 +23,7 @@ FOLDER = ROOT / "tests" / "released"
 # The records grow old in the repository. Little memory makes small journals.
 FLAGS = [
     "--memory=64MiB",
+    "--http=off",
     "--set=log.retention.ms=-1",
     "--set=offsets.retention.minutes=2147483647",
     "--set=log.cleaner.backoff.ms=50",

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from uuid import uuid4
 
 from . import keys
 from .admin import Admin
@@ -13,7 +14,7 @@ from .logins import Login
 from .tap import Tap
 from .tools import run_tool
 
-_ADMIN, _PASSWORD = "admin", "first-secret"
+ADMIN, PASSWORD = "admin", "first-secret"
 
 
 class SecuredBroker(Broker):
@@ -30,20 +31,20 @@ class SecuredBroker(Broker):
             own = keys.self_signed(folder, "/CN=broker", keys.RSA, keys.FOR_LOOPBACK)
         else:
             own = self.authority.issue("/CN=broker", keys.EC, keys.FOR_LOOPBACK)
-        self._trusted = (own if is_self_signed else self.authority).certificate
+        self.trusted = (own if is_self_signed else self.authority).certificate
         self._addresses: dict[str, str] = {}
 
         password = folder / "password"
         password.touch(0o600)
-        password.write_text(f"{_PASSWORD}\n")
+        password.write_text(f"{PASSWORD}\n")
         self._tool_config = folder / "admin.properties"
         self._tool_config.write_text(
             "security.protocol=SASL_SSL\n"
             "ssl.truststore.type=PEM\n"
-            f"ssl.truststore.location={self._trusted}\n"
+            f"ssl.truststore.location={self.trusted}\n"
             "sasl.mechanism=SCRAM-SHA-256\n"
             "sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required"
-            f' username="{_ADMIN}" password="{_PASSWORD}";\n'
+            f' username="{ADMIN}" password="{PASSWORD}";\n'
         )
         self.listen = "SASL_SSL://127.0.0.1:0"
         self.flags += [
@@ -54,9 +55,9 @@ class SecuredBroker(Broker):
             f"--tls-key={own.key}",
             f"--tls-client-ca={self.authority.certificate}",
             "--authorize",
-            f"--first-user={_ADMIN}",
+            f"--first-user={ADMIN}",
             f"--first-password-file={password}",
-            f"--set=super.users=User:{_ADMIN}",
+            f"--set=super.users=User:{ADMIN}",
             f"--set=sasl.oauthbearer.jwks.endpoint.url={self.issuer.jwks.as_uri()}",
             f"--set=sasl.oauthbearer.expected.issuer={keys.ISSUER}",
             f"--set=sasl.oauthbearer.expected.audience={keys.AUDIENCE}",
@@ -71,16 +72,16 @@ class SecuredBroker(Broker):
         self._addresses["SASL_PLAINTEXT"] = self.tap.address
         config = {
             "security.protocol": "SASL_SSL",
-            "ssl.ca.location": str(self._trusted),
+            "ssl.ca.location": str(self.trusted),
             "sasl.mechanism": "SCRAM-SHA-512",
-            "sasl.username": _ADMIN,
-            "sasl.password": _PASSWORD,
+            "sasl.username": ADMIN,
+            "sasl.password": PASSWORD,
         }
         self.admin = Admin(self.address, config)
 
     def login(self, protocol: str = "SASL_SSL", **details: object) -> Login:
         self._assert_running()
-        return Login(self._addresses[protocol], protocol, self._trusted, **details)
+        return Login(self._addresses[protocol], protocol, self.trusted, **details)
 
     def enrol(self, user: str, mechanism: str, protocol: str = "SASL_SSL") -> Login:
         """Gives a new user the one credential that the mechanism needs."""
@@ -97,6 +98,11 @@ class SecuredBroker(Broker):
         self.admin.create_topic(topic, 1)
         for operation, kind in [("WRITE", "TOPIC"), ("READ", "TOPIC"), ("READ", "GROUP")]:
             self.admin.allow(user, operation, kind, topic)
+
+    def cli_flags(self, user: str = ADMIN, password: str = PASSWORD) -> list[object]:
+        file = self.data_dir.parent / f"{uuid4().hex}.password"
+        file.write_text(password)
+        return ["--tls-ca", self.trusted, "--user", user, "--password-file", file]
 
     def run_as_admin(self, tool: str, *arguments: object) -> str:
         return run_tool(self, tool, "--command-config", self._tool_config, *arguments)

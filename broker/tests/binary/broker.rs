@@ -45,6 +45,7 @@ pub fn command(folder: &Path, flags: &[&str]) -> Command {
         .args(flags);
     let defaults = [
         ("--listen", "127.0.0.1:0"),
+        ("--http", "127.0.0.1:0"),
         ("--shards", "2"),
         ("--memory", "256MiB"),
     ];

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use bytes::Bytes;
 use dhara_net::client::{Error, ProducerIdentity, partition_of_key, topic_name};
 use dhara_storage::batch::{Builder, Codec};
@@ -12,7 +12,7 @@ use kafka_protocol::messages::ProduceRequest;
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 
 use super::input::Entry;
-use crate::cli::remote::{Remote, Topic};
+use crate::cli::remote::{Remote, Topic, code_of};
 
 /// The last that names a topic by its name.
 const VERSION: i16 = 12;
@@ -47,13 +47,19 @@ impl Sender {
     ) -> Result<Self> {
         let topic = remote.patiently(|remote| remote.find_topic(name, true))?;
         topic.choose(partition.as_slice())?;
+        let identity = remote.patiently(|remote| Ok(remote.any()?.init_producer_id()?));
+        let denied = Some(ResponseError::ClusterAuthorizationFailed);
+        ensure!(
+            identity.as_ref().err().and_then(code_of) != denied,
+            "cannot write to {name}: no ACL lets you write to any topic"
+        );
         Ok(Self {
             acknowledged: 0,
             topic,
             described: Instant::now(),
             partition,
             codec,
-            identity: remote.patiently(|remote| Ok(remote.any()?.init_producer_id()?))?,
+            identity: identity?,
             sequences: BTreeMap::new(),
             max_batch_bytes: 1_000_000,
             turn: fastrand::u32(..) as usize,
