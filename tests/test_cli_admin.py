@@ -94,6 +94,12 @@ def test_a_groups_lag_its_seeks_and_its_deletion(broker, dhara, name):
     ]:
         dhara(f"group seek -y {flags}", name)
         assert admin.committed(name) == {(name, 0): expected}
+    dhara("topic trim -o 90 -y", name)
+    assert dhara.json("group describe", name)["lag"] == 10
+    dhara("topic add-partitions --total 2 -y", name)
+    dhara("produce -p 1", name, stdin=lines(range(5)))
+    assert "skip 5" in dhara.error(f"group seek --topic {name} -p 1 -o end", name)
+    assert "not deleted" in dhara.error("topic delete __consumer_offsets -y")
     dhara("group delete -y", name)
     assert name not in admin.groups()
 
@@ -118,6 +124,8 @@ def test_mistakes_are_plain_errors(dhara):
     assert "has no partition 1" in dhara.error("produce invoices -p 1")
     assert 'there is no group "nobody"' in dhara.error("group describe nobody")
     assert b"expected a time" in dhara.run("consume invoices --time soon", status=2).stderr
+    assert b"cannot be used" in dhara.run("consume invoices --json --details", status=2).stderr
+    assert dhara.error("topic create", "a\nb").count("\n") == 1
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         nowhere = Cli("{}:{}".format(*closed.getsockname()))

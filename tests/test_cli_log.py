@@ -85,11 +85,21 @@ def test_a_flipped_bit_costs_one_batch(folder, byte):
     assert b"Offsets 5 to 9" in done.stderr
 
 
-@pytest.mark.parametrize("pattern", ["journals/*.checkpoint", "metadata/*.raft"])
+@pytest.mark.parametrize("pattern", ["journals/*.checkpoint", "metadata/*.raft", "identity"])
 def test_damage_that_would_refuse_a_start_is_found(folder, pattern):
     [file] = folder.glob(pattern)
     file.write_bytes(bytes(file.stat().st_size))
     assert file.name in dhara.json("log verify", folder, status=3)["refusal"]
+
+
+@pytest.mark.parametrize("name", ["00000000000000000000.log", "copy.log"])
+def test_one_file_is_read_past_a_false_offset(folder, tmp_path, name):
+    file = shutil.copy(segment(folder), tmp_path / name)
+    flip(file, 3)
+    verdict = dhara.json("log verify", file, status=3)
+    assert (verdict["records"], verdict["damaged"]) == (15, 1)
+    file.write_bytes(bytes(5000))
+    assert "only zeroes" in dhara("log verify", file, status=3)
 
 
 def test_a_wrong_path_or_topic_is_an_error(folder):

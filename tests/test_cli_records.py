@@ -93,7 +93,8 @@ def test_only_committed_transactions_are_printed(broker, dhara, topic):
         transactions.write(client, topic, value)
         if value != "open":
             (client.abort_transaction if value == "aborted" else client.commit_transaction)()
-    assert dhara("consume -e", topic) == "committed\n"
+    done = dhara.run("consume -e", topic)
+    assert (done.stdout, b"open transaction at offset 4" in done.stderr) == (b"committed\n", True)
     assert dhara("consume -e --uncommitted", topic) == "aborted\ncommitted\nopen\n"
     client.abort_transaction()
 
@@ -103,6 +104,7 @@ def test_batches_shrink_to_fit_and_a_record_that_cannot_is_an_error(dhara, topic
     error = dhara.error("produce", topic, stdin=lines([*range(3000), "x" * 3000, "after"]))
     assert "3000 records acknowledged" in error
     assert "MESSAGE_TOO_LARGE" in error
+    assert "max.message.bytes is 2000" in dhara.error("produce", topic, stdin=bytes(20 << 20))
     assert dhara.run("consume -e", topic).stdout == lines(range(3000))
 
 
@@ -122,7 +124,8 @@ def test_nothing_is_committed_that_a_closed_pipe_refused(broker, dhara, topic):
     assert Admin(broker.address).committed(topic).get((topic, 0), 0) == 0
 
 
-def test_nothing_is_lost_or_stored_twice_when_a_leader_is_killed(tmp_path):
+@pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen"])
+def test_nothing_is_lost_or_stored_twice_when_a_leader_fails(tmp_path, fault):
     with running_cluster(3, {"offsets.topic.num.partitions": "3"}) as cluster:
         dhara, output = Cli(cluster.bootstrap), tmp_path / "read"
         dhara("topic create t -p 6")
@@ -135,15 +138,30 @@ def test_nothing_is_lost_or_stored_twice_when_a_leader_is_killed(tmp_path):
             producer.stdin.write(lines(values[:2000]))
             await_that(output.read_bytes, len)
             producer.stdin.write(lines(values[2000:4000]))
-            cluster[1].kill()
+            cluster[1].send(fault)
             producer.communicate(lines(values[4000:]), TIMEOUT_S)
             assert producer.returncode == 0
             await_equal(lambda: set(output.read_text().split()), set(values))
             consumer.send_signal(signal.SIGINT)
             assert consumer.wait(TIMEOUT_S) == 130
+        cluster[1].kill()
 
         def by_key(all):
             return sorted(all, key=lambda it: it.split(":")[0])
 
         assert by_key(dhara("consume t -e -K :").split()) == by_key(values)
         assert dhara.json("group describe g")["lag"] == 0
+
+
+def test_a_member_that_began_at_the_end_reads_all_of_an_added_partition(dhara, topic):
+    dhara("topic create", topic)
+    with dhara.started("consume -o end -n 1 -g", topic, topic, stdout=subprocess.PIPE) as member:
+        await_that(
+            lambda: dhara.json("group list")["groups"],
+            lambda groups: (topic, 0) in [(it["id"], it["lag"]) for it in groups],
+        )
+        member.send_signal(signal.SIGSTOP)
+        dhara("topic add-partitions --total 2 -y", topic)
+        dhara("produce -p 1", topic, stdin=b"early")
+        member.send_signal(signal.SIGCONT)
+        assert member.communicate(timeout=TIMEOUT_S)[0] == b"early\n"

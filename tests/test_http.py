@@ -124,6 +124,9 @@ def test_garbage_and_idle_connections_keep_nobody_out(broker):
             stack.enter_context(socket.create_connection(address)).sendall(sent)
         assert get(broker, "/healthz").text == "ok\n"
     assert get(broker, "/", method="POST").status == 405
+    Cli(broker.address)("topic create sought")
+    endless = "/records?topic=sought&time=18446744073709551615s+1000ms"
+    await_that(lambda: get(broker, endless).text, lambda it: "That is no time" in it)
     assert get(broker, "/../../etc/passwd").status == 404
     assert get(broker, "/topics?page=99999999999999999999&by=%ff").status == 200
 
@@ -223,3 +226,20 @@ def test_loopback_shows_no_name_that_a_login_guards():
             assert "open-" in get(broker, path, ann).text
         assert get(broker, "/records?topic=open-topic").status == 404
         assert get(broker, "/login").status == 401
+
+
+@pytest.mark.parametrize(
+    "setting",
+    ["sasl.enabled.mechanisms=OAUTHBEARER", "listener.name.sasl_ssl.ssl.client.auth=required"],
+)
+def test_a_password_that_no_listener_would_take_is_refused(setting):
+    with secured_broker() as broker:
+        assert get(broker, "/", basic(ADMIN, PASSWORD)).status == 200
+        del broker.admin
+        broker.stop()
+        broker.flags = [it for it in broker.flags if "SASL_PLAINTEXT" not in it]
+        broker.flags += [f"--set={setting}"]
+        broker.launch()
+        Broker.await_listening(broker)
+        assert get(broker, "/", basic(ADMIN, PASSWORD)).status == 401
+        broker.admin = None

@@ -19,7 +19,7 @@ pub fn parse(text: &str, now_ms: i64) -> Result<i64, &'static str> {
 }
 
 fn age_ms(text: &str) -> Option<i64> {
-    let age = humantime::parse_duration(text.trim_end_matches("ago").trim_start_matches('-'));
+    let age = dhara_net::duration::parse(text.trim_end_matches("ago").trim_start_matches('-'));
     age.ok()?.as_millis().try_into().ok()
 }
 
@@ -33,12 +33,10 @@ fn date(text: &str) -> Option<i64> {
         .duration_since(SystemTime::UNIX_EPOCH)
         .ok()?
         .as_millis() as i64;
-    let east_minutes = match zone.replace(':', "").parse::<i16>() {
+    let east_minutes = match (zone.replace(':', "").parse::<i32>(), zone.len()) {
         _ if matches!(zone, "" | "Z" | "z") => 0,
-        Ok(hours) if zone.len() == 3 => hours * 60,
-        Ok(both) if matches!(zone.len(), 5 | 6) && both.abs() < 2400 => {
-            both / 100 * 60 + both % 100
-        }
+        (Ok(hours @ -23..=23), 3) => hours * 60,
+        (Ok(both @ -2359..=2359), 5 | 6) if both.abs() % 100 < 60 => both / 100 * 60 + both % 100,
         _ => return None,
     };
     Some((local_ms - i64::from(east_minutes) * 60_000).max(0))
@@ -75,6 +73,9 @@ mod tests {
             ("1772366400", None),
             ("2026-02-30", None),
             ("2026-03-01T12:00+9999", None),
+            ("2026-03-01 12:00-32768", None),
+            ("2026-03-01 12:00+99", None),
+            ("18446744073709551615s 1000ms", None),
             ("yesterday é", None),
             ("", None),
         ] {

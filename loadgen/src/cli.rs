@@ -125,10 +125,9 @@ fn address(text: &str) -> Result<String, &'static str> {
 
 pub fn time(text: &str) -> Result<Duration, String> {
     const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
-    match humantime::parse_duration(text) {
-        Ok(time) if time <= YEAR => Ok(time),
-        Ok(_) => Err("it must not exceed a year".to_owned()),
-        Err(_) => Err("write a time with its unit, such as 10s or 250ms".to_owned()),
+    match dhara_net::duration::parse(text)? {
+        time if time <= YEAR => Ok(time),
+        _ => Err("it must not exceed a year".to_owned()),
     }
 }
 

@@ -4,6 +4,7 @@
 pub mod budget;
 pub mod bus;
 pub mod client;
+pub mod duration;
 pub mod guard;
 pub mod reactor;
 pub mod sasl;

@@ -35,9 +35,11 @@ pub struct StoredLog {
 
 struct Segment {
     path: PathBuf,
-    /// What its checkpoint says of it, if it has one.
-    expected: Option<(Range<i64>, u64)>,
-    /// Compaction wrote it.
+    /// It ends at `i64::MAX` if nothing says where.
+    offsets: Range<i64>,
+    /// By its checkpoint, if it has one.
+    bytes: Option<u64>,
+    /// Compaction may have written it.
     may_have_gaps: bool,
 }
 
@@ -91,7 +93,7 @@ impl Snapshot {
         from: i64,
         mut visit: impl FnMut(Finding<'_>) -> ControlFlow<T>,
     ) -> ControlFlow<T> {
-        for segment in log.segments.iter().filter(|it| it.offsets().end > from) {
+        for segment in log.segments.iter().filter(|it| it.offsets.end > from) {
             segment.walk(&self.disk, &mut visit).await?;
         }
         ControlFlow::Continue(())
@@ -103,10 +105,17 @@ pub async fn walk_segment<T>(
     path: &Path,
     mut visit: impl FnMut(Finding<'_>) -> ControlFlow<T>,
 ) -> ControlFlow<T> {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let base_offset = name
+        .split('.')
+        .next()
+        .filter(|it| it.len() == 20)
+        .and_then(|it| it.parse().ok());
     let segment = Segment {
         path: path.to_owned(),
-        expected: None,
-        may_have_gaps: true,
+        offsets: base_offset.unwrap_or(0).max(0)..i64::MAX,
+        bytes: None,
+        may_have_gaps: base_offset.is_none() || Part::parse(&name).is_none(),
     };
     segment.walk(&PretendDisk::default(), &mut visit).await
 }
@@ -120,7 +129,8 @@ impl StoredLog {
         let segments = all.iter().zip(ends).filter(|((_, bytes), _)| *bytes > 0);
         let segments = segments.map(|(&(name, bytes), end)| Segment {
             path: Part::Log.path(&log.home.folder, name),
-            expected: Some((name.base_offset..end, bytes.into())),
+            offsets: name.base_offset..end,
+            bytes: Some(bytes.into()),
             may_have_gaps: name.edition > 0,
         });
         Self {
@@ -135,8 +145,7 @@ impl StoredLog {
     }
 
     pub fn bytes(&self) -> u64 {
-        let sizes = self.segments.iter().filter_map(|it| it.expected.as_ref());
-        sizes.map(|(_, bytes)| bytes).sum()
+        self.segments.iter().filter_map(|it| it.bytes).sum()
     }
 }
 
@@ -147,10 +156,6 @@ struct Cursor {
 }
 
 impl Segment {
-    fn offsets(&self) -> Range<i64> {
-        (self.expected.as_ref()).map_or(0..i64::MAX, |(offsets, _)| offsets.clone())
-    }
-
     fn fault(&self, at: &Cursor, until: i64, what: impl ToString) -> Finding<'_> {
         Finding::Fault(Fault {
             path: &self.path,
@@ -167,10 +172,10 @@ impl Segment {
     ) -> ControlFlow<T> {
         let mut at = Cursor {
             position: 0,
-            next_offset: self.offsets().start,
+            next_offset: self.offsets.start,
         };
         let walked = self.walk_from(disk, &mut at, visit).await;
-        walked.unwrap_or_else(|error| visit(self.fault(&at, self.offsets().end, error)))
+        walked.unwrap_or_else(|error| visit(self.fault(&at, self.offsets.end, error)))
     }
 
     async fn walk_from<T>(
@@ -181,7 +186,7 @@ impl Segment {
     ) -> Result<ControlFlow<T>, Error> {
         let file = File::open(disk, self.path.clone(), Mode::BUFFERED).await?;
         let mut window = Window::over(file).await?;
-        let end = (self.expected.as_ref()).map_or(window.file_bytes, |(_, bytes)| *bytes);
+        let end = self.bytes.unwrap_or(window.file_bytes);
         window.file_bytes = window.file_bytes.min(end).min(u32::MAX.into());
         while at.position < end {
             let (found, is_blank) = self.next_batch(&mut window, at).await?;
@@ -197,11 +202,14 @@ impl Segment {
                     (at.position, at.next_offset) = (position, header.base_offset());
                     flow
                 }
-                None if is_blank && self.expected.is_none() => break,
+                None if is_blank && self.bytes.is_none() && at.position > 0 => break,
                 None => {
-                    let is_short = window.file_bytes < end;
-                    let what = ["a batch is broken", "the file ends early"][usize::from(is_short)];
-                    return Ok(visit(self.fault(at, self.offsets().end, what)));
+                    let what = match window.file_bytes < end {
+                        true => "the file ends early",
+                        false if is_blank => "there are only zeroes",
+                        false => "a batch is broken",
+                    };
+                    return Ok(visit(self.fault(at, self.offsets.end, what)));
                 }
             };
             if flow.is_break() {
@@ -229,16 +237,47 @@ impl Segment {
             }..]
                 .iter()
                 .all(|byte| *byte == 0);
-            // The base offset lies outside the checksum, so its place is all that vouches for it.
-            let offsets = match position == at.position && !self.may_have_gaps {
-                true => at.next_offset..at.next_offset + 1,
-                false if self.may_have_gaps => at.next_offset..self.offsets().end,
-                false => at.next_offset + 1..self.offsets().end,
+            let Some(header) = window
+                .batch(position as u32, at.next_offset..self.offsets.end)
+                .await?
+            else {
+                continue;
             };
-            if let Some(header) = window.batch(position as u32, offsets).await? {
+            let following = window
+                .get(position + header.total_bytes() as u64, HEADER_BYTES)
+                .await?;
+            if self.is_in_place(&header, following.and_then(Header::peek), at, position) {
                 return Ok((Some((position, header)), is_blank));
             }
         }
         Ok((None, is_blank))
+    }
+
+    /// A base offset lies outside the checksum, so its neighbours are all that vouch for it.
+    fn is_in_place(
+        &self,
+        header: &Header,
+        following: Option<&Header>,
+        at: &Cursor,
+        position: u64,
+    ) -> bool {
+        let (base, span) = (
+            header.base_offset(),
+            i64::from(header.last_offset_delta()) + 1,
+        );
+        let Some(end) = base
+            .checked_add(span)
+            .filter(|end| *end <= self.offsets.end)
+        else {
+            return false;
+        };
+        match (self.may_have_gaps, position == at.position) {
+            (false, true) => base == at.next_offset,
+            (false, false) => base > at.next_offset,
+            // If the next would fit after this one but for the gap, it is the gap that is false.
+            (true, _) => {
+                following.is_none_or(|it| !(at.next_offset + span..end).contains(&it.base_offset()))
+            }
+        }
     }
 }

@@ -114,6 +114,9 @@ class Broker:
         self._process = None
         assert status == 0, f"SIGTERM ended the broker with status {status}"
 
+    def send(self, number: signal.Signals) -> None:
+        self._process.send_signal(number)
+
     def kill(self) -> None:
         if self._process is not None:
             self._process.kill()

@@ -10,16 +10,16 @@ use std::sync::Arc;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use dhara_net::sasl::{self, Scram};
+use dhara_net::sasl::{self, Mechanism, Scram};
 use dhara_net::tls::Acceptor;
-use dhara_replication::metadata::{Access, Acls, Image, Operation};
+use dhara_replication::metadata::{Access, Acls, Image, Operation, Scheme};
 use hyper::header::{AUTHORIZATION, HOST};
 use hyper::http::request::Parts;
 use hyper::http::uri::Authority;
 
 use crate::access::sasl::{Failure, check_password};
 use crate::access::{Caller, On};
-use crate::config::{Config, is_loopback};
+use crate::config::{Config, Demand, is_loopback};
 use crate::serve::Keyring;
 use crate::shard::Node;
 
@@ -30,11 +30,44 @@ pub struct Guard {
     pub is_public: bool,
     keyring: Keyring,
     allowed_hosts: Vec<String>,
-    admits_strangers: bool,
+    doors: Doors,
     /// Signs what is remembered, so that no password is.
     key: [u8; 32],
     /// Users by their signed headers, and the metadata by which they were right.
     remembered: RefCell<(Access, HashMap<Vec<u8>, String>)>,
+}
+
+/// The ways in that the node's Kafka listeners have. One that admits strangers has them all.
+struct Doors {
+    strangers: bool,
+    certificates: bool,
+    passwords: bool,
+    tokens: bool,
+    /// A password or a token counts only beside a certificate.
+    secrets_need_certificate: bool,
+}
+
+impl Doors {
+    fn of(config: &Config) -> Self {
+        let has = |scheme| config.listeners.iter().any(|it| it.scheme == scheme);
+        let settings = &config.settings.security;
+        let strangers = (config.listeners.iter()).any(|it| config.admits_strangers_by(it.scheme));
+        let takes = |is_token| {
+            (strangers || has(Scheme::SaslPlaintext) || has(Scheme::SaslSsl))
+                && (settings.mechanisms.iter())
+                    .any(|it| (*it == Mechanism::OAuthBearer) == is_token)
+        };
+        Self {
+            strangers,
+            certificates: (strangers || has(Scheme::Ssl))
+                && settings.client_auth[0] != Demand::None,
+            passwords: takes(false),
+            tokens: takes(true),
+            secrets_need_certificate: !strangers
+                && !has(Scheme::SaslPlaintext)
+                && settings.client_auth[1] == Demand::Required,
+        }
+    }
 }
 
 /// What a connection shows of its other end.
@@ -63,8 +96,7 @@ impl Guard {
             is_public: config.has_public_http(),
             keyring,
             allowed_hosts: hosts.map(|it| it.trim().to_ascii_lowercase()).collect(),
-            admits_strangers: (config.listeners.iter())
-                .any(|it| config.admits_strangers_by(it.scheme)),
+            doors: Doors::of(config),
             key: sasl::random_key(),
             remembered: RefCell::default(),
         }
@@ -104,12 +136,17 @@ impl Guard {
         (node, image): (&Node, &Arc<Image>),
     ) -> Result<Viewer, Failure> {
         let user = match request.headers.get(AUTHORIZATION) {
+            Some(_) if self.doors.secrets_need_certificate && client.subject.is_none() => {
+                return Err(Failure::Protocol(
+                    "this node also needs a client certificate",
+                ));
+            }
             Some(header) => Some(self.log_in(header.as_bytes(), image.access())?),
-            None => client.subject.clone(),
+            None => client.subject.clone().filter(|_| self.doors.certificates),
         };
         let caller = Caller::new(user.as_deref(), client.address);
         let mut super_users = node.settings.security.super_users.iter();
-        let rights = if user.is_none() && (self.is_public || !self.admits_strangers) {
+        let rights = if user.is_none() && (self.is_public || !self.doors.strangers) {
             Rights::None
         } else if node.authorizes && !super_users.any(|it| it == caller.principal()) {
             Rights::By(caller, image.access().acls.clone())
@@ -132,9 +169,12 @@ impl Guard {
             .and_then(|it| it.split_once(' '));
         let (scheme, secret) = parts.ok_or(UNKNOWN)?;
         if scheme.eq_ignore_ascii_case("bearer") {
-            let keys = self.keyring.token_keys.get();
+            let keys = self.keyring.token_keys.get().filter(|_| self.doors.tokens);
             let keys = keys.ok_or(Failure::Token("this node takes no tokens"))?;
             return Ok(keys.check(secret.trim()).map_err(Failure::Token)?.0);
+        }
+        if !self.doors.passwords {
+            return Err(Failure::Protocol("this node takes no passwords"));
         }
         let (known, users) = &mut *self.remembered.borrow_mut();
         if !known.credentials.ptr_eq(&access.credentials) || users.len() >= MAX_REMEMBERED {

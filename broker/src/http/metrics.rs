@@ -32,7 +32,7 @@ pub async fn scrape(nodes: &Nodes, node: &Node, image: &Image, viewer: &Viewer) 
     let others: Vec<(_, Report)> =
         (nodes.ask_each(others, Question::Report { with_groups: false })).await;
     let led = (others.iter().flat_map(|(_, report)| &report.led)).chain(&own.led);
-    let ends = HashMap::from_iter(led.map(|it| (it.key, it.high_watermark)));
+    let ends = HashMap::from_iter(led.map(|it| (it.key, it)));
 
     let mut out = Exposition::default();
     of_node(&mut out, node, &own.pulse);
@@ -210,7 +210,7 @@ impl Named<'_> {
         &self,
         out: &mut Exposition,
         groups: &[Standing],
-        ends: &HashMap<LogKey, i64>,
+        ends: &HashMap<LogKey, &Led>,
     ) -> usize {
         // Keyed by the label, which two ids can share once they are escaped.
         let (mut lags, mut members) = (BTreeMap::new(), BTreeMap::<_, usize>::new());
@@ -223,7 +223,7 @@ impl Named<'_> {
                 };
                 let known: &mut Option<(i64, i64)> =
                     lags.entry((id, topic)).or_insert(Some((0, 0)));
-                let lag = ends.get(&key).map(|end| end - offset.clamp(0, *end));
+                let lag = ends.get(&key).map(|led| led.lag(offset));
                 *known = known
                     .zip(lag)
                     .map(|((sum, most), lag)| (sum + lag, most.max(lag)));

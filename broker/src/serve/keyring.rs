@@ -116,11 +116,7 @@ impl Reloader {
                             _ => Acceptor::new(&identity, ClientAuth::None),
                         }
                     }));
-                    // A certificate is a login only where it is one for Kafka's clients too.
-                    let clients = (trust
-                        .as_ref()
-                        .filter(|_| settings.client_auth[0] != Demand::None))
-                    .map_or(ClientAuth::None, ClientAuth::Requested);
+                    let clients = (trust.as_ref()).map_or(ClientAuth::None, ClientAuth::Requested);
                     let left = identity.time_left()?;
                     keyring
                         .http

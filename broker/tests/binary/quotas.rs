@@ -88,7 +88,7 @@ fn quotas_are_checked_and_found_by_kafkas_filters() {
 
 #[test]
 fn connections_on_any_shard_share_a_quota_that_mutes_them_until_it_is_removed() {
-    let (_folder, broker, mut admin) = start(&[]);
+    let (_folder, broker, mut admin) = start(&["--http", "off"]);
     let topic = Topic::create(&mut admin, 1, &[]);
     let write = |client: &mut Connection, bytes| {
         let reply = client.call(&topic.produce(&[(0, &sized(bytes))])).unwrap();

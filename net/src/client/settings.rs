@@ -139,7 +139,12 @@ impl Connection {
             return Err(self.malformed("it does not answer for the one resource to change"));
         };
         Error::check(result.error_code, result.error_message.as_ref(), || {
-            let names = Vec::from_iter(changes.iter().map(|(name, _)| *name)).join(", ");
+            let names = Vec::from_iter(
+                changes
+                    .iter()
+                    .map(|(name, _)| name.escape_debug().to_string()),
+            )
+            .join(", ");
             let of = Some(&*result.resource_name).filter(|it| !it.is_empty());
             format!("change {names} of {}", of.unwrap_or("the cluster"))
         })

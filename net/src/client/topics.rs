@@ -63,7 +63,7 @@ impl Connection {
             return Err(self.malformed("it does not answer for the one topic to create"));
         };
         Error::check(result.error_code, result.error_message.as_ref(), || {
-            format!("create topic {}", topic.name)
+            format!("create topic {}", topic.name.escape_debug())
         })
     }
 

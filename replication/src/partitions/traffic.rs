@@ -35,6 +35,15 @@ pub struct Led {
     pub volume: Volume,
 }
 
+impl Led {
+    /// How many offsets a group that has committed `offset` can still read.
+    pub fn lag(&self, offset: i64) -> i64 {
+        self.high_watermark
+            .saturating_sub(offset.max(self.start))
+            .max(0)
+    }
+}
+
 impl<D: Disk, T: Ticket> Partitions<D, T> {
     pub(super) fn count_produced(&mut self, id: LogId, batch: &Header) {
         let more = Volume {

@@ -81,7 +81,7 @@ pub(super) enum Action {
     #[command(after_help = HEALTH_NOTES)]
     Health {
         /// Wait for up to this long for it to be, such as 90s
-        #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+        #[arg(long, value_name = "TIME", value_parser = dhara_net::duration::parse)]
         wait: Option<Duration>,
     },
     /// Even out replicas and leaders among the nodes

@@ -35,6 +35,7 @@ Examples:
 
 #[derive(Debug, Args)]
 pub(super) struct Consume {
+    /// The topic to read
     topic: String,
     /// Where to begin in each partition: start, end, an offset, or -N for N before the end [default: start]
     #[arg(short, long, allow_negative_numbers = true, value_parser = Place::parse_offset)]
@@ -65,7 +66,7 @@ pub(super) struct Consume {
 
 impl Consume {
     pub fn run(self) -> Result<ExitCode> {
-        let mut printer = Printer::new(self.look, self.options.json, &self.topic, self.count)?;
+        let mut printer = Printer::new(self.look, self.options.json, &self.topic, self.count);
         let remote = &mut self.options.remote()?;
         let topic = remote.patiently(|remote| remote.topic(&self.topic))?;
         let (partitions, interruption) = (topic.choose(&self.partition)?, Interruption::catch()?);

@@ -2,7 +2,7 @@
 
 use std::io::{self, IsTerminal, Write};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use clap::Args;
 use dhara_storage::batch::Record;
 
@@ -13,6 +13,7 @@ use crate::text::plain;
 const MAX_HELD_BYTES: usize = 256 << 10;
 
 #[derive(Debug, Args)]
+#[group(conflicts_with = "json")]
 pub(super) struct Look {
     /// Print each key, and then this, such as : or '\t', before its value
     #[arg(short = 'K', long, value_name = "TEXT")]
@@ -35,19 +36,15 @@ pub(super) struct Printer {
 }
 
 impl Printer {
-    pub fn new(look: Look, is_json: bool, topic: &str, count: Option<u64>) -> Result<Self> {
-        ensure!(
-            !is_json || !(look.details || look.key_separator.is_some() || look.delimiter.is_some()),
-            "--json prints every field, so it takes no --details, --key-separator or --delimiter"
-        );
-        Ok(Self {
+    pub fn new(look: Look, is_json: bool, topic: &str, count: Option<u64>) -> Self {
+        Self {
             look,
             is_json,
             is_terminal: io::stdout().is_terminal(),
             topic: topic.to_owned(),
             left: count,
             held: Vec::new(),
-        })
+        }
     }
 
     pub fn is_done(&self) -> bool {

@@ -23,7 +23,7 @@ const VERSION: i16 = 12;
 /// Leaders are waited for in turn, so this is how late a record can be after a lull.
 const MAX_WAIT_MS: i32 = 200;
 const PARTITION_BYTES: i32 = 1 << 20;
-const MAX_BYTES: i32 = 16 << 20;
+const MAX_BYTES: i32 = 4 << 20;
 const METADATA_AGE: Duration = Duration::from_secs(30);
 
 struct Cursor {
@@ -37,6 +37,8 @@ pub(super) struct Reader {
     /// None once it is known to be out of date.
     described: Option<Instant>,
     place: Place,
+    /// Those from this one on were added since the command began, so all their records are new.
+    first_added: i32,
     stops_at_end: bool,
     is_stable: bool,
     cursors: BTreeMap<i32, Cursor>,
@@ -55,6 +57,7 @@ impl Reader {
     pub fn new(topic: Topic, place: Place, stops_at_end: bool, is_stable: bool) -> Self {
         Self {
             takes_new_partitions: false,
+            first_added: topic.partitions.len() as i32,
             topic,
             described: None,
             place,
@@ -95,28 +98,50 @@ impl Reader {
         committed: &BTreeMap<i32, i64>,
     ) -> Result<()> {
         self.describe(remote)?;
-        let new = Vec::from_iter(
-            partitions
-                .iter()
-                .copied()
-                .filter(|it| !committed.contains_key(it)),
-        );
-        let (starts, mut stops) = (self.place.find(remote, &self.topic, &new)?, BTreeMap::new());
-        if self.stops_at_end && self.is_stable {
-            for (address, own) in self.topic.by_leader(partitions.iter().copied())? {
-                let ends = remote
-                    .at(address)?
-                    .last_stable_offsets(&self.topic.name, &own)?;
-                stops.extend(own.into_iter().zip(ends));
-            }
-        } else if self.stops_at_end {
-            stops = remote.offsets(&self.topic, partitions, END)?;
+        let unplaced = partitions.iter().filter(|it| !committed.contains_key(it));
+        let (old, added): (Vec<_>, Vec<_>) = unplaced.partition(|it| **it < self.first_added);
+        let mut starts = self.place.find(remote, &self.topic, &old)?;
+        if let Place::Offset(wanted) = self.place
+            && !starts.is_empty()
+            && starts.values().all(|it| *it != wanted)
+        {
+            note(format_args!(
+                "Warning: there is no offset {wanted}, so reading begins at the nearest."
+            ));
         }
+        starts.extend(Place::Start.find(remote, &self.topic, &added)?);
+        let stops = match self.stops_at_end {
+            true => self.ends(remote, partitions)?,
+            false => BTreeMap::new(),
+        };
         for (&partition, &next) in starts.iter().chain(committed) {
             let stop = stops.get(&partition).copied();
             self.cursors.insert(partition, Cursor { next, stop });
         }
         Ok(())
+    }
+
+    fn ends(&self, remote: &mut Remote, partitions: &[i32]) -> Result<BTreeMap<i32, i64>> {
+        let (name, mut ends) = (
+            &self.topic.name,
+            remote.offsets(&self.topic, partitions, END)?,
+        );
+        if !self.is_stable {
+            return Ok(ends);
+        }
+        for (address, own) in self.topic.by_leader(partitions.iter().copied())? {
+            let stable = remote.at(address)?.last_stable_offsets(name, &own)?;
+            for (partition, stable) in own.into_iter().zip(stable) {
+                if let Some(end) = ends.get_mut(&partition).filter(|end| stable < **end) {
+                    note(format_args!(
+                        "Warning: {name}-{partition} has an open transaction at offset {stable}, \
+                         so reading stops there and not at {end}."
+                    ));
+                    *end = stable;
+                }
+            }
+        }
+        Ok(ends)
     }
 
     fn describe(&mut self, remote: &mut Remote) -> Result<()> {

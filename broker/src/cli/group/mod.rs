@@ -3,6 +3,7 @@
 mod show;
 
 use anyhow::{Context, Result, ensure};
+use clap::builder::NonEmptyStringValueParser;
 use clap::{ArgGroup, Args, Subcommand};
 use dhara_net::client::Error;
 use kafka_protocol::messages::{DeleteGroupsRequest, GroupId};
@@ -10,7 +11,7 @@ use serde_json::json;
 
 use super::output::Table;
 use super::record::Place;
-use super::remote::{Group, Offsets, Remote};
+use super::remote::{Group, Offsets, Remote, START};
 use super::terminal::Consent;
 use crate::text::{counted, or_dash, plain};
 
@@ -56,6 +57,7 @@ pub(super) enum Action {
 #[derive(Debug, Args)]
 #[command(group = ArgGroup::new("place").required(true))]
 pub(super) struct Seek {
+    #[arg(value_parser = NonEmptyStringValueParser::new())]
     group: String,
     /// start, end, an offset, or -N for N before the end. A partition that lacks it gets its nearest
     #[arg(short, long, group = "place", allow_negative_numbers = true, value_parser = Place::parse_offset)]
@@ -103,39 +105,30 @@ fn check_empty(group: &Group) -> Result<()> {
 }
 
 impl Seek {
-    /// The offsets as they are, and as they are to be.
-    fn plan(&self, remote: &mut Remote) -> Result<(Offsets, Offsets)> {
+    /// The group's offsets as they are and as they are to be, and where those partitions start.
+    fn plan(&self, remote: &mut Remote) -> Result<[Offsets; 3]> {
         let is_new = !self.topic.is_empty() && !remote.group_ids()?.contains_key(&self.group);
         let group = (!is_new).then(|| remote.group(&self.group)).transpose()?;
         group.as_ref().map_or(Ok(()), check_empty)?;
-        let (old, mut new) = (
-            group.map(|it| it.offsets).unwrap_or_default(),
-            Offsets::new(),
-        );
-        for name in self
-            .topic
-            .iter()
-            .chain(old.keys().filter(|_| self.topic.is_empty()))
-        {
-            let (topic, place) = (
-                remote.topic(name)?,
-                self.offset.or(self.time).expect("one is required"),
-            );
-            new.insert(
-                name.clone(),
-                place.find(remote, &topic, &topic.choose(&self.partition)?)?,
-            );
+        let old = group.map(|it| it.offsets).unwrap_or_default();
+        let (mut new, mut starts) = (Offsets::new(), Offsets::new());
+        let place = self.offset.or(self.time).expect("one is required");
+        for name in (self.topic.iter()).chain(old.keys().filter(|_| self.topic.is_empty())) {
+            let topic = remote.topic(name)?;
+            let partitions = topic.choose(&self.partition)?;
+            starts.insert(name.clone(), remote.offsets(&topic, &partitions, START)?);
+            new.insert(name.clone(), place.find(remote, &topic, &partitions)?);
         }
         ensure!(
             !new.is_empty(),
             "group {:?} has no offsets. Name a --topic",
             self.group
         );
-        Ok((old, new))
+        Ok([old, new, starts])
     }
 
     fn run(self, remote: &mut Remote) -> Result<()> {
-        let (id, (old, new)) = (&self.group, remote.patiently(|remote| self.plan(remote))?);
+        let (id, [old, new, starts]) = (&self.group, remote.patiently(|remote| self.plan(remote))?);
         let (mut table, mut rows) = (
             Table::new(&["TOPIC", "PARTITION", "FROM", "TO"]),
             Vec::new(),
@@ -144,7 +137,7 @@ impl Seek {
         for (topic, partitions) in &new {
             for (partition, to) in partitions {
                 let from = old.get(topic).and_then(|it| it.get(partition));
-                let forward = from.map_or(0, |from| to - from);
+                let forward = to - starts[topic][partition].max(from.copied().unwrap_or(0));
                 (again, skipped) = (again + (-forward).max(0), skipped + forward.max(0));
                 table.row(&[topic, partition, &or_dash(from), to]);
                 rows.push(
@@ -157,7 +150,7 @@ impl Seek {
             counted(again as usize, "offset")
         );
         if !self.dry_run {
-            if again + skipped > 0 {
+            if again + skipped > 0 && !old.is_empty() {
                 (self.consent).ask(format_args!(
                     "Group {id:?} will lose its place: it will {effect}."
                 ))?;

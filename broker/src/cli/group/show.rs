@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use crate::cli::output::Table;
-use crate::cli::remote::{END, Group, Offsets, Remote};
+use crate::cli::remote::{END, Group, Offsets, Remote, START};
 use crate::cli::terminal::progress;
 use crate::text::{counted, or_dash, plain, ranges};
 
@@ -31,19 +31,21 @@ fn partitions(group: &Group) -> BTreeSet<(&str, i32)> {
     committed.chain(assigned).collect()
 }
 
-/// Ask after the groups' offsets, so that none seems to be ahead of its partition.
-fn ends(remote: &mut Remote, groups: &[Group]) -> Result<Offsets> {
+/// The starts and the ends of the groups' partitions. Ask after their offsets, so that none seems to
+/// be ahead of its partition.
+fn bounds(remote: &mut Remote, groups: &[Group]) -> Result<[Offsets; 2]> {
     let wanted = BTreeSet::from_iter(groups.iter().flat_map(partitions));
-    let mut ends = Offsets::new();
+    let (mut starts, mut ends) = (Offsets::new(), Offsets::new());
     for topic in remote.topics()? {
         let own = wanted.range((&*topic.name, 0)..=(&*topic.name, i32::MAX));
         let led = topic.led(own.map(|(_, partition)| *partition));
+        starts.insert(topic.name.clone(), remote.offsets(&topic, &led, START)?);
         ends.insert(topic.name.clone(), remote.offsets(&topic, &led, END)?);
     }
-    Ok(ends)
+    Ok([starts, ends])
 }
 
-fn rows<'a>(group: &'a Group, ends: &Offsets) -> Vec<Row<'a>> {
+fn rows<'a>(group: &'a Group, [starts, ends]: &[Offsets; 2]) -> Vec<Row<'a>> {
     let rows = partitions(group).into_iter().map(|(topic, partition)| {
         let find = |all: &Offsets| all.get(topic)?.get(&partition).copied();
         let (committed, end) = (find(&group.offsets), find(ends));
@@ -53,9 +55,8 @@ fn rows<'a>(group: &'a Group, ends: &Offsets) -> Vec<Row<'a>> {
             partition,
             committed,
             end,
-            lag: committed
-                .zip(end)
-                .map(|(committed, end)| (end - committed).max(0)),
+            lag: (committed.zip(end))
+                .map(|(at, end)| (end - at.max(find(starts).unwrap_or(0))).max(0)),
             member: member.map(|it| &*it.id),
             client_id: member.map(|it| &*it.client_id),
         }
@@ -73,14 +74,14 @@ fn total_lag(rows: &[Row<'_>]) -> Option<i64> {
 }
 
 pub(super) fn list(remote: &mut Remote) -> Result<()> {
-    let (groups, ends) = remote.patiently(|remote| {
+    let (groups, bounds) = remote.patiently(|remote| {
         let (ids, mut groups) = (remote.group_ids()?, Vec::new());
         let bar = progress("{wide_bar} {pos} of {len} groups", Some(ids.len() as u64));
         for (id, coordinator) in bar.wrap_iter(ids.iter()) {
             groups.extend(remote.group_at(id, coordinator)?);
         }
         bar.finish_and_clear();
-        ends(remote, &groups).map(|ends| (groups, ends))
+        bounds(remote, &groups).map(|bounds| (groups, bounds))
     })?;
     let (mut table, mut all) = (
         Table::new(&["GROUP", "STATE", "PROTOCOL", "MEMBERS", "LAG"]),
@@ -96,7 +97,7 @@ pub(super) fn list(remote: &mut Remote) -> Result<()> {
             },
             members,
         ) = (group, group.members.len());
-        let lag = total_lag(&rows(group, &ends));
+        let lag = total_lag(&rows(group, &bounds));
         table.row(&[id, state, protocol, &members, &or_dash(lag)]);
         all.push(json!({ "id": id, "state": state, "protocol": protocol, "members": members, "lag": lag }));
     }
@@ -104,9 +105,9 @@ pub(super) fn list(remote: &mut Remote) -> Result<()> {
 }
 
 pub(super) fn describe(remote: &mut Remote, id: &str) -> Result<()> {
-    let ([group], ends) = remote.patiently(|remote| {
+    let ([group], bounds) = remote.patiently(|remote| {
         let groups = [remote.group(id)?];
-        ends(remote, &groups).map(|ends| (groups, ends))
+        bounds(remote, &groups).map(|bounds| (groups, bounds))
     })?;
     let (
         Group {
@@ -116,7 +117,7 @@ pub(super) fn describe(remote: &mut Remote, id: &str) -> Result<()> {
             ..
         },
         rows,
-    ) = (&group, rows(&group, &ends));
+    ) = (&group, rows(&group, &bounds));
     let lag = total_lag(&rows);
     let mut text = format!(
         "Group {} is {}, with {} and {}.\n",

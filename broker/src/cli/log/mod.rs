@@ -70,9 +70,9 @@ enum Opened {
 /// A topic and a partition, unless one file is being read.
 type Whose<'a> = Option<(&'a str, i32)>;
 
-/// The folder is such that a node would not start on it.
+/// Damage to what says where the logs are, so that none of them can be read.
 #[derive(Debug, thiserror::Error)]
-#[error("a start would be refused: {0}")]
+#[error("{0}")]
 struct Refused(String);
 
 #[derive(Serialize)]
@@ -152,6 +152,7 @@ impl Source {
             Err(error) if error.is_not_found() => {
                 bail!("{path:?} is no data folder: it has no identity file")
             }
+            Err(error @ dhara_storage::Error::Damaged { .. }) => bail!(Refused(error.to_string())),
             opened => opened?,
         };
         let (snapshot, mut chosen) = read(path)?;
@@ -185,7 +186,12 @@ impl Source {
 
 /// The logs in order of their topics' names. One that no metadata mentions goes by its topic's id.
 fn read(path: &Path) -> Result<(Snapshot, Vec<(String, usize)>)> {
-    let topics = Controller::topics_in(&path.join("metadata")).map_err(|error| match error {
+    let metadata = path.join("metadata");
+    ensure!(
+        metadata.exists(),
+        Refused(format!("{metadata:?} is missing"))
+    );
+    let topics = Controller::topics_in(&metadata).map_err(|error| match error {
         dhara_replication::controller::Error::Damaged { .. } => Refused(error.to_string()).into(),
         error => anyhow!(error),
     })?;

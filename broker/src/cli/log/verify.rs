@@ -19,7 +19,7 @@ const MAX_LISTED: usize = 1000;
 #[derive(Default, Serialize)]
 struct Tally {
     whole: bool,
-    /// Why a node would not start on the folder. Nothing more is checked then.
+    /// What keeps any log from being read.
     refusal: Option<String>,
     partitions: usize,
     segments: usize,
@@ -28,6 +28,8 @@ struct Tally {
     bytes: u64,
     /// Partitions that end in a write which was never acknowledged. That is no damage.
     unfinished: usize,
+    /// At the end of a single file. Only a segment that was taking writes may have them.
+    trailing_zero_bytes: u64,
     damaged: usize,
     damage: Vec<Damage>,
 }
@@ -85,12 +87,16 @@ impl Tally {
             ControlFlow::<()>::Continue(())
         });
         bar.finish_and_clear();
+        if let (Opened::Segment(path), 0) = (opened, tally.damaged) {
+            let file_bytes = path.metadata().map_or(0, |it| it.len());
+            tally.trailing_zero_bytes = file_bytes.saturating_sub(tally.bytes);
+        }
         tally
     }
 
     fn text(&self) -> String {
         if let Some(refusal) = &self.refusal {
-            return format!("The folder is DAMAGED, and {}.", plain(refusal));
+            return format!("The folder is DAMAGED: {}.", plain(refusal));
         }
         let mut text = String::from_iter(
             self.damage
@@ -111,6 +117,11 @@ impl Tally {
             );
         }
         text + &match self.damaged {
+            0 if self.trailing_zero_bytes > 0 => format!(
+                "Those are whole, and {} bytes of zeroes follow. That is damage unless the segment \
+                 was taking writes: verify its folder to know.",
+                self.trailing_zero_bytes
+            ),
             0 => "All is whole.".into(),
             count => format!(
                 "It is DAMAGED in {}. If other nodes have these partitions, start this one with an empty folder.",

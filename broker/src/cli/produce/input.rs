@@ -37,7 +37,7 @@ pub(super) struct Shape {
     #[arg(short, long)]
     key: Option<String>,
     /// Take what comes before the first of these in a line, such as : or '\t', for its key
-    #[arg(short = 'K', long, value_name = "TEXT", conflicts_with_all = ["key", "format"])]
+    #[arg(short = 'K', long, value_name = "TEXT", conflicts_with_all = ["key", "format"], value_parser = some_bytes)]
     key_separator: Option<Separator>,
     /// A header for every record; may be repeated
     #[arg(short = 'H', long, value_name = "NAME=VALUE", value_parser = pair)]
@@ -53,6 +53,11 @@ pub(super) struct Entry {
     pub key: Option<Vec<u8>>,
     pub value: Option<Vec<u8>>,
     pub headers: Vec<(Vec<u8>, Option<Vec<u8>>)>,
+}
+
+fn some_bytes(text: &str) -> Result<Separator> {
+    ensure!(!text.is_empty(), "it is empty");
+    text.parse()
 }
 
 fn one_byte(text: &str) -> Result<u8> {
@@ -152,7 +157,6 @@ impl Shape {
                     .push((header.key.into_bytes()?, bytes(header.value)?));
             }
         } else if let Some(Separator(separator)) = &self.key_separator {
-            ensure!(!separator.is_empty(), "--key-separator is empty");
             let at = piece
                 .windows(separator.len())
                 .position(|it| it == separator);

@@ -31,6 +31,7 @@ Examples:
 
 #[derive(Debug, Args)]
 pub(super) struct Produce {
+    /// The topic to write to
     topic: String,
     #[command(flatten)]
     shape: Shape,
@@ -41,7 +42,7 @@ pub(super) struct Produce {
     #[arg(short = 'z', long, value_name = "CODEC", default_value = "none", value_parser = codec)]
     compression: Codec,
     /// How long to go on trying a write, as through a failover
-    #[arg(long, value_name = "TIME", default_value = "60s", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "TIME", default_value = "60s", value_parser = dhara_net::duration::parse)]
     timeout: Duration,
     #[command(flatten)]
     options: Options,

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use bytes::Bytes;
-use dhara_net::client::{Error, ProducerIdentity, partition_of_key, topic_name};
+use dhara_net::client::{Error, ProducerIdentity, Resource, partition_of_key, topic_name};
 use dhara_storage::batch::{Builder, Codec};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::ProduceRequest;
@@ -16,8 +16,9 @@ use crate::cli::remote::{Remote, Topic, code_of};
 
 /// The last that names a topic by its name.
 const VERSION: i16 = 12;
-/// Below the client's own limit on a call.
 const TIMEOUT_MS: i32 = 20_000;
+/// About the default of `max.message.bytes`.
+const USUAL_BATCH_BYTES: usize = 1 << 20;
 /// As often as Kafka's Java client looks for new partitions.
 const METADATA_AGE: Duration = Duration::from_secs(300);
 
@@ -45,7 +46,9 @@ impl Sender {
         partition: Option<i32>,
         codec: Codec,
     ) -> Result<Self> {
-        let topic = remote.patiently(|remote| remote.find_topic(name, true))?;
+        // A new topic may have no other partition, and a failure should leave none behind.
+        let may_create = partition.is_none_or(|it| it == 0);
+        let topic = remote.patiently(|remote| remote.find_topic(name, may_create))?;
         topic.choose(partition.as_slice())?;
         let identity = remote.patiently(|remote| Ok(remote.any()?.init_producer_id()?));
         let denied = Some(ResponseError::ClusterAuthorizationFailed);
@@ -61,7 +64,7 @@ impl Sender {
             codec,
             identity: identity?,
             sequences: BTreeMap::new(),
-            max_batch_bytes: 1_000_000,
+            max_batch_bytes: USUAL_BATCH_BYTES / 2,
             turn: fastrand::u32(..) as usize,
         })
     }
@@ -95,6 +98,10 @@ impl Sender {
                     .iter()
                     .map(|(index, queue)| (*index, self.seal(*index, queue))),
             );
+            let largest = sealed.values().map(|it| it.0.len()).max().unwrap_or(0);
+            if largest > USUAL_BATCH_BYTES {
+                self.check_size(remote, largest)?;
+            }
             let mut is_retry = false;
             remote.patiently(|remote| {
                 if std::mem::replace(&mut is_retry, true) {
@@ -104,6 +111,24 @@ impl Sender {
             })?;
             queues.retain(|_, queue| !queue.is_empty());
         }
+        Ok(())
+    }
+
+    /// A node that is sent far too much closes the connection, and cannot say why.
+    fn check_size(&self, remote: &mut Remote, bytes: usize) -> Result<()> {
+        let topic = [Resource::Topic(&self.topic.name)];
+        // The node has the last word, so a setting that cannot be read is no obstacle.
+        let found = remote
+            .any()
+            .ok()
+            .and_then(|it| it.setting_of_each(&topic, "max.message.bytes").ok());
+        let limit = found
+            .and_then(|mut it| it.pop()??.parse().ok())
+            .unwrap_or(usize::MAX);
+        ensure!(
+            bytes <= limit,
+            "a record takes {bytes} bytes, and the topic's max.message.bytes is {limit}"
+        );
         Ok(())
     }
 

@@ -8,7 +8,7 @@ use dhara_net::client::{Connection, Error, Security};
 /// A frozen node accepts connections, and must not hold up the search for long.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 /// Longer than a node takes to find that there is no quorum.
-const CALL_TIMEOUT: Duration = Duration::from_secs(30);
+pub(super) const CALL_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Debug, thiserror::Error)]
 #[error("no node answers; --bootstrap takes the client addresses of one or more:{0}")]

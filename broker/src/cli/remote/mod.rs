@@ -14,7 +14,7 @@ use dhara_net::client::{Connection, Error, SecurityArgs};
 use kafka_protocol::ResponseError;
 
 pub use self::bootstrap::Bootstrap;
-use self::bootstrap::Silence;
+use self::bootstrap::{CALL_TIMEOUT, Silence};
 pub use self::groups::{Group, Offsets};
 pub use self::topics::{END, Partition, START, Topic};
 use super::output::Output;
@@ -22,6 +22,9 @@ use crate::config::BOOTSTRAP_VARIABLE;
 
 /// Outlasts a failover.
 const PATIENCE: Duration = Duration::from_secs(15);
+/// For a call that can be repeated. It outlasts the fencing of a frozen node, and doubles whenever it
+/// runs out, in case the network is only slow.
+const FIRST_TIMEOUT: Duration = Duration::from_secs(4);
 const PAUSE: Duration = Duration::from_millis(100);
 const HEADING: &str = "Connection";
 
@@ -67,6 +70,9 @@ pub struct Remote {
     pub patience: Duration,
     /// Until some node has answered, silence is a wrong address and not worth waiting out.
     has_connected: bool,
+    /// For the calls that are made now, and for those that can be repeated.
+    timeout: Duration,
+    short_timeout: Duration,
     any: Option<Connection>,
     by_address: BTreeMap<String, Connection>,
 }
@@ -83,6 +89,8 @@ impl Options {
             output: Output { is_json: self.json },
             patience: PATIENCE,
             has_connected: false,
+            timeout: CALL_TIMEOUT,
+            short_timeout: FIRST_TIMEOUT,
             any: None,
             by_address: BTreeMap::new(),
         })
@@ -102,14 +110,18 @@ impl Remote {
             .take()
             .map_or_else(|| self.bootstrap.connect(), Ok)?;
         self.has_connected = true;
-        Ok(self.any.insert(connection))
+        let connection = self.any.insert(connection);
+        connection.set_timeout(self.timeout);
+        Ok(connection)
     }
 
     pub fn at(&mut self, address: &str) -> Result<&mut Connection> {
-        Ok(match self.by_address.entry(address.to_owned()) {
+        let connection = match self.by_address.entry(address.to_owned()) {
             Entry::Occupied(open) => open.into_mut(),
             Entry::Vacant(place) => place.insert(self.bootstrap.connect_to(address)?),
-        })
+        };
+        connection.set_timeout(self.timeout);
+        Ok(connection)
     }
 
     /// Closes every connection, since any may be broken or have a reply on its way.
@@ -120,10 +132,20 @@ impl Remote {
 
     /// Tries again while the failure is one that a failover would explain.
     pub fn patiently<T>(&mut self, mut work: impl FnMut(&mut Self) -> Result<T>) -> Result<T> {
-        let began = Instant::now();
+        let mut failing_since = None;
         loop {
-            match work(self) {
-                Err(error) if self.may_pass(&error) && began.elapsed() < self.patience => {
+            self.timeout = self.short_timeout;
+            let result = work(self);
+            self.timeout = CALL_TIMEOUT;
+            match result {
+                Err(error)
+                    if self.may_pass(&error)
+                        && failing_since.get_or_insert_with(Instant::now).elapsed()
+                            < self.patience =>
+                {
+                    if let Some(Error::TimedOut { timeout, .. }) = error.downcast_ref() {
+                        self.short_timeout = (*timeout * 2).clamp(self.short_timeout, CALL_TIMEOUT);
+                    }
                     self.hang_up();
                     std::thread::sleep(PAUSE);
                 }

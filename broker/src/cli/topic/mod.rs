@@ -323,9 +323,12 @@ fn trim(
 fn delete(remote: &mut Remote, mut names: Vec<String>, consent: &Consent) -> Result<()> {
     names.sort();
     names.dedup();
-    names
-        .iter()
-        .try_for_each(|name| remote.topic(name).map(drop))?;
+    for name in &names {
+        ensure!(
+            !remote.topic(name)?.is_internal,
+            "{name} holds the state of all groups or transactions, so it is not deleted"
+        );
+    }
     let all = names.join(", ");
     consent.ask(format_args!(
         "Every record of {all} will be deleted, for good."

@@ -1,5 +1,6 @@
 //! The first page: health, traffic, each core's load, and what most needs a look.
 
+use bytesize::ByteSize;
 use dhara_net::client::host_and_port;
 use dhara_replication::metadata::{Broker, Liveness};
 use maud::{Markup, html};
@@ -174,16 +175,18 @@ fn nodes(survey: &Survey) -> Markup {
 }
 
 fn figures_of(state: &NodeState) -> Markup {
-    let gauge = |used: u64, all: u64| {
+    let gauge = |used: u64, all: u64, text: String| {
         let part = used as f64 / all.max(1) as f64;
-        html! { (plot::bar(part, part >= ALARMING_PART)) small { (bytes(used as f64)) " of " (bytes(all as f64)) } }
+        html! { (plot::bar(part, part >= ALARMING_PART)) small { (text) } }
     };
     let pulse = &state.pulse;
+    let (resident, limit) = (pulse.resident_bytes, pulse.memory_limit_bytes);
+    let (free, disk) = (pulse.disk_free_bytes, pulse.disk_bytes);
     html! {
         td .number { (byte_rate(state.rates.bytes_in)) }
         td .number { (byte_rate(state.rates.bytes_out)) }
-        td { (gauge(pulse.resident_bytes, pulse.memory_limit_bytes)) }
-        td { (gauge(pulse.disk_bytes.saturating_sub(pulse.disk_free_bytes), pulse.disk_bytes)) }
+        td { (gauge(resident, limit, format!("{} of {}", ByteSize(resident), ByteSize(limit)))) }
+        td { (gauge(disk.saturating_sub(free), disk, bytes(free as f64) + " free")) }
         td { div .cores {
             @for (number, (busy, commits)) in state.shards.iter().enumerate() {
                 div title={"Shard " (number) ". Commit time at p99: " (or_dash(commits.quantile_us(0.99).map(micros)))} {

@@ -45,6 +45,9 @@ pub struct PartitionState {
     pub led: Led,
     /// None until it has been seen twice on one leader.
     measured: Option<Rates>,
+    /// Whether it took writes in each of the last two intervals, as far as there were any. Bursts
+    /// without keys go to one partition after another, and make none hot.
+    was_written: [bool; 2],
     pub is_hot: bool,
 }
 
@@ -172,10 +175,17 @@ impl Survey {
                             .combine(new, |old, new| old + SMOOTHING * (new - old))
                     },
                 );
+                let was_written = old.map_or([true; 2], |old| {
+                    [
+                        old.was_written[1],
+                        old.led.volume.produced_records != led.volume.produced_records,
+                    ]
+                });
                 let state = PartitionState {
                     leader: node,
                     led,
                     measured,
+                    was_written,
                     is_hot: false,
                 };
                 partitions.insert(led.key, state);
@@ -215,7 +225,7 @@ impl Survey {
         for (key, offset) in offsets {
             match self.partitions.get(&key) {
                 Some(it) => {
-                    lag.records += it.led.high_watermark - offset.clamp(0, it.led.high_watermark);
+                    lag.records += it.led.lag(offset);
                     lag.inflow += it.rates().records_in;
                 }
                 None => lag.is_partial |= self.topic_of(key).is_some(),
@@ -260,6 +270,7 @@ fn mark_hot(partitions: &mut HashMap<LogKey, PartitionState>) {
             .filter(|(_, count)| *count > 1.0)
             .unwrap_or(active);
         state.is_hot = rates.records_in >= HOT_RECORDS
+            && state.was_written == [true; 2]
             && count > 1.0
             && rates.bytes_in >= HOT_FACTOR * (sum - rates.bytes_in) / (count - 1.0);
     }
@@ -333,6 +344,17 @@ mod tests {
                 "{topics:?}"
             );
         }
+    }
+
+    #[test]
+    fn bursts_that_go_round_make_nothing_hot() {
+        let second = survey(
+            Some(&after_a_second(&[&[500, 0, 0, 0]])),
+            0,
+            2,
+            &[&[500, 500, 0, 0]],
+        );
+        assert!(second.partitions.values().all(|it| !it.is_hot));
     }
 
     #[test]
