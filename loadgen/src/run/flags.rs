@@ -194,7 +194,8 @@ mod tests {
         for (flags, expected) in [
             ("--partitions 0", "1..=1000000"),
             ("--duration 0s", "more than zero"),
-            ("--timeout 900000years", "exceed a year"),
+            ("--timeout 2years", "exceed a year"),
+            ("--timeout 900000years", "too long"),
             ("--bootstrap a:1,b", "HOST:PORT"),
             ("--until-eof --duration 1s", "cannot be used with"),
             ("--bytes lots", "such as 100"),
