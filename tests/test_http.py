@@ -234,7 +234,8 @@ def test_loopback_shows_no_name_that_a_login_guards():
 )
 def test_a_password_that_no_listener_would_take_is_refused(setting):
     with secured_broker() as broker:
-        assert get(broker, "/", basic(ADMIN, PASSWORD)).status == 200
+        # The first user is made just after the start.
+        await_equal(lambda: get(broker, "/", basic(ADMIN, PASSWORD)).status, 200)
         del broker.admin
         broker.stop()
         broker.flags = [it for it in broker.flags if "SASL_PLAINTEXT" not in it]

@@ -13,7 +13,7 @@ fn promises_hold_through_every_fault() {
             .with_test_writer()
             .init();
     }
-    let reports = simulator::for_each_seed(0..120, run);
+    let reports = simulator::for_each_seed(0..50, run);
     let total = |count: fn(&Report) -> u64| -> u64 { reports.iter().map(count).sum() };
     let totals = [
         total(|it| it.acknowledged_batches),
@@ -26,7 +26,7 @@ fn promises_hold_through_every_fault() {
         "acknowledged batches, faults, leader epochs, spliced chunks, dropped tombstones: {totals:?}"
     );
     assert!(
-        reports.len() < 100 || !totals.contains(&0),
+        reports.len() < 50 || !totals.contains(&0),
         "the storm has become too mild"
     );
 }

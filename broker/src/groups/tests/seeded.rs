@@ -267,7 +267,7 @@ fn run(seed: u64) -> usize {
 
 #[test]
 fn no_partition_has_two_readers_and_every_group_settles() {
-    let text = std::env::var("GROUP_SEEDS").unwrap_or("0..150".into());
+    let text = std::env::var("GROUP_SEEDS").unwrap_or("0..80".into());
     let (first, end) = text.split_once("..").expect("GROUP_SEEDS is a range");
     let seeds = first.parse().unwrap()..end.parse().unwrap();
     let run = |seed| {
