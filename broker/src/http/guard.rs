@@ -3,7 +3,7 @@
 //! Nobody sees a name or a record here that Kafka's protocol would keep from them. On loopback, a
 //! viewer who does not log in also gets the figures of the nodes.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::collections::HashMap;
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -31,8 +31,9 @@ pub struct Guard {
     keyring: Keyring,
     allowed_hosts: Vec<String>,
     doors: Doors,
-    /// Signs what is remembered, so that no password is.
-    key: [u8; 32],
+    /// Signs what is remembered, so that no password is. A process's first random key takes a tenth
+    /// of a second, which a start must not wait for.
+    key: OnceCell<[u8; 32]>,
     /// Users by their signed headers, and the metadata by which they were right.
     remembered: RefCell<(Access, HashMap<Vec<u8>, String>)>,
 }
@@ -97,7 +98,7 @@ impl Guard {
             keyring,
             allowed_hosts: hosts.map(|it| it.trim().to_ascii_lowercase()).collect(),
             doors: Doors::of(config),
-            key: sasl::random_key(),
+            key: OnceCell::new(),
             remembered: RefCell::default(),
         }
     }
@@ -180,7 +181,7 @@ impl Guard {
         if !known.credentials.ptr_eq(&access.credentials) || users.len() >= MAX_REMEMBERED {
             (*known, *users) = (access.clone(), HashMap::new());
         }
-        let signed = Scram::Sha256.sign(&self.key, header);
+        let signed = Scram::Sha256.sign(self.key.get_or_init(sasl::random_key), header);
         if let Some(user) = users.get(&signed) {
             return Ok(user.clone());
         }

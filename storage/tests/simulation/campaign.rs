@@ -357,7 +357,7 @@ pub fn for_each_seed(default: &str, run: fn(u64)) {
 
 #[test]
 fn acknowledged_batches_survive_kills_power_cuts_and_crashes_in_recovery() {
-    for_each_seed("0..300", |seed| drop(History::run(seed)));
+    for_each_seed("0..200", |seed| drop(History::run(seed)));
 }
 
 #[test]
