@@ -15,8 +15,10 @@ from tempfile import TemporaryDirectory
 import pytest
 
 from tests.harness.broker import BINARY, Broker
-from tests.harness.host import AS_NOBODY, DISK_BYTES, NOBODY, denying, fill, mounted
-from tests.harness.process import TIMEOUT_S, run
+from tests.harness.disk import DISK_BYTES, fill, mounted, set_failing
+from tests.harness.host import AS_NOBODY, NOBODY, denying
+from tests.harness.process import TIMEOUT_S
+from tests.harness.waiting import wait_until
 from tests.harness.wire import KAFKA_STORAGE_ERROR, Connection, RefusedError, batch_of
 
 # The same on every architecture.
@@ -132,13 +134,6 @@ class Writer:
         self.assert_intact()
 
 
-def eventually(what, holds):
-    deadline = time.monotonic() + TIMEOUT_S
-    while not holds():
-        assert time.monotonic() < deadline, f"never true: {what}"
-        time.sleep(0.02)
-
-
 def unprivileged(scratch, *limits):
     """A broker that runs as nobody, from a copy of the binary that this user may read."""
     data_dir = scratch / "data"
@@ -252,7 +247,7 @@ def test_a_disk_that_the_broker_fills(disk, start, size):
 
     writer.delete("hog")
 
-    eventually("writes resume", lambda: not writer.is_refused("kept", 0, LARGE))
+    wait_until(lambda: not writer.is_refused("kept", 0, LARGE), "writes to resume")
     writer.assert_intact()
     broker.stop()
 
@@ -275,13 +270,13 @@ def test_a_disk_that_another_file_fills(disk, start, shards_after):
         writer.crash(shards_after)
         writer.assert_intact()
         fill(disk / "filler")
-        eventually("writes are refused", lambda: writer.is_refused("kept", 1, SMALL))
+        wait_until(lambda: writer.is_refused("kept", 1, SMALL), "writes to be refused")
     writer.delete("doomed")
-    eventually("its files go", lambda: not list(broker.data_dir.glob("partitions/doomed-*")))
+    wait_until(lambda: not list(broker.data_dir.glob("partitions/doomed-*")), "its files to go")
 
     (disk / "filler").unlink()
 
-    eventually("writes resume", lambda: not writer.is_refused("kept", 0, LARGE))
+    wait_until(lambda: not writer.is_refused("kept", 0, LARGE), "writes to resume")
     writer.write_mixture("kept")
     writer.crash(shards_after=2)
     writer.assert_intact()
@@ -295,7 +290,7 @@ def test_a_disk_that_fills_between_a_write_and_the_next_check(disk, start):
     writer.create("racing", 40)
 
     for first in range(0, 40, 10):
-        eventually("writes resume", lambda: not writer.is_refused("racing", 0, SMALL))
+        wait_until(lambda: not writer.is_refused("racing", 0, SMALL), "writes to resume")
         fill(disk / "filler")
         for partition in range(first, first + 10):
             writer.is_refused("racing", partition, LARGE)
@@ -336,12 +331,11 @@ def test_a_failed_write_restarts_the_broker(scratch, cleanup, start, pattern, pa
     writer.write_mixture("kept")
     files = list(broker.data_dir.glob(pattern))
 
-    # ext4 fails writes to an immutable file, even through a descriptor that is open already.
-    run("chattr", "+i", *files)
+    set_failing(files, True)
     with ThreadPoolExecutor() as pool:
         doomed = pool.submit(writer.connection.produce, "kept", partition, batch_of(size, 0))
         broker.log.await_match("Operation not permitted.*restarts")
-        run("chattr", "-i", *files)
+        set_failing(files, False)
         assert isinstance(doomed.exception(), ConnectionError)
 
     broker.await_listening()

@@ -4,7 +4,6 @@ import json
 import os
 import subprocess
 import threading
-import time
 from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
@@ -13,13 +12,13 @@ from tempfile import TemporaryDirectory
 import pytest
 
 from tests.harness.broker import BINARY, Broker
+from tests.harness.network import CLIENTS, Network, host
 from tests.harness.process import TIMEOUT_S, run
+from tests.harness.waiting import wait_until
 
 NODES = (1, 2, 3)
 PARTITIONS = 3
 TOPIC = "load"
-# A frame for this address leaves, and nobody takes it: to the sender, that is silence.
-NOBODY = "02:00:00:00:00:ff"
 # A node that is cut off still takes requests, and never commits them.
 IMPATIENT = [
     "-Xsocket.timeout.ms=3000",
@@ -28,69 +27,27 @@ IMPATIENT = [
 ]
 
 
-def host(node):
-    return f"10.77.0.{node}"
+def kcat(network, nodes, *arguments):
+    bootstrap = ",".join(f"{host(node)}:9092" for node in nodes)
+    return [*network.inside(CLIENTS), "kcat", "-b", bootstrap, "-t", TOPIC, *arguments]
 
 
-def eventually(what, holds):
-    deadline = time.monotonic() + TIMEOUT_S
-    while not holds():
-        assert time.monotonic() < deadline, f"never true: {what}"
-        time.sleep(0.1)
+def partitions(network, via):
+    """The leader and the ISR of each partition, as one node has them."""
+    command = kcat(network, [via], "-L", "-J", "-Xallow.auto.create.topics=true")
+    (topic,) = json.loads(run(*command))["topics"]
+    return [(it["leader"], {isr["id"] for isr in it["isrs"]}) for it in topic["partitions"]]
 
 
-class Network:
-    """A namespace for each node, and one with the bridge and the clients. None has a way out."""
-
-    CLIENTS = 100
-
-    def __init__(self, cleanup):
-        for member in (self.CLIENTS, *NODES):
-            run("ip", "netns", "add", self.name(member))
-            cleanup.callback(run, "ip", "netns", "delete", self.name(member))
-        self.ip(self.CLIENTS, "link add net type bridge")
-        for node in NODES:
-            self.ip(self.CLIENTS, f"link add to{node} type veth peer net netns {self.name(node)}")
-            self.ip(self.CLIENTS, f"link set to{node} master net up")
-        for member in (self.CLIENTS, *NODES):
-            self.ip(member, f"address add {host(member)}/24 dev net")
-            self.ip(member, "link set net up")
-            self.ip(member, "link set lo up")
-
-    def name(self, member):
-        return f"dhara-test-{os.getpid()}-{member}"
-
-    def ip(self, member, command):
-        run("ip", "-n", self.name(member), *command.split())
-
-    def inside(self, member):
-        return ["ip", "netns", "exec", self.name(member)]
-
-    def cut(self, sender, receiver):
-        self.ip(sender, f"neighbour replace {host(receiver)} lladdr {NOBODY} dev net nud permanent")
-
-    def heal(self, sender, receiver):
-        self.ip(sender, f"neighbour delete {host(receiver)} dev net")
-
-    def kcat(self, nodes, *arguments):
-        bootstrap = ",".join(f"{host(node)}:9092" for node in nodes)
-        return [*self.inside(self.CLIENTS), "kcat", "-b", bootstrap, "-t", TOPIC, *arguments]
-
-    def partitions(self, via):
-        """The leader and the ISR of each partition, as one node has them."""
-        command = self.kcat([via], "-L", "-J", "-Xallow.auto.create.topics=true")
-        (topic,) = json.loads(run(*command))["topics"]
-        return [(it["leader"], {isr["id"] for isr in it["isrs"]}) for it in topic["partitions"]]
-
-    def await_isr(self, members):
-        for via in members:
-            eventually(
-                f"node {via} shows {members} in sync",
-                lambda via=via: (
-                    [leader in isr and isr == set(members) for leader, isr in self.partitions(via)]
-                    == [True] * PARTITIONS
-                ),
-            )
+def await_isr(network, members):
+    for via in members:
+        wait_until(
+            lambda via=via: (
+                [leader in isr and isr == set(members) for leader, isr in partitions(network, via)]
+                == [True] * PARTITIONS
+            ),
+            f"node {via} to show {members} in sync",
+        )
 
 
 class Node(Broker):
@@ -112,7 +69,7 @@ class Load:
 
     def __init__(self, network, cleanup):
         def start(*arguments, **pipes):
-            command = network.kcat(NODES, "-E", *IMPATIENT, *arguments)
+            command = kcat(network, NODES, "-E", *IMPATIENT, *arguments)
             process = cleanup.enter_context(subprocess.Popen(command, bufsize=0, **pipes))
             cleanup.callback(process.kill)
             return process
@@ -148,7 +105,7 @@ class Load:
             counts = Counter(partition for partition, _, _ in list(self.seen))
             return all(counts[partition] >= count for partition in range(PARTITIONS))
 
-        eventually(f"{count} records of each partition are read", is_reached)
+        wait_until(is_reached, f"{count} records of each partition to be read")
 
     def await_progress(self):
         self.await_count(self.sent + 1)
@@ -161,7 +118,7 @@ class Load:
             producer.stdin.close()
             assert producer.wait(TIMEOUT_S) == 0
         self.await_count(self.sent)
-        again = run(*self.network.kcat(NODES, *self._reading, "-e")).splitlines()
+        again = run(*kcat(self.network, NODES, *self._reading, "-e")).splitlines()
         expected = [(p, n, n) for p in range(PARTITIONS) for n in range(self.sent)]
         for records in (self.seen, map(parse, again)):
             assert sorted(records, key=lambda record: record[0]) == expected
@@ -180,7 +137,7 @@ def cleanup():
 
 
 def test_each_node_is_cut_off_in_turn_and_comes_back(cleanup):
-    network = Network(cleanup)
+    network = Network(NODES, cleanup)
     folder = Path(cleanup.enter_context(TemporaryDirectory(prefix="dhara-test-")))
     nodes = [Node(node, network, folder) for node in NODES]
     for node in nodes:
@@ -188,7 +145,7 @@ def test_each_node_is_cut_off_in_turn_and_comes_back(cleanup):
         node.launch(shards=1)
     for node in nodes:
         node.log.await_match("is listening on")
-    network.await_isr(NODES)
+    await_isr(network, NODES)
     load = Load(network, cleanup)
     load.await_progress()
 
@@ -199,11 +156,11 @@ def test_each_node_is_cut_off_in_turn_and_comes_back(cleanup):
         cuts += [(node, other) for other in others if is_mute]
         for cut in cuts:
             network.cut(*cut)
-        network.await_isr(others)
+        await_isr(network, others)
         load.await_progress()
         for cut in cuts:
             network.heal(*cut)
-        network.await_isr(NODES)
+        await_isr(network, NODES)
         load.await_progress()
     load.finish()
     for node in nodes:

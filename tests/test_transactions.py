@@ -20,8 +20,9 @@ from tests.harness.transactions import (
     start_copier,
     write,
 )
+from tests.harness.waiting import wait_until
 from tests.harness.wire import Connection
-from tests.harness.workers import wait_until, working_crew
+from tests.harness.workers import working_crew
 
 pytestmark = pytest.mark.concurrent
 

@@ -21,7 +21,7 @@ from tests.harness.transactions import (
     read_with,
     write,
 )
-from tests.harness.workers import wait_until
+from tests.harness.waiting import wait_until
 
 KEPT, COMPACTED = "kept", "compacted"
 PRODUCERS = 6

@@ -1,1 +1,1 @@
-"""What the tests stand on: the broker, its files, and one interface to every client."""
+"""What the tests stand on: the broker, its files and hosts, and one interface to every client."""

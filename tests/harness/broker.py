@@ -77,6 +77,7 @@ class Broker:
     def url(self) -> str:
         """Of its HTTP port, on loopback."""
         found = re.search(r"metrics are at (https?)://\S+:(\d+)", "".join(self.log.lines))
+        assert found, "the broker has no HTTP port"
         return f"{found[1]}://127.0.0.1:{found[2]}"
 
     def command(self, shards: int = 2) -> list[str]:
@@ -94,6 +95,7 @@ class Broker:
         self._process = subprocess.Popen(
             self.command(shards), stderr=subprocess.PIPE, text=True, errors="replace"
         )
+        assert self._process.stderr is not None
         self.log = Log(self._process.stderr)
         self.shards = shards
 
@@ -102,20 +104,19 @@ class Broker:
 
     def counter(self, name: str) -> int:
         """The sum over the shards."""
-        self._assert_running()
-        self._process.send_signal(signal.SIGUSR1)
+        self.send(signal.SIGUSR1)
         return sum(int(self.log.await_match(rf" {name}=(\d+)")[1]) for _ in range(self.shards))
 
     def stop(self) -> None:
         """Sends SIGTERM, and fails unless the broker was still running and ends cleanly."""
-        self._assert_running()
-        self._process.terminate()
-        status = self._process.wait(TIMEOUT_S)
+        process = self._assert_running()
+        process.terminate()
+        status = process.wait(TIMEOUT_S)
         self._process = None
         assert status == 0, f"SIGTERM ended the broker with status {status}"
 
     def send(self, number: signal.Signals) -> None:
-        self._process.send_signal(number)
+        self._assert_running().send_signal(number)
 
     def kill(self) -> None:
         if self._process is not None:
@@ -140,10 +141,11 @@ class Broker:
             batch for segment in sorted(folders[0].glob("*.log")) for batch in read_batches(segment)
         ]
 
-    def _assert_running(self) -> None:
+    def _assert_running(self) -> subprocess.Popen[str]:
         assert self._process is not None, "the broker is not running"
         status = self._process.poll()
         assert status is None, f"the broker died with status {status}"
+        return self._process
 
 
 @contextmanager

@@ -3,7 +3,6 @@
 import json
 import socket
 import subprocess
-import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -11,6 +10,7 @@ from tempfile import TemporaryDirectory
 
 from .broker import BINARY, Broker
 from .process import TIMEOUT_S
+from .waiting import await_that
 
 VOTERS = 3
 
@@ -20,7 +20,7 @@ class Cluster:
 
     def __init__(self, folder: Path, count: int, settings: dict[str, str]) -> None:
         ids = range(1, count + 1)
-        addresses = _free_addresses(2 * count)
+        addresses = free_addresses(2 * count)
         self.peer_addresses = dict(zip(ids, addresses[count:], strict=True))
         self.bootstrap = ",".join(addresses[:count])
         voters = ",".join(f"{n}@{self.peer_addresses[n]}" for n in ids[:VOTERS])
@@ -45,13 +45,11 @@ class Cluster:
         return json.loads(done.stdout)
 
     def await_status(self, is_reached: Callable[[dict], bool], *, via: int = 1) -> dict:
-        deadline = time.monotonic() + TIMEOUT_S
-        while True:
-            done = self.run("status", "--json", via=via)
-            if done.stdout and is_reached(status := json.loads(done.stdout)):
-                return status
-            assert time.monotonic() < deadline, f"the status stayed:\n{done.stdout}{done.stderr}"
-            time.sleep(0.1)
+        done = await_that(
+            lambda: self.run("status", "--json", via=via),
+            lambda done: done.stdout and is_reached(json.loads(done.stdout)),
+        )
+        return json.loads(done.stdout)
 
 
 def dhara_cluster(*arguments: object) -> subprocess.CompletedProcess[str]:
@@ -59,7 +57,7 @@ def dhara_cluster(*arguments: object) -> subprocess.CompletedProcess[str]:
     return subprocess.run(argv, capture_output=True, text=True, timeout=TIMEOUT_S, check=False)
 
 
-def _free_addresses(count: int) -> list[str]:
+def free_addresses(count: int) -> list[str]:
     """On a host of their own, where neither a client's port nor a lone broker's can take them."""
     with ExitStack() as stack:
         sockets = [

@@ -1,13 +1,13 @@
 """Keeps writing records while a test runs."""
 
 import threading
-import time
 from collections import Counter
 
 from confluent_kafka import Producer
 
 from .ledger import Partition
 from .process import TIMEOUT_S
+from .waiting import await_that
 
 INTERVAL_S = 0.1
 
@@ -33,10 +33,10 @@ class Feed:
 
     def add(self, topic: str, count: int) -> None:
         """Takes in the topic's first `count` partitions, once the producer knows of them."""
-        deadline = time.monotonic() + TIMEOUT_S
-        while len(self._producer.list_topics(topic, TIMEOUT_S).topics[topic].partitions) < count:
-            assert time.monotonic() < deadline, f"{topic} never had {count} partitions"
-            time.sleep(INTERVAL_S)
+        await_that(
+            lambda: self._producer.list_topics(topic, TIMEOUT_S).topics[topic].partitions,
+            lambda partitions: len(partitions) >= count,
+        )
         self.partitions |= {(topic, index) for index in range(count)}
 
     def stop(self) -> None:

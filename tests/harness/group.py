@@ -1,7 +1,6 @@
 """A group of real member processes, on a topic that keeps being written."""
 
 import subprocess
-import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -14,6 +13,7 @@ from .feed import Feed
 from .ledger import Ledger, Partition
 from .members import Kind
 from .process import TIMEOUT_S
+from .waiting import wait_until
 
 PARTITIONS = 6
 SESSION_MS = 45_000
@@ -126,18 +126,17 @@ class Group:
         )
 
     def wait_until(self, is_reached: Callable[[], bool], goal: str) -> None:
-        deadline, failure = time.monotonic() + TIMEOUT_S, None
-        while time.monotonic() < deadline:
+        def is_reached_in_order() -> bool:
             self._judge()
             try:
-                if is_reached():
-                    self._judge()
-                    return
+                return is_reached()
             except KafkaException as error:
                 # The group may not exist yet, or its coordinator may be moving.
-                failure = error
-            time.sleep(0.1)
-        raise AssertionError(f"waited in vain for {goal}") from failure
+                print(f"while waiting for {goal}: {error}")
+                return False
+
+        wait_until(is_reached_in_order, goal)
+        self._judge()
 
     def close(self) -> None:
         self._feed.stop()

@@ -20,10 +20,10 @@ def run(*command: object, stdin: str = "", timeout_s: float = TIMEOUT_S) -> str:
             argv, input=stdin.encode(), capture_output=True, timeout=timeout_s, check=True
         )
     except (subprocess.CalledProcessError, subprocess.TimeoutExpired) as error:
-        hung = isinstance(error, subprocess.TimeoutExpired)
-        outcome = (
-            f"still ran after {timeout_s} s" if hung else f"ended with status {error.returncode}"
-        )
+        if isinstance(error, subprocess.TimeoutExpired):
+            outcome = f"still ran after {timeout_s} s"
+        else:
+            outcome = f"ended with status {error.returncode}"
         output = b"".join(filter(None, [error.stdout, error.stderr])).decode(errors="replace")
         raise CommandError(f"{shlex.join(argv)}\n{outcome}:\n{output}") from None
     return done.stdout.decode()

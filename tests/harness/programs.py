@@ -16,6 +16,7 @@ from .process import ROOT, run
 SOURCES = ROOT / "tests" / "programs"
 BUILT = ROOT / ".cache" / "programs"
 BUILD_TIMEOUT_S = 600
+_QUIET = "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"
 
 Command = tuple[object, ...]
 
@@ -64,15 +65,20 @@ def java_member() -> Command:
 
 
 def java_tools() -> Command:
-    return (*_jvm_with_programs(), "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "Tools")
+    return (*_jvm_with_programs(), _QUIET, "Tools")
 
 
 def java_login() -> Command:
-    return (*_jvm_with_programs(), "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "Login")
+    return (*_jvm_with_programs(), _QUIET, "Login")
 
 
 def java_streams() -> Command:
     return (*_jvm_with_programs(), "Sales")
+
+
+def java_connect() -> Command:
+    """A worker of Kafka Connect. Add its properties file."""
+    return (*_jvm_with_programs(), _QUIET, "org.apache.kafka.connect.cli.ConnectDistributed")
 
 
 @_once

@@ -12,12 +12,9 @@ from confluent_kafka import (
     Producer,
     TopicPartition,
 )
-from confluent_kafka.admin import (
-    AdminClient,
-    NewTopic,
-)
 
 from . import programs
+from .admin import Admin
 from .broker import Broker
 from .clients import Library
 from .process import TIMEOUT_S
@@ -48,10 +45,9 @@ class Entry(NamedTuple):
 def create_topics(
     bootstrap: str, *topics: str, partitions: int = 1, config: dict[str, str] | None = None
 ) -> None:
-    admin = AdminClient(_CLIENT | {"bootstrap.servers": bootstrap})
-    wanted = [NewTopic(topic, partitions, config=config or {}) for topic in topics]
-    for created in admin.create_topics(wanted).values():
-        created.result()
+    admin = Admin(bootstrap)
+    for topic in topics:
+        admin.create_topic(topic, partitions, config)
 
 
 def producer(bootstrap: str, *topics: str, **settings: object) -> Producer:

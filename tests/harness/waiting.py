@@ -20,3 +20,10 @@ def await_that(look: Callable[[], T], is_reached: Callable[[T], object]) -> T:
 
 def await_equal(look: Callable[[], T], wanted: T) -> None:
     await_that(look, lambda seen: seen == wanted)
+
+
+def wait_until(is_reached: Callable[[], object], goal: str) -> None:
+    deadline = time.monotonic() + TIMEOUT_S
+    while not is_reached():
+        assert time.monotonic() < deadline, f"waited in vain for {goal}"
+        time.sleep(0.05)

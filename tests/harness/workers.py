@@ -2,7 +2,6 @@
 
 import signal
 import subprocess
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,6 +9,7 @@ from tempfile import TemporaryDirectory
 
 from .cluster import Cluster
 from .process import TIMEOUT_S
+from .waiting import wait_until
 
 LINES_SHOWN = 40
 
@@ -79,13 +79,6 @@ class Crew:
             return is_reached()
 
         wait_until(is_reached_by_all, goal)
-
-
-def wait_until(is_reached: Callable[[], object], goal: str) -> None:
-    deadline = time.monotonic() + TIMEOUT_S
-    while not is_reached():
-        assert time.monotonic() < deadline, f"waited in vain for {goal}"
-        time.sleep(0.05)
 
 
 @contextmanager
