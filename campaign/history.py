@@ -46,7 +46,8 @@ class Acknowledged(Event):
     client: str
     partition: str
     record: str
-    offset: int
+    # librdkafka gives none if it was the answer to a later batch that told of this one.
+    offset: int | None
 
 
 @dataclass(frozen=True)

@@ -84,6 +84,7 @@ def copy(record, offset, transaction):
 
 
 ABC = write("a", 0) + write("b", 1) + write("c", 2)
+UNPLACED = [Sent("w", LOG, "a"), Acknowledged("w", LOG, "a", None)]
 # One transaction in two partitions, with a record after it in each.
 OPEN = write("a", 0, transaction="t") + write("b", 0, OTHER, transaction="t")
 AFTER = write("x", 2) + write("y", 2, OTHER)
@@ -101,6 +102,7 @@ ALLOWED = {
     "a member starts in the middle": [ABC, read("--c", start=None)],
     "an unanswered write is there": [write("a", None), write("b", 1), read("ab", whole=True)],
     "an unanswered write is not": [write("a", None), write("b", 0), read("b", whole=True)],
+    "an answer has no offset": [UNPLACED, read("a", whole=True)],
     "two writers interleave": [write("a", 1), write("b", 0, client="v"), read("ba")],
     "a trim": [ABC, [Trimming(LOG, 2)], read("--c", whole=True)],
     "a commit": [OPEN, COMMITTED, AFTER, read("a-x"), read("b-y", OTHER)],
@@ -134,6 +136,7 @@ CAUGHT = {
         "at the start": [ABC, read("-bc")],
         "at the end": [ABC, read("ab", whole=True)],
         "all of them": [ABC, read("", whole=True)],
+        "with no offset": [UNPLACED, read("", whole=True)],
         "overwritten": [ABC, write("d", 2)],
         "only ever read": [write("a", None), read("a"), read("", whole=True)],
         "beyond a trim": [ABC, [Trimming(LOG, 1)], read("--c")],

@@ -38,6 +38,10 @@ class Compaction:
                 return f"the tombstone of {record}, which it was given"
         return None
 
+    def may_take(self, sent: Sent) -> bool:
+        """Whether a record can be gone by the end."""
+        return sent.is_tombstone or sent.record in self._replaced_at
+
     def _replaces(self, later: Sent, sent: Sent) -> bool:
         offsets = self._facts.offsets
         if not self._facts.counts(later):

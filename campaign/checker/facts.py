@@ -52,7 +52,8 @@ class Facts:
     def sightings(self) -> Iterator[tuple[str, str, int, str]]:
         """Each client's word that a partition has a record at an offset."""
         for ack in self.all(Acknowledged):
-            yield ack.client, ack.partition, ack.offset, ack.record
+            if ack.offset is not None:
+                yield ack.client, ack.partition, ack.offset, ack.record
         for read in self.all(Read):
             for offset, record in zip(read.offsets, read.records, strict=True):
                 yield read.client, read.partition, offset, record

@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterator
 from itertools import pairwise
 
-from campaign.history import Read, Sent
+from campaign.history import Acknowledged, Finished, Read, Sent
 
 from .compaction import Compaction
 from .facts import Facts, Finding
@@ -17,6 +17,8 @@ def check(facts: Facts) -> Iterator[Finding]:
     yield from _check_places(facts)
     yield from _check_order_of_writes(facts)
     compaction = Compaction(facts)
+    if facts.all(Finished):
+        yield from _check_unplaced(facts, compaction)
     for read in facts.all(Read):
         yield from _check_order_of_read(read)
         for offset, sent in missing_from(facts, read):
@@ -47,6 +49,14 @@ def _check_places(facts: Facts) -> Iterator[Finding]:
         elif facts.offsets[record] != offset:
             text = f"{record} is at {partition}@{facts.offsets[record]} and at {offset}"
             yield Finding("repeated record", text)
+
+
+def _check_unplaced(facts: Facts, compaction: Compaction) -> Iterator[Finding]:
+    """A record that was acknowledged with no offset must turn up. None is trimmed unread."""
+    for ack in facts.all(Acknowledged):
+        sent = facts.sent[ack.record]
+        if ack.record not in facts.offsets and facts.counts(sent) and not compaction.may_take(sent):
+            yield Finding("lost record", f"{ack.record} was acknowledged, and is not in the log")
 
 
 def _check_order_of_writes(facts: Facts) -> Iterator[Finding]:

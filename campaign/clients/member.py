@@ -1,5 +1,6 @@
 """Reads the events in a group, commits one partition at a time, and asks for all of them back."""
 
+import sys
 import time
 from contextlib import closing, suppress
 from itertools import count
@@ -22,15 +23,24 @@ _turns = count()
 
 
 def run(session: Session, group: str) -> None:
-    receiver = Receiver(session, is_read_committed=False, group=group, settings=PROTOCOLS[group])
+    while session.tick():
+        settings = PROTOCOLS[group]
+        receiver = Receiver(session, is_read_committed=False, group=group, settings=settings)
+        with closing(receiver.consumer):
+            try:
+                _take_part(session, receiver, group)
+            except KafkaException as failure:
+                print(f"starting over after {failure}", file=sys.stderr)
+
+
+def _take_part(session: Session, receiver: Receiver, group: str) -> None:
     receiver.join()
-    with closing(receiver.consumer):
-        while session.tick():
-            receiver.poll()
-            receiver.report()
-            if receiver.positions and session.random.randrange(COMMIT_ONE_TICK_IN) == 0:
-                with suppress(KafkaException):
-                    _commit_and_fetch(session, receiver, group)
+    while session.tick():
+        receiver.poll()
+        receiver.report()
+        if receiver.positions and session.random.randrange(COMMIT_ONE_TICK_IN) == 0:
+            with suppress(KafkaException):
+                _commit_and_fetch(session, receiver, group)
 
 
 def _commit_and_fetch(session: Session, receiver: Receiver, group: str) -> None:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from confluent_kafka import Consumer, KafkaError, Message, TopicPartition
+from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 
 from campaign.history import Broke, Read
 from campaign.workload import EVENTS, NAME_HEADER, SESSION_MS, mark, partition_of
@@ -15,6 +15,8 @@ Stretches = dict[str, list[tuple[int, str]]]
 
 CLASSIC: Settings = {"session.timeout.ms": SESSION_MS, "heartbeat.interval.ms": 500}
 _SIGNS_OF_DAMAGE = (KafkaError._BAD_MSG, KafkaError._BAD_COMPRESSION, KafkaError._LOG_TRUNCATION)
+# librdkafka says this if the coordinator moves just after an assignment, and never asks again.
+_NO_OFFSETS = "Failed to fetch committed offset"
 
 
 def name_of(partition: TopicPartition) -> str:
@@ -54,7 +56,10 @@ class Receiver:
         self.consumer.subscribe([EVENTS.name], on_assign=self._forget, on_revoke=self._forget)
 
     def poll(self, wait_s: float = 0, most: int = 5000) -> None:
-        """Takes in what has arrived. It is lost if its partition is revoked before `report`."""
+        """Takes in what has arrived. It is lost if its partition is revoked before `report`.
+
+        After a `KafkaException`, only a new consumer reads on.
+        """
         for _ in range(most):
             if (message := self.consumer.poll(wait_s)) is None:
                 return
@@ -91,6 +96,8 @@ class Receiver:
             self._stretches[partition].append((offset, record))
         elif error.code() == KafkaError._PARTITION_EOF:
             self.ended.add(partition)
+        elif _NO_OFFSETS in error.str():
+            raise KafkaException(error)
         elif error.fatal() or error.code() in _SIGNS_OF_DAMAGE:
             self._session.note(Broke(self._session.name, f"reading {partition}: {error}"))
 

@@ -48,11 +48,10 @@ class Sender:
         partition, record = partition_of(topic.name, index), mark(name, raw_key, value)
 
         def report(error: KafkaError | None, message: Message) -> None:
-            offset = message.offset()
-            if error is None and offset is not None and offset >= 0:
-                note(Acknowledged(client, partition, record, offset))
+            if error is None:
+                note(Acknowledged(client, partition, record, message.offset()))
             elif transaction is None:
-                note(Broke(client, f"{record} in {partition} got {error or 'no offset'}"))
+                note(Broke(client, f"{record} in {partition} got {error}"))
 
         note(Sent(client, partition, record, key, value is None, transaction, source))
         self.producer.produce(
