@@ -256,6 +256,28 @@ mod tests {
     }
 
     #[test]
+    fn a_tilde_that_begins_a_path_is_the_home_folder() {
+        for (given, expected) in [
+            ("~/d", "/home/ann/d"),
+            ("~", "/home/ann"),
+            ("~d", "~d"),
+            ("d/~/e", "d/~/e"),
+            ("./~/d", "./~/d"),
+        ] {
+            let file = format!("data-dir = '{given}'");
+            let config = serve("", "HOME=/home/ann", &file).unwrap();
+            assert_eq!(config.data_dir, std::path::Path::new(expected));
+        }
+        let flags = "--first-user=~ --first-password-file=~/p";
+        let config = serve(flags, "HOME=/home/ann DHARA_PROFILE=~/q", "").unwrap();
+        assert_eq!(
+            config.security.first_user,
+            Some(("~".into(), "/home/ann/p".into()))
+        );
+        assert_eq!(config.profile, "/home/ann/q");
+    }
+
+    #[test]
     fn sizes_take_binary_and_decimal_units() {
         for (size, bytes) in [
             ("'1 gb'", 1_000_000_000),
@@ -308,6 +330,7 @@ mod tests {
             ),
             ("--advertise SSL://h:1", "", "", "--listen gives none"),
             ("", "", "listen = ['h:1', 'SSL://h:2']", "needs --tls-cert"),
+            ("--data-dir ~/d", "", "", "--data-dir: ~ stands for HOME"),
             ("--tls-key k", "", "", "--tls-key needs --tls-cert"),
             ("--tls-client-ca c", "", "", "needs a listener with SSL"),
             (

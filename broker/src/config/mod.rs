@@ -7,6 +7,7 @@ mod describe;
 mod edit;
 mod file;
 mod groups;
+mod home;
 mod in_force;
 mod kind;
 mod listeners;
@@ -25,6 +26,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use dhara_tuning::Profile;
 
 pub use describe::{Described, Synonym, describe_live};
 pub use edit::{Edit, Wish};
@@ -104,7 +106,8 @@ impl Config {
             peering,
             shards: take(entries, "shards", shards)?,
             memory_bytes: take(entries, "memory", options::memory)?,
-            profile: take(entries, "profile", options::not_empty)?.unwrap_or("throughput".into()),
+            profile: take(entries, "profile", options::not_empty)?
+                .unwrap_or(Profile::DEFAULT.into()),
             http: Http::take(entries)?,
             log: LogOptions::take(entries)?,
             security: SecurityOptions::take(entries)?,

@@ -1,18 +1,20 @@
 //! Merges the file, the `DHARA_*` variables and the flags, in rising order of priority.
 //!
 //! Each source has its own spelling of a name. This module maps them to one, refuses names that it
-//! does not know, and remembers where each value came from. It does not look at values.
+//! does not know, and remembers where each value came from. Of a value, it looks only for the
+//! `~` that may begin a path.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
-use super::file;
+use super::security::JWKS;
 use super::settings::all_broker_names;
 use super::suggest::{clip, nearest};
 use super::table::topic_setting;
+use super::{file, home};
 
 const VARIABLE_PREFIX: &str = "DHARA_";
 const CONFIG_VARIABLE: &str = "DHARA_CONFIG";
@@ -42,6 +44,20 @@ const OPTIONS: [&str; 21] = [
     "authorize",
     "first-user",
     "first-password-file",
+];
+
+/// The options and settings that may name a file or a folder.
+const PATHS: [&str; 10] = [
+    "data-dir",
+    "profile",
+    "tls-cert",
+    "tls-key",
+    "tls-client-ca",
+    "peer-tls-ca",
+    "peer-tls-cert",
+    "peer-tls-key",
+    "first-password-file",
+    JWKS,
 ];
 
 /// Kafka's broker settings whose job an option does here.
@@ -81,12 +97,15 @@ pub(super) fn merge(
     flags: Flags,
     environment: impl IntoIterator<Item = (OsString, OsString)>,
 ) -> Result<Entries> {
+    let environment = BTreeMap::from_iter(environment);
+    let home = environment.get(OsStr::new("HOME")).cloned();
     let mut variables = our_variables(environment)?;
     let path = flags
         .config
         .or(variables.remove(CONFIG_VARIABLE).map(PathBuf::from));
     let mut entries = match path {
-        Some(path) => from_file(&path).with_context(|| format!("in the file {path:?}"))?,
+        Some(path) => (home::expand(&path, home.as_deref()).and_then(|it| from_file(&it)))
+            .with_context(|| format!("in the file {path:?}"))?,
         None => Entries::new(),
     };
     for (variable, value) in variables {
@@ -135,6 +154,11 @@ pub(super) fn merge(
                 origin: format!("--{name}"),
             },
         );
+    }
+    for (_, entry) in entries.iter_mut().filter(|(name, _)| PATHS.contains(name)) {
+        let path = home::expand(entry.value.trim().as_ref(), home.as_deref());
+        let text = path.and_then(|it| Ok(it.to_str().context("HOME is not UTF-8")?.to_owned()));
+        entry.value = text.with_context(|| entry.origin.clone())?;
     }
     Ok(entries)
 }
