@@ -9,7 +9,7 @@ mod report;
 mod sockets;
 mod vitals;
 
-pub use self::health::Health;
+pub use self::health::{Copies, Health, Trouble};
 pub use self::report::{Page, Pulse, Question, Report, Seek, ShardPulse, Share};
 pub use self::sockets::{Sockets, adopt, ask};
 pub use self::vitals::Vitals;

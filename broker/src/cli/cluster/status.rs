@@ -10,14 +10,15 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use dhara_net::client::{Connection, Error, Node, Placement, Quorum, Resource};
+use dhara_net::client::{Connection, Error, Node, Quorum, Resource};
 use serde::Serialize;
 use serde_json::json;
 
-use super::view::{View, is_moving, name_of};
+use super::view::{View, name_of};
 use crate::cli::output::verdict;
 use crate::cli::remote::{Bootstrap, Remote, code_of};
 use crate::cli::terminal::Bulletin;
+use crate::inspect::{Copies, Health, Trouble};
 use crate::text::{counted, or_dash, plain};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
@@ -33,7 +34,7 @@ struct Status {
     /// `None` if there is no quorum.
     controller: Option<i32>,
     nodes: Vec<NodeRow>,
-    partitions: Counts,
+    partitions: Health,
     healthy: bool,
     problems: Vec<String>,
 }
@@ -50,15 +51,6 @@ struct NodeRow {
     voter: Option<bool>,
     leaders: usize,
     replicas: usize,
-}
-
-#[derive(Serialize)]
-struct Counts {
-    total: usize,
-    offline: usize,
-    under_min_isr: usize,
-    under_replicated: usize,
-    moving: usize,
 }
 
 /// What is known of the controller: its quorum, or else the nodes that do not answer from here.
@@ -111,22 +103,6 @@ fn read(remote: &mut Remote) -> Result<Status> {
     Ok(Status::of(&view, &control, &min_isr, connection.address()))
 }
 
-/// The replicas that it should have in sync: one that is being added may take its time.
-fn factor(partition: &Placement) -> usize {
-    partition
-        .replicas
-        .len()
-        .saturating_sub(partition.adding.len())
-}
-
-fn is_short(partition: &Placement) -> bool {
-    let in_sync = partition
-        .isr
-        .iter()
-        .filter(|it| !partition.adding.contains(it));
-    partition.leader.is_some() && in_sync.count() < factor(partition)
-}
-
 fn min_isr_of_short_topics<'a>(
     connection: &mut Connection,
     view: &'a View,
@@ -134,7 +110,7 @@ fn min_isr_of_short_topics<'a>(
     let short = view
         .partitions
         .iter()
-        .filter(|partition| is_short(partition));
+        .filter(|partition| Copies::from(*partition).has(Trouble::UnderReplicated));
     let topics: BTreeSet<_> = short.map(|partition| &*partition.topic).collect();
     let resources: Vec<_> = topics.iter().map(|topic| Resource::Topic(topic)).collect();
     let values = topics
@@ -192,32 +168,23 @@ impl Status {
                 )
             }));
         }
-        let mut count = |what: &str, has_it: &dyn Fn(&Placement) -> bool| {
-            let found: Vec<_> = view.partitions.iter().filter(|it| has_it(it)).collect();
-            if !found.is_empty() {
-                let names: Vec<_> = found.iter().take(MAX_NAMED).map(|it| name_of(it)).collect();
-                let more = if found.len() > MAX_NAMED { ", ..." } else { "" };
-                let count = counted(found.len(), "partition");
-                problems.push(format!("{count} {what}: {}{more}", names.join(", ")));
-            }
-            found.len()
-        };
-        let is_under_min = |it: &Placement| {
-            is_short(it)
-                && min_isr
-                    .get(&*it.topic)
-                    .is_some_and(|&least| it.isr.len() < least)
-        };
-        let partitions = Counts {
-            total: view.partitions.len(),
-            offline: count("with no leader", &|it| it.leader.is_none()),
-            under_min_isr: count(
-                "below min.insync.replicas, refusing acks=all",
-                &is_under_min,
-            ),
-            under_replicated: count("with a replica out of sync", &is_short),
-            moving: view.partitions.iter().filter(|it| is_moving(it)).count(),
-        };
+        let copies = Vec::from_iter(
+            view.partitions
+                .iter()
+                .map(|it| Copies::from(it).needing(min_isr.get(&*it.topic).copied().unwrap_or(0))),
+        );
+        let partitions = Health::of(copies.iter().copied());
+        for trouble in Trouble::ALL {
+            let found = view.partitions.iter().zip(&copies);
+            let found = found.filter(|(_, copies)| copies.has(trouble));
+            let names = Vec::from_iter(found.take(MAX_NAMED).map(|(it, _)| name_of(it)));
+            let count = partitions.count(trouble);
+            let more = if count > MAX_NAMED { ", ..." } else { "" };
+            problems.extend((count > 0).then(|| {
+                let (count, what) = (counted(count, "partition"), trouble.words());
+                format!("{count} {what}: {}{more}", names.join(", "))
+            }));
+        }
         Self {
             cluster_id: view.cluster_id.clone(),
             source: source.to_owned(),
@@ -291,7 +258,7 @@ impl Display for Status {
                 "{id}\t{address}\t{rack}\t{state}{drain}\t{role}\t{leaders}\t{replicas}"
             )?;
         }
-        let Counts {
+        let Health {
             total,
             offline,
             under_min_isr,

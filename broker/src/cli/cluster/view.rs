@@ -6,6 +6,7 @@ use dhara_net::client::{Connection, Error, Node, Placement, Resource};
 
 use crate::cli::remote::Remote;
 use crate::config::DRAIN;
+use crate::inspect::Copies;
 
 #[derive(Default)]
 pub(super) struct View {
@@ -53,7 +54,7 @@ impl View {
 }
 
 pub(super) fn is_moving(partition: &Placement) -> bool {
-    !partition.adding.is_empty() || !partition.removing.is_empty()
+    Copies::from(partition).is_moving()
 }
 
 pub(super) fn name_of(partition: &Placement) -> String {

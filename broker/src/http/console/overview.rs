@@ -9,7 +9,7 @@ use super::figures::{byte_rate, bytes, count, micros, short};
 use super::layout::{Page, Section, badge, records_link, tiles, topic_link};
 use super::survey::{NodeState, Rates, Survey};
 use super::{Scene, groups, plot, topics};
-use crate::inspect::Health;
+use crate::inspect::{Health, Trouble};
 use crate::text::{counted, or_dash, plain};
 
 const TOP_ROWS: usize = 6;
@@ -49,14 +49,8 @@ fn problems(survey: &Survey, health: Health) -> Vec<String> {
         };
         problems.push(format!("Node {} {trouble}.", broker.profile.id));
     }
-    for (number, what) in [
-        (health.offline, "with no leader"),
-        (
-            health.under_min_isr,
-            "below min.insync.replicas, refusing acks=all",
-        ),
-        (health.under_replicated, "with a replica out of sync"),
-    ] {
+    for trouble in Trouble::ALL {
+        let (number, what) = (health.count(trouble), trouble.words());
         problems.extend((number > 0).then(|| format!("{} {what}.", counted(number, "partition"))));
     }
     problems

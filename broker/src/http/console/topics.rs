@@ -8,7 +8,7 @@ use super::layout::{Missing, Page, Section, badge, records_link, search, tiles, 
 use super::survey::{HOT_FACTOR, PartitionState, Rates, keys_of};
 use super::{Scene, groups, plot};
 use crate::access::On;
-use crate::inspect::Health;
+use crate::inspect::{Copies, Health, Trouble};
 use crate::text::{listed, plain};
 
 struct Summary<'a> {
@@ -173,11 +173,11 @@ fn partitions(scene: &Scene<'_>, topic: &Topic) -> Markup {
         "read" => order_by(&mut rows, |it| rates(it).bytes_out.round()),
         // Those that need a look come first, and the rest keep still.
         _ => rows.sort_by_key(|(_, partition, state)| {
-            let is_whole = partition.isr.len() >= partition.target().len();
+            let copies = Copies::from(*partition);
             (
-                partition.leader != NO_LEADER,
+                !copies.has(Trouble::Offline),
                 state.is_none_or(|it| !it.is_hot),
-                is_whole,
+                !copies.has(Trouble::UnderReplicated),
             )
         }),
     }
