@@ -168,10 +168,8 @@ fn quotas(remote: &mut Remote) -> Result<Vec<(Entity, [Option<u64>; 2])>> {
 }
 
 fn list(remote: &mut Remote) -> Result<()> {
-    let (mut table, mut rows) = (
-        Table::new(&["USER", "CLIENT ID", "PRODUCE", "FETCH"]),
-        Vec::new(),
-    );
+    let mut table = Table::new(&["USER", "CLIENT ID", "PRODUCE", "FETCH"]);
+    let mut rows = Vec::new();
     for (entity, rates) in quotas(remote)? {
         let [user, client] = entity
             .each_ref()

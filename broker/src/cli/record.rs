@@ -1,6 +1,5 @@
-//! Records as the command line prints and reads them, and places in a partition as it names them.
+//! Records as the command line prints and reads them.
 
-use std::collections::BTreeMap;
 use std::io::Write;
 
 use anyhow::{Context, Result, bail};
@@ -9,9 +8,8 @@ use base64::engine::general_purpose::STANDARD;
 use dhara_storage::batch::Record;
 use serde::{Deserialize, Serialize};
 
-use super::remote::{END, Remote, START, Topic};
+use crate::moment;
 use crate::text::plain;
-use crate::{clock, moment};
 
 /// Bytes in JSON: a string if they are UTF-8.
 #[derive(Debug, Serialize, Deserialize)]
@@ -91,11 +89,9 @@ pub(super) fn put_json(value: &impl Serialize, out: &mut Vec<u8>) {
 /// Adds a line with a record's offset, time, key, value and any headers, each after a tab but the first.
 pub(super) fn put_details(record: Record<'_>, out: &mut Vec<u8>) {
     let field = |data: Option<&[u8]>| data.map_or("(null)".into(), |it| plain(it).to_string());
-    let (time, key, value) = (
-        moment::show(record.timestamp),
-        field(record.key),
-        field(record.value),
-    );
+    let time = moment::show(record.timestamp);
+    let key = field(record.key);
+    let value = field(record.value);
     write!(out, "{}\t{time}\t{key}\t{value}", record.offset).expect("a vector");
     for (name, value) in record.headers {
         write!(out, "\t{}={}", plain(name), field(value)).expect("a vector");
@@ -124,56 +120,6 @@ impl std::str::FromStr for Separator {
             });
         }
         Ok(Self(bytes))
-    }
-}
-
-/// Where to begin in each of some partitions.
-#[derive(Clone, Copy, Debug)]
-pub(super) enum Place {
-    Start,
-    End,
-    Offset(i64),
-    /// So many offsets before the end.
-    Last(i64),
-    Time(i64),
-}
-
-impl Place {
-    pub fn parse_offset(text: &str) -> Result<Self, &'static str> {
-        match (text, text.parse::<i64>()) {
-            ("start" | "earliest" | "beginning", _) => Ok(Self::Start),
-            ("end" | "latest", _) => Ok(Self::End),
-            (_, Ok(offset @ 0..)) => Ok(Self::Offset(offset)),
-            (_, Ok(back)) => Ok(Self::Last(back.saturating_neg())),
-            _ => Err("expected start, end, an offset, or -N for N before the end"),
-        }
-    }
-
-    pub fn parse_time(text: &str) -> Result<Self, &'static str> {
-        moment::parse(text, clock::wall_ms()).map(Self::Time)
-    }
-
-    /// An offset that a partition lacks gives the nearest that it has.
-    pub fn find(
-        self,
-        remote: &mut Remote,
-        topic: &Topic,
-        partitions: &[i32],
-    ) -> Result<BTreeMap<i32, i64>> {
-        let mut at = |time_ms| remote.offsets(topic, partitions, time_ms);
-        let (wanted, is_from_end) = match self {
-            Self::Start => return at(START),
-            Self::End => return at(END),
-            Self::Time(ms) => return at(ms),
-            Self::Offset(offset) => (offset, false),
-            Self::Last(count) => (count, true),
-        };
-        let (starts, mut ends) = (at(START)?, at(END)?);
-        for (partition, end) in &mut ends {
-            let offset = if is_from_end { *end - wanted } else { wanted };
-            *end = offset.min(*end).max(starts[partition]);
-        }
-        Ok(ends)
     }
 }
 

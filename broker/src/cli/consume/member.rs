@@ -123,10 +123,8 @@ impl Member {
         let mut positions = reader.positions();
         positions.retain(|partition, offset| self.committed.get(partition) != Some(offset));
         if !positions.is_empty() {
-            let (coordinator, offsets) = (
-                self.coordinator(remote)?,
-                Offsets::from([(self.topic.0.clone(), positions.clone())]),
-            );
+            let coordinator = self.coordinator(remote)?;
+            let offsets = Offsets::from([(self.topic.0.clone(), positions.clone())]);
             remote.commit(
                 (&coordinator, &self.group),
                 (&self.id, self.epoch),

@@ -15,8 +15,7 @@ use clap::Args;
 use self::member::Member;
 use self::printer::{Look, Printer};
 use self::reader::Reader;
-use super::record::Place;
-use super::remote::{Options, Remote};
+use super::remote::{Options, Place, Remote};
 use super::terminal::Interruption;
 
 /// Between the heartbeats of a member that has no partitions.

@@ -13,8 +13,7 @@ use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::fetch_response::PartitionData;
 
 use super::printer::Printer;
-use crate::cli::record::Place;
-use crate::cli::remote::{END, Remote, Topic};
+use crate::cli::remote::{END, Place, Remote, Topic};
 use crate::cli::terminal::note;
 use crate::serve::MAX_SCRATCH_BYTES;
 
@@ -122,10 +121,8 @@ impl Reader {
     }
 
     fn ends(&self, remote: &mut Remote, partitions: &[i32]) -> Result<BTreeMap<i32, i64>> {
-        let (name, mut ends) = (
-            &self.topic.name,
-            remote.offsets(&self.topic, partitions, END)?,
-        );
+        let name = &self.topic.name;
+        let mut ends = remote.offsets(&self.topic, partitions, END)?;
         if !self.is_stable {
             return Ok(ends);
         }
@@ -240,10 +237,8 @@ impl Reader {
         };
         let nearest =
             Place::Offset(cursor.next).find(remote, &self.topic, &[partition])?[&partition];
-        let (name, wanted) = (
-            &self.topic.name,
-            std::mem::replace(&mut cursor.next, nearest),
-        );
+        let name = &self.topic.name;
+        let wanted = std::mem::replace(&mut cursor.next, nearest);
         if nearest != wanted {
             note(format_args!(
                 "Warning: {name}-{partition} has no offset {wanted}, so reading goes on at {nearest}."

@@ -83,20 +83,11 @@ pub(super) fn list(remote: &mut Remote) -> Result<()> {
         bar.finish_and_clear();
         bounds(remote, &groups).map(|bounds| (groups, bounds))
     })?;
-    let (mut table, mut all) = (
-        Table::new(&["GROUP", "STATE", "PROTOCOL", "MEMBERS", "LAG"]),
-        Vec::new(),
-    );
+    let mut table = Table::new(&["GROUP", "STATE", "PROTOCOL", "MEMBERS", "LAG"]);
+    let mut all = Vec::new();
     for group in &groups {
-        let (
-            Group {
-                id,
-                state,
-                protocol,
-                ..
-            },
-            members,
-        ) = (group, group.members.len());
+        let (id, state, protocol) = (&group.id, &group.state, &group.protocol);
+        let members = group.members.len();
         let lag = total_lag(&rows(group, &bounds));
         table.row(&[id, state, protocol, &members, &or_dash(lag)]);
         all.push(json!({ "id": id, "state": state, "protocol": protocol, "members": members, "lag": lag }));
@@ -109,15 +100,8 @@ pub(super) fn describe(remote: &mut Remote, id: &str) -> Result<()> {
         let groups = [remote.group(id)?];
         bounds(remote, &groups).map(|bounds| (groups, bounds))
     })?;
-    let (
-        Group {
-            state,
-            protocol,
-            members,
-            ..
-        },
-        rows,
-    ) = (&group, rows(&group, &bounds));
+    let (state, protocol, members) = (&group.state, group.protocol, &group.members);
+    let rows = rows(&group, &bounds);
     let lag = total_lag(&rows);
     let mut text = format!(
         "Group {} is {}, with {} and {}.\n",

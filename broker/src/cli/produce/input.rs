@@ -114,10 +114,8 @@ impl Shape {
 
     fn next_piece(&self, input: &mut impl BufRead, number: u64) -> Result<Option<Vec<u8>>> {
         let (mut input, mut piece) = (input.take(MAX_RECORD_BYTES as u64 + 1), Vec::new());
-        let (is_whole, delimiter) = (
-            self.format == Format::Whole,
-            self.delimiter.unwrap_or(b'\n'),
-        );
+        let is_whole = self.format == Format::Whole;
+        let delimiter = self.delimiter.unwrap_or(b'\n');
         let is_piece = match is_whole {
             true => number == 1 && input.read_to_end(&mut piece).map(|_| true)?,
             false => input.read_until(delimiter, &mut piece)? > 0,
@@ -192,10 +190,8 @@ mod tests {
 
     /// Each record as `key=value`, with `~` for null, and then any error.
     fn read(flags: &str, input: &[u8]) -> Vec<String> {
-        let (shape, mut all) = (
-            Flags::parse_from(format!("produce {flags}").split_whitespace()).shape,
-            Vec::new(),
-        );
+        let shape = Flags::parse_from(format!("produce {flags}").split_whitespace()).shape;
+        let mut all = Vec::new();
         let show = |data: Option<Vec<u8>>| data.map_or("~".into(), |it| plain(&it).to_string());
         shape.read(input, |parcel| {
             match parcel {

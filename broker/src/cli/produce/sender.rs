@@ -75,10 +75,8 @@ impl Sender {
             self.topic = remote.patiently(|remote| remote.topic(&self.topic.name))?;
             self.described = Instant::now();
         }
-        let (count, mut queues) = (
-            self.topic.partitions.len(),
-            BTreeMap::<i32, VecDeque<&Entry>>::new(),
-        );
+        let count = self.topic.partitions.len();
+        let mut queues = BTreeMap::<i32, VecDeque<&Entry>>::new();
         self.turn += 1;
         let led = self.topic.led(0..count as i32);
         let sticky = led.get(self.turn % led.len().max(1)).copied().unwrap_or(0);

@@ -127,10 +127,8 @@ impl Remote {
 type Described = (&'static str, String, Vec<Attendee>);
 
 fn describe(connection: &mut Connection, id: &str) -> Result<Option<Described>> {
-    let (action, unknown) = (
-        || format!("describe group {id:?}"),
-        ResponseError::GroupIdNotFound.code(),
-    );
+    let action = || format!("describe group {id:?}");
+    let unknown = ResponseError::GroupIdNotFound.code();
     if connection
         .served::<ConsumerGroupDescribeRequest>()
         .is_some()

@@ -2,6 +2,7 @@
 
 mod bootstrap;
 mod groups;
+mod place;
 mod topics;
 
 use std::collections::BTreeMap;
@@ -16,6 +17,7 @@ use kafka_protocol::ResponseError;
 pub use self::bootstrap::Bootstrap;
 use self::bootstrap::{CALL_TIMEOUT, Silence};
 pub use self::groups::{Group, Offsets};
+pub use self::place::Place;
 pub use self::topics::{END, Partition, START, Topic};
 use super::output::Output;
 use crate::config::BOOTSTRAP_VARIABLE;

@@ -126,10 +126,8 @@ impl Remote {
             (reply.brokers.iter()).map(|it| (it.node_id.0, host_and_port(&it.host, it.port)));
         let nodes = BTreeMap::from_iter(nodes);
         self.bootstrap.learn(nodes.values());
-        let (ids, mut topics) = (
-            |all: &[BrokerId]| Vec::from_iter(all.iter().map(|it| it.0)),
-            Vec::new(),
-        );
+        let ids = |all: &[BrokerId]| Vec::from_iter(all.iter().map(|it| it.0));
+        let mut topics = Vec::new();
         for topic in reply.topics {
             let name = topic.name.unwrap_or_default().to_string();
             if topic.error_code != ResponseError::UnknownTopicOrPartition.code() {

@@ -7,13 +7,10 @@ use anyhow::Result;
 use dhara_tuning::{Finding, Status};
 use serde::Serialize;
 
-use crate::cli::output::Output;
+use crate::cli::output::{Output, verdict};
 use crate::config::Config;
 use crate::serve::Fit;
 use crate::text::counted;
-
-/// As for `dhara cluster status`.
-const HAS_PROBLEMS: u8 = 3;
 
 #[derive(Serialize)]
 struct Report {
@@ -35,10 +32,7 @@ pub(super) fn run(config: &Config, fit: &Fit, output: Output) -> Result<ExitCode
     output.print(&report)?;
     // After the findings, because one of them may hold the cure.
     fit.sizing()?;
-    Ok(match report.problems {
-        0 => ExitCode::SUCCESS,
-        _ => HAS_PROBLEMS.into(),
-    })
+    Ok(verdict(report.problems == 0))
 }
 
 impl fmt::Display for Report {

@@ -78,13 +78,11 @@ async fn find(scene: &Scene<'_>, topic: &Topic, partition: &str) -> Result<(i32,
     let last = topic.partitions.len() - 1;
     let known = (partition.parse().ok()).and_then(|it| Some((it, topic.partition(it)?.leader)));
     let (partition, leader) = known.ok_or_else(|| format!("The partitions are 0 to {last}."))?;
-    let (key, nodes) = (
-        LogKey {
-            topic: topic.id,
-            partition,
-        },
-        &scene.console.nodes,
-    );
+    let key = LogKey {
+        topic: topic.id,
+        partition,
+    };
+    let nodes = &scene.console.nodes;
     let max_inflated_bytes = nodes.own().map_or(0, |node| node.sizing.scratch_bytes);
     let mut found = None::<Found>;
     for _ in 0..MAX_READS {

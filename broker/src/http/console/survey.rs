@@ -102,6 +102,26 @@ impl Sum for Rates {
 }
 
 impl PartitionState {
+    /// `seconds` have passed since its leader's last report, if that was of the same run.
+    fn of(leader: i32, led: Led, old: Option<&Self>, seconds: Option<f64>) -> Self {
+        let comparable = old.filter(|old| old.leader == leader).zip(seconds);
+        let measured = comparable.map(|(old, seconds)| {
+            let new = Rates::between(old.led.volume, led.volume, seconds);
+            (old.measured.unwrap_or(new)).combine(new, |old, new| old + SMOOTHING * (new - old))
+        });
+        let was_written = old.map_or([true; 2], |old| {
+            let has_grown = old.led.volume.produced_records != led.volume.produced_records;
+            [old.was_written[1], has_grown]
+        });
+        Self {
+            leader,
+            led,
+            measured,
+            was_written,
+            is_hot: false,
+        }
+    }
+
     pub fn rates(&self) -> Rates {
         self.measured.unwrap_or_default()
     }
@@ -152,45 +172,19 @@ impl Survey {
     ) -> Self {
         let (mut nodes, mut partitions, mut groups) =
             (BTreeMap::new(), HashMap::new(), BTreeMap::new());
-        for (
-            node,
-            Report {
-                pulse,
-                led,
-                groups: own_groups,
-            },
-        ) in reports
-        {
+        for (node, report) in reports {
+            let pulse = report.pulse;
             let before = (last
                 .and_then(|last| last.nodes.get(&node))
                 .map(|it| &it.pulse))
             .filter(|it| it.started_ms == pulse.started_ms && it.taken_ms < pulse.taken_ms)
             .map(|it| (it, (pulse.taken_ms - it.taken_ms) as f64 / 1e3));
-            for led in led {
+            for led in report.led {
                 let old = last.and_then(|last| last.partitions.get(&led.key));
-                let measured = (old.filter(|old| old.leader == node).zip(before)).map(
-                    |(old, (_, seconds))| {
-                        let new = Rates::between(old.led.volume, led.volume, seconds);
-                        (old.measured.unwrap_or(new))
-                            .combine(new, |old, new| old + SMOOTHING * (new - old))
-                    },
-                );
-                let was_written = old.map_or([true; 2], |old| {
-                    [
-                        old.was_written[1],
-                        old.led.volume.produced_records != led.volume.produced_records,
-                    ]
-                });
-                let state = PartitionState {
-                    leader: node,
-                    led,
-                    measured,
-                    was_written,
-                    is_hot: false,
-                };
-                partitions.insert(led.key, state);
+                let seconds = before.map(|(_, seconds)| seconds);
+                partitions.insert(led.key, PartitionState::of(node, led, old, seconds));
             }
-            for standing in own_groups {
+            for standing in report.groups {
                 groups.insert(
                     standing.id.clone(),
                     GroupState {
