@@ -128,13 +128,13 @@ def served_batches(address: str, topic: str, offset: int = 0) -> list[Batch]:
 
 
 @cache
-def batch_of(value_bytes: int, seed: int) -> bytes:
-    """A batch of one record with a random value, from a producer that is not idempotent."""
+def batch_of(value_bytes: int, seed: int, producer: tuple[int, int, int] = (-1, -1, -1)) -> bytes:
+    """A batch of one record with a random value. `producer` is an id, an epoch and a sequence."""
     value = Random(seed).randbytes(value_bytes)
     record = b"\0\0\0" + _varint(-1) + _varint(len(value)) + value + b"\0"
-    checked = _pack("hiqqqhii", 0, 0, AN_HOUR_AGO_MS, AN_HOUR_AGO_MS, -1, -1, -1, 1)
+    checked = _pack("hiqqqhii", 0, 0, AN_HOUR_AGO_MS, AN_HOUR_AGO_MS, *producer, 1)
     checked += _varint(len(record)) + record
-    return _pack("bI", 2, _crc32c(checked)) + checked
+    return _pack("bI", 2, crc32c(checked)) + checked
 
 
 def _check(code: int) -> None:
@@ -170,7 +170,7 @@ def _crc_table() -> list[int]:
     return table
 
 
-def _crc32c(data: bytes) -> int:
+def crc32c(data: bytes) -> int:
     crc, table = 0xFFFFFFFF, _crc_table()
     for byte in data:
         crc = table[(crc ^ byte) & 0xFF] ^ (crc >> 8)
