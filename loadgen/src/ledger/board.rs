@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use super::Volume;
 use crate::clock::Time;
+use crate::verify::Promises;
 use crate::workload::Extent;
 
 /// What has happened since it was last looked at, in the warm-up too.
@@ -31,6 +32,8 @@ pub struct Board {
     active_producers: AtomicUsize,
     /// Acknowledged, and if there are transactions, committed. The warm-up counts.
     promised_records: AtomicU64,
+    /// Which records, if the run verifies. It has the batches of a write that failed in part, too.
+    promises: Mutex<Promises>,
     has_failed: AtomicBool,
     pulse: Mutex<Pulse>,
 }
@@ -83,8 +86,15 @@ impl Board {
         self.active_producers.load(Acquire) > 0
     }
 
-    pub fn promise(&self, records: u64) {
+    pub fn promise(&self, records: u64, more: Promises) {
         self.promised_records.fetch_add(records, Relaxed);
+        let mut promises = self.promises.lock().expect("a panic ends the process");
+        promises.merge(more);
+    }
+
+    /// Whole once every thread has ended.
+    pub fn take_promises(&self) -> Promises {
+        std::mem::take(&mut self.promises.lock().expect("a panic ends the process"))
     }
 
     /// Whole once no producer is left.

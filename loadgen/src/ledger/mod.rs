@@ -18,6 +18,7 @@ pub use tally::{Flow, Tally, Volume};
 pub use timeline::Timeline;
 
 use crate::clock::Time;
+use crate::verify::Promises;
 
 /// How long after the end a paced request that was due before it may still be sent.
 const CATCH_UP: Duration = Duration::from_secs(1);
@@ -30,8 +31,9 @@ pub struct Ledger {
     end: Time,
     /// A paced run lasts to its end, although its last request is due before that.
     pub is_paced_to_end: bool,
-    /// These two have yet to reach the board, which a thread touches seldom.
+    /// These three have yet to reach the board, which a thread touches seldom.
     promised_records: u64,
+    pub promises: Promises,
     pulse: Pulse,
     pub tally: Tally,
 }
@@ -45,6 +47,7 @@ impl Ledger {
             end: Time::NEVER,
             is_paced_to_end: false,
             promised_records: 0,
+            promises: Promises::default(),
             pulse: Pulse::default(),
             tally: Tally::default(),
         }
@@ -167,7 +170,8 @@ impl Ledger {
     }
 
     pub fn publish_promises(&mut self) {
-        self.board.promise(mem::take(&mut self.promised_records));
+        let records = mem::take(&mut self.promised_records);
+        self.board.promise(records, mem::take(&mut self.promises));
     }
 }
 

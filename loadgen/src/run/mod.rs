@@ -26,7 +26,7 @@ use crate::report::Report;
 use crate::routes::Routes;
 use crate::session::Readership;
 use crate::topic::{Origin, Target};
-use crate::verify::Findings;
+use crate::verify::{Findings, Promises};
 use crate::workload::{Extent, Traffic, Workload};
 
 /// An `Err` means that the load never began; a later failure is in the report.
@@ -99,8 +99,15 @@ struct Cast {
 #[derive(Default)]
 struct History {
     producers: u32,
-    promised_records: u64,
+    promises: Promises,
     findings: Findings,
+}
+
+impl History {
+    /// Only the reading back is owed every record: other readers may begin late, or be cut short.
+    fn add_reader(&mut self, readership: &Readership) {
+        (self.findings).confirm(&readership.findings(&Promises::default()));
+    }
 }
 
 /// A stretch of load is either the one that is reported, or one that serves it.
@@ -166,9 +173,9 @@ impl Run<'_> {
         cast.clients.splice(..0, producers);
         let readerships = cast.readerships.clone();
         let (outcome, board) = self.work(cast, workload, workload.extent, stage)?;
-        history.promised_records += board.promised_records();
+        history.promises.merge(board.take_promises());
         for readership in readerships {
-            history.findings.confirm(&readership.findings());
+            history.add_reader(&readership);
         }
         Ok(Report::new(workload, &self.topic.name, outcome))
     }

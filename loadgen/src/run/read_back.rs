@@ -1,18 +1,19 @@
 //! The last step of a verifying run: reading all that it wrote, as the cluster now holds it.
 //!
 //! A consumer that followed the load cannot tell that a record was lost after it was read, nor that
-//! a producer's first or last records are missing. Counting here finds both.
+//! a producer's first or last records are missing. This finds both.
 
 use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, bail};
 use dhara_net::client::{Connection, LogEdge};
 
 use super::{History, Run, Stage};
 use crate::report::failure_of;
 use crate::session::Readership;
+use crate::verify::Promises;
 use crate::workload::{Acks, Extent, Workload};
 
 /// How long a partition's end must stand still before the records that are not there count as lost.
@@ -29,12 +30,13 @@ impl Run<'_> {
         history: &mut History,
     ) -> Result<()> {
         let readership = Arc::new(Readership::new(from, from, Some(self.id), false));
-        let promised = history.promised_records;
-        let outcome = self.read_all(workload, &readership, reads_committed, promised);
-        let mut findings = readership.findings();
-        if outcome.is_ok() {
-            findings.add_missing(promised.saturating_sub(readership.accounted()));
-        }
+        let promises = &history.promises;
+        let outcome = self.read_all(workload, &readership, reads_committed, promises);
+        // What could not be reached is not known to be lost.
+        let findings = match outcome {
+            Ok(()) => readership.findings(promises),
+            Err(_) => readership.findings(&Promises::default()),
+        };
         history.findings.confirm(&findings);
         outcome
     }
@@ -44,7 +46,7 @@ impl Run<'_> {
         workload: &Workload,
         readership: &Arc<Readership>,
         reads_committed: bool,
-        promised: u64,
+        promises: &Promises,
     ) -> Result<()> {
         let may_lag = reads_committed || workload.acks != Acks::All;
         let deadline = self.clock.now() + self.target.timeout;
@@ -64,7 +66,7 @@ impl Run<'_> {
             if let Some(failure) = failure_of(&outcome.tally, outcome.result) {
                 bail!(failure);
             }
-            if readership.accounted() >= promised || !may_lag || self.clock.now() > deadline {
+            if readership.findings(promises).lost == 0 || !may_lag || self.clock.now() > deadline {
                 return Ok(());
             }
             last_ends = ends;

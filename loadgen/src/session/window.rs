@@ -6,6 +6,7 @@
 //! partition's last five, which is as many as a broker remembers.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
 use bytes::Bytes;
 
@@ -27,6 +28,8 @@ pub enum State {
 pub struct Batch {
     pub partition: i32,
     pub sequence: i32,
+    /// Its records' numbers among the producer's for the partition, which never start again.
+    pub serials: Range<u64>,
     pub state: State,
     /// Empty for a copy of a template.
     pub bytes: Bytes,

@@ -1,12 +1,12 @@
 //! One reader's check of one partition.
 
 use std::collections::BTreeMap;
-use std::ops::ControlFlow;
+use std::ops::{ControlFlow, Range};
 
 use dhara_storage::batch::{self, Header, Record};
 
-use super::Findings;
 use super::seal::{Author, unseal};
+use super::{Findings, Promises};
 use crate::session::MAX_INFLATED_BYTES;
 
 /// Of one producer. An older gap is forgotten, and its records count as lost.
@@ -66,6 +66,16 @@ impl Stream {
         self.add_gap(serial + 1, end);
         let was_missing = serial > self.first;
         Arrival::Late { was_missing }
+    }
+
+    /// Of `promised`, those before the first that was read or after the last, which leave no gap.
+    fn unread_at_ends(&self, promised: &Range<u64>) -> u64 {
+        let overlap = |start: u64, end: u64| {
+            (end.min(promised.end)).saturating_sub(start.max(promised.start))
+        };
+        let before = self.gaps.range(..self.first);
+        let before: u64 = before.map(|(&start, &end)| overlap(start, end)).sum();
+        before + overlap(self.next, u64::MAX)
     }
 
     fn add_gap(&mut self, start: u64, end: u64) {
@@ -153,12 +163,25 @@ impl Check {
         (self.distinct).saturating_add(self.missing.max(self.findings.damaged))
     }
 
-    /// A damaged record leaves a gap too, but is not lost as well.
-    pub fn findings(&self) -> Findings {
-        Findings {
-            lost: self.missing.saturating_sub(self.findings.damaged),
-            ..self.findings.clone()
+    /// `promises` are the records that must all have been read by now. A damaged record leaves a
+    /// gap too, but is not lost as well.
+    pub fn findings(&self, promises: &Promises) -> Findings {
+        let (run, partition) = (self.run, self.partition);
+        let unread = |(producer, promised): (u32, &Range<u64>)| {
+            let stream = self.streams.get(&Author { run, producer });
+            stream.map_or(promised.end - promised.start, |it| {
+                it.unread_at_ends(promised)
+            })
+        };
+        let at_ends: u64 = promises.of(partition).map(unread).sum();
+        let mut findings = self.findings.clone();
+        findings.lost = (self.missing.saturating_add(at_ends)).saturating_sub(findings.damaged);
+        if at_ends > findings.damaged {
+            findings.note(|| {
+                format!("partition {partition}: {at_ends} of its producers' first or last records are missing")
+            });
         }
+        findings
     }
 }
 
@@ -192,7 +215,7 @@ mod tests {
     fn check(batch: &[u8]) -> ([u64; 4], u64) {
         let mut check = Check::new(AUTHOR.run, 0);
         check.read(Header::peek(batch).unwrap(), batch, 0);
-        let it = check.findings();
+        let it = check.findings(&Promises::default());
         assert_eq!(it.is_clean(), it.examples.is_empty(), "{it:?}");
         let counts = [it.lost, it.repeated, it.reordered, it.damaged];
         (counts, check.accounted())
@@ -211,6 +234,32 @@ mod tests {
         ] {
             let batch = batch_of(serials.iter().map(|&serial| value(AUTHOR, serial, 0)));
             assert_eq!(check(&batch), expected, "{serials:?}");
+        }
+    }
+
+    #[test]
+    fn a_record_that_was_not_promised_stands_in_for_none_that_was() {
+        let other = Author {
+            producer: 2,
+            ..AUTHOR
+        };
+        for (name, serials, promised, lost) in [
+            ("all there", &[0, 1, 2][..], 0..3, 0),
+            ("more than was promised", &[0, 1, 2], 0..1, 0),
+            ("the last two", &[0], 0..3, 2),
+            ("the first, beside an extra one", &[1, 2, 3], 0..3, 1),
+            ("the first, which was not promised", &[1, 2], 1..3, 0),
+            ("the first, which came late", &[2, 0, 1], 0..3, 0),
+            ("both ends and a gap", &[1, 3], 0..5, 3),
+            ("every one", &[], 0..3, 3),
+        ] {
+            let ours = serials.iter().map(|&serial| value(AUTHOR, serial, 0));
+            let batch = batch_of(ours.chain((0..9).map(|serial| value(other, serial, 0))));
+            let (mut check, mut promises) = (Check::new(AUTHOR.run, 0), Promises::default());
+            check.read(Header::peek(&batch).unwrap(), &batch, 0);
+            promises.add(0, AUTHOR.producer, promised);
+            promises.add(1, AUTHOR.producer, 0..100);
+            assert_eq!(check.findings(&promises).lost, lost, "{name}");
         }
     }
 

@@ -2,14 +2,17 @@
 //!
 //! A producer numbers the records that it writes to each partition, and [`mod@seal`]s each value. A
 //! reader gives a partition's records to a [`Check`], which follows each producer's numbers. A key
-//! has one partition, so every key's records are in order if those are.
+//! has one partition, so every key's records are in order if those are. In the end, what was read is
+//! held against the [`Promises`] that each producer was given.
 
 mod check;
+mod promises;
 mod seal;
 
 use serde::{Deserialize, Serialize};
 
 pub use check::Check;
+pub use promises::Promises;
 pub use seal::{Author, SEAL_BYTES, seal};
 
 const MAX_EXAMPLES: usize = 10;
@@ -58,14 +61,6 @@ impl Findings {
             if !self.examples.contains(&example) {
                 self.examples.push(example);
             }
-        }
-    }
-
-    /// Adds promised records that left no gap to show where they were.
-    pub fn add_missing(&mut self, records: u64) {
-        if records > 0 {
-            self.lost += records;
-            self.note(|| format!("{records} records are missing from the ends of partitions"));
         }
     }
 

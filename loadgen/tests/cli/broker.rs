@@ -30,6 +30,9 @@ pub enum Conduct {
     FailOver(Failure),
     /// It acknowledges every batch, but mishandles the one that would be partition 0's `nth`.
     Mishandle(Mishap, usize),
+    /// It acknowledges the batches of even partitions, and loses them. It stores those of odd
+    /// ones, and answers that they failed.
+    Muddle,
     /// It answers after this long.
     Dawdle(Duration),
 }
@@ -302,7 +305,7 @@ impl State {
         use produce_response::*;
         let answers = request.topic_data[0].partition_data.iter().map(|data| {
             let end = self.partitions[data.index as usize].end;
-            let outcome = match self.conduct {
+            let mut outcome = match self.conduct {
                 Conduct::Refuse(error) => Err(error),
                 _ if !self.leads(node, data.index) => Err(ResponseError::NotLeaderOrFollower),
                 _ => self.partitions[data.index as usize].append(data.records.as_ref().unwrap()),
@@ -312,6 +315,11 @@ impl State {
             {
                 self.partitions[0].suffer(mishap);
                 self.conduct = Conduct::Serve;
+            }
+            match (self.conduct, data.index % 2) {
+                (Conduct::Muddle, 0) => self.partitions[data.index as usize].suffer(Mishap::Loses),
+                (Conduct::Muddle, 1) => outcome = Err(ResponseError::UnknownServerError),
+                _ => {}
             }
             PartitionProduceResponse::default()
                 .with_base_offset(end)

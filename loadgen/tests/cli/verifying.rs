@@ -36,6 +36,20 @@ fn the_loss_of_the_very_last_batch_is_found() {
 }
 
 #[test]
+fn records_that_were_stored_but_refused_hide_no_lost_ones() {
+    let cluster = Cluster::start(Conduct::Muddle);
+    // One request, of which each partition gets about half.
+    let flags = "run --json --verify --keep-topic --keys uniform --partitions 2 \
+                 --connections 1 --records-per-batch 100 --record-size 100 --bytes 10kB";
+    let output = loadgen(&cluster.address(), flags);
+    let report: Value = serde_json::from_str(&output.stdout).unwrap();
+    let stored = cluster.state().partitions[1].end;
+    assert!((1..100).contains(&stored), "{stored}");
+    assert_eq!(report["failed_requests"], 1);
+    assert_eq!(report["verification"]["lost"], 100 - stored, "{report}");
+}
+
+#[test]
 fn an_honest_cluster_passes_with_keys_codecs_a_backlog_and_a_failover() {
     for (conduct, flags, checked) in [
         (Conduct::Serve, "--keys zipf --codec lz4 --consumers 3", 800),

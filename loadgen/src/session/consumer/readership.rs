@@ -15,7 +15,7 @@ use kafka_protocol::messages::fetch_response::{AbortedTransaction, PartitionData
 use crate::clock::Time;
 use crate::ledger::{Ledger, Volume};
 use crate::session::{MAX_INFLATED_BYTES, template};
-use crate::verify::{Check, Findings};
+use crate::verify::{Check, Findings, Promises};
 
 pub struct Readership {
     /// By partition.
@@ -74,11 +74,12 @@ impl Readership {
         !board.is_producing() && self.accounted() >= self.backlog_records + board.promised_records()
     }
 
-    pub fn findings(&self) -> Findings {
+    /// `promises` are the records that must all have been read by now.
+    pub fn findings(&self, promises: &Promises) -> Findings {
         let mut findings = Findings::default();
         for place in &self.places {
             if let Some(check) = &place.lock().expect("a panic ends the process").check {
-                findings.add(&check.findings());
+                findings.add(&check.findings(promises));
             }
         }
         findings

@@ -313,6 +313,13 @@ impl Producer {
             if batch.state == State::Sent(request.correlation_id) {
                 batch.state = State::Settled;
                 write.unsettled -= 1;
+                if let Some(author) = self.source.author() {
+                    let promises = match &mut self.transactor {
+                        Some(transactor) => &mut transactor.uncommitted,
+                        None => &mut ledger.promises,
+                    };
+                    promises.add(batch.partition, author.producer, batch.serials.clone());
+                }
                 if routes.ends_wait_for_leader(batch.partition, write.due) {
                     ledger.tally.resumed_at = Some(now);
                 }

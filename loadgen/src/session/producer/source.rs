@@ -121,6 +121,14 @@ impl Source {
         self.volume
     }
 
+    /// Who seals its records, if they are sealed.
+    pub fn author(&self) -> Option<Author> {
+        match &self.content {
+            Content::Copied(_) => None,
+            Content::Built(recipe) => recipe.author,
+        }
+    }
+
     /// Goes on in a new epoch. No batch of the last may be unsettled.
     pub fn renew(&mut self, identity: ProducerIdentity) {
         self.identity = identity;
@@ -167,10 +175,12 @@ impl Source {
         };
         // Sequence numbers go from `i32::MAX` back to zero.
         stream.sequence = stream.sequence.wrapping_add(records as i32) & i32::MAX;
-        stream.serial += records as u64;
+        let serials = stream.serial..stream.serial + records as u64;
+        stream.serial = serials.end;
         Batch {
             partition: stream.partition,
             sequence,
+            serials,
             state: State::Unsent,
             bytes,
         }

@@ -4,6 +4,7 @@
 //! write waits for that. None is aborted: after a failure the open one is left to time out.
 
 use std::collections::BTreeSet;
+use std::mem;
 
 use anyhow::{Result, bail};
 use bytes::Bytes;
@@ -15,9 +16,12 @@ use crate::exchange::{Answer, Ask};
 use crate::session::window::Window;
 use crate::session::{Coordinator, Lines, Shared};
 use crate::transactions::{Holder, Protocol};
+use crate::verify::Promises;
 
 pub struct Transactor {
     pub coordinator: Coordinator,
+    /// The sealed records of the open transaction that have been acknowledged.
+    pub uncommitted: Promises,
     holder: Holder,
     protocol: Protocol,
     topic: TopicName,
@@ -44,6 +48,7 @@ impl Transactor {
     ) -> Self {
         Self {
             coordinator,
+            uncommitted: Promises::default(),
             holder,
             protocol,
             topic,
@@ -152,6 +157,7 @@ impl Transactor {
                 }
                 let records = u64::from(self.writes) * source.volume().records;
                 shared.ledger.record_promised(records);
+                (shared.ledger.promises).merge(mem::take(&mut self.uncommitted));
                 shared.ledger.record_committed(self.due, now);
                 self.writes = 0;
                 self.added.clear();
