@@ -15,6 +15,7 @@ use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::{MetadataRequest, MetadataResponse};
 use rustix::process::{Resource, getrlimit, setrlimit};
 
+use crate::cli::notices::warn;
 use crate::workload::{Traffic, Workload};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(20);
@@ -83,7 +84,7 @@ impl Target {
             && !self.keep_topic
             && let Err(error) = self.remove_topic(workload)
         {
-            eprintln!("warning: {error:#}");
+            warn(format_args!("{error:#}"));
         }
         outcome
     }

@@ -24,6 +24,7 @@ mod memory;
 mod plan;
 mod profile;
 pub mod settings_file;
+mod signals;
 mod tree;
 mod uring;
 
@@ -35,4 +36,5 @@ pub use limits::{Limits, raise_limits};
 pub use memory::{HugePages, MemoryPolicy};
 pub use plan::{MAX_SHARDS, Plan, Seat};
 pub use profile::Profile;
+pub use signals::ignores_hang_ups;
 pub use uring::check_io_uring;

@@ -10,6 +10,7 @@ use dhara_net::stream::Stream;
 use serde::Serialize;
 
 use super::TIMEOUT;
+use crate::cli::notices::announce_measuring;
 use crate::cli::{ClusterArgs, count};
 use crate::topic::allow_all_descriptors;
 
@@ -81,7 +82,7 @@ impl CrowdArgs {
                 false => refused += 1,
             }
         }
-        eprintln!("measuring until standard input closes");
+        announce_measuring();
         io::copy(&mut io::stdin(), &mut io::sink())?;
         let is_open = |stream: &mut Stream| {
             let read = stream

@@ -14,7 +14,7 @@ mod switchboard;
 use std::mem;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
 pub use client::Client;
 pub use crew::{Crew, Outcome};
@@ -23,6 +23,7 @@ use poller::Poller;
 pub use stops::{Stops, watch_input};
 pub use switchboard::{Callers, Switchboard};
 
+use crate::cli::notices::announce_measuring;
 use crate::clock::{Clock, Time};
 use crate::cpu::{CpuSample, ThreadSample};
 use crate::session::{Peer, Shared};
@@ -132,7 +133,7 @@ impl<'a> Driver<'a> {
 
     /// Does all that waits for the clock, and works out when to do so again.
     fn sweep(&mut self, now: Time, clients: &mut [Client]) -> Result<()> {
-        ensure!(!self.stops.is_interrupted(), "interrupted");
+        self.stops.check()?;
         let ledger = &mut self.shared.ledger;
         ledger.look_for_start();
         if self.stops.is_input_closed() {
@@ -147,7 +148,7 @@ impl<'a> Driver<'a> {
         if now >= ledger.measure_from && self.at_start.is_none() {
             self.at_start = Some((CpuSample::take(), ThreadSample::take()));
             if self.announces {
-                eprintln!("measuring until standard input closes");
+                announce_measuring();
             }
         }
         (clients.iter_mut().enumerate()).try_for_each(|(index, client)| self.send(index, client))

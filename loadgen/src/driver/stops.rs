@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::{io, thread};
 
-use signal_hook::consts::{SIGINT, SIGTERM};
+use anyhow::{Result, ensure};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 pub struct Stops {
     interrupted: Arc<AtomicBool>,
@@ -19,6 +20,10 @@ impl Stops {
         for signal in [SIGINT, SIGTERM] {
             signal_hook::flag::register_conditional_default(signal, interrupted.clone())?;
             signal_hook::flag::register(signal, interrupted.clone())?;
+        }
+        // A terminal that closes may send two of these, so none counts as a second signal.
+        if !dhara_tuning::ignores_hang_ups() {
+            signal_hook::flag::register(SIGHUP, interrupted.clone())?;
         }
         let input_closed = until_eof.then(watch_input).transpose()?;
         Ok(Self {
@@ -37,6 +42,11 @@ impl Stops {
 
     pub fn is_interrupted(&self) -> bool {
         self.interrupted.load(Ordering::Relaxed)
+    }
+
+    pub fn check(&self) -> Result<()> {
+        ensure!(!self.is_interrupted(), "interrupted");
+        Ok(())
     }
 
     pub fn watches_input(&self) -> bool {

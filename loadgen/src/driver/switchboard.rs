@@ -152,7 +152,7 @@ impl<'a> Switchboard<'a> {
 
     /// Waits once, and hands on the answers that have come.
     fn receive(&mut self, until: Time, may_ask: bool, callers: &mut impl Callers) -> Result<()> {
-        ensure!(!self.stops.is_interrupted(), "interrupted");
+        self.stops.check()?;
         self.events
             .extend(self.poller.wait(self.clock.now(), until)?);
         // The longest waiting come first from the poller, and are served first.

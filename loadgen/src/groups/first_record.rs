@@ -51,7 +51,7 @@ pub fn run(args: &FirstRecordArgs) -> Result<Report> {
             let mut consumers = Vec::new();
             for _ in 0..args.groups {
                 thread::sleep(args.spacing);
-                ensure!(!venue.stops.is_interrupted(), "interrupted");
+                venue.stops.check()?;
                 consumers.push(
                     thread::Builder::new().spawn_scoped(scope, || subscribe(venue, &args.group))?,
                 );
@@ -113,7 +113,7 @@ fn converse(
     let deadline = clock.now() + timeout;
     while !is_done(member) {
         let now = clock.now();
-        ensure!(!venue.stops.is_interrupted(), "interrupted");
+        venue.stops.check()?;
         ensure!(
             now < deadline,
             "a group's only member could not get its partition, or leave, within {timeout:?}"

@@ -19,6 +19,7 @@ pub use flags::RunArgs;
 use progress::Progress;
 pub use search::Search;
 
+use crate::cli::notices::{note, warn};
 use crate::clock::{Clock, Time};
 use crate::driver::{Client, Crew, Outcome, Stops};
 use crate::ledger::Board;
@@ -38,14 +39,7 @@ pub fn run(args: &RunArgs) -> Result<Report> {
             .with_topic(workload, |target, topic, origin| {
                 let mut workload = workload.clone();
                 if origin == Origin::Found && workload.traffic != Traffic::Read {
-                    let copies = workload.replication_factor.take();
-                    if copies.is_some() || !workload.topic_configs.is_empty() {
-                        let topic = &target.topic;
-                        eprintln!(
-                            "warning: topic {topic} exists, and keeps its own copies and settings"
-                        );
-                    }
-                    workload.topic_configs.clear();
+                    forget_topic_settings(&mut workload, &target.topic);
                 }
                 let run = Run {
                     target,
@@ -58,10 +52,10 @@ pub fn run(args: &RunArgs) -> Result<Report> {
                 };
                 let report = run.apply(&workload);
                 if stops.is_interrupted() && origin == Origin::Created && !target.keep_topic {
-                    eprintln!(
-                        "removing topic {}; interrupt again to leave it",
-                        target.topic
-                    );
+                    let topic = &target.topic;
+                    note(format_args!(
+                        "removing topic {topic}; interrupt again to leave it"
+                    ));
                 }
                 report
             })
@@ -72,6 +66,16 @@ pub fn run(args: &RunArgs) -> Result<Report> {
     };
     args.output.label(&mut report);
     Ok(report)
+}
+
+/// A topic that exists keeps its own, so the report must not claim these.
+fn forget_topic_settings(workload: &mut Workload, topic: &str) {
+    if workload.replication_factor.take().is_some() || !workload.topic_configs.is_empty() {
+        warn(format_args!(
+            "topic {topic} exists, and keeps its own copies and settings"
+        ));
+    }
+    workload.topic_configs.clear();
 }
 
 struct Run<'a> {

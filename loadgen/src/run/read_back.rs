@@ -52,7 +52,7 @@ impl Run<'_> {
         let deadline = self.clock.now() + self.target.timeout;
         let mut last_ends = Vec::new();
         loop {
-            ensure!(!self.stops.is_interrupted(), "interrupted");
+            self.stops.check()?;
             let (topic, ends) = match reads_committed {
                 true => self.target.ask_leaders(Connection::last_stable_offsets)?,
                 false => self.edges(LogEdge::End)?,

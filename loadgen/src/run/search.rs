@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
+use crate::cli::notices::note;
 use crate::report::Report;
 use crate::workload::Workload;
 
@@ -62,7 +63,10 @@ pub(super) fn search(
     let Some(flat_out) = best.produce.as_ref().filter(|_| best.failure.is_none()) else {
         return Ok(best);
     };
-    eprintln!("flat out: {:.0} requests/s", flat_out.requests_per_second);
+    note(format_args!(
+        "flat out: {:.0} requests/s",
+        flat_out.requests_per_second
+    ));
     let mut search = Search {
         max_p99_ms: limit.as_secs_f64() * 1e3,
         flat_out_requests_per_second: flat_out.requests_per_second.ceil() as u32,
@@ -77,7 +81,9 @@ pub(super) fn search(
         let has_failed = report.failure.is_some();
         let held = !has_failed && report.unsent_requests == 0 && p99_ms <= search.max_p99_ms;
         let verdict = if held { "held" } else { "missed" };
-        eprintln!("{rate} requests/s: p99 {p99_ms:.3} ms, {verdict}");
+        note(format_args!(
+            "{rate} requests/s: p99 {p99_ms:.3} ms, {verdict}"
+        ));
         search.add(Trial {
             requests_per_second: rate,
             p99_ms,

@@ -68,7 +68,7 @@ impl Run<'_> {
             (workload.repeats_one_batch()).then(|| Arc::new(BatchTemplate::of(workload)));
         let all = Vec::from_iter(0..workload.partitions as i32);
         let producer = |(number, seat): (usize, Seat)| {
-            ensure!(!self.stops.is_interrupted(), "interrupted");
+            self.stops.check()?;
             let own = &seat.leader.partitions;
             ensure!(
                 has_keys || workload.batches_per_request as usize <= own.len(),

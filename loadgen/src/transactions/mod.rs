@@ -111,7 +111,7 @@ fn measure(venue: &Venue, args: &TransactionsArgs) -> Result<Report> {
 
 /// A producer with a new transactional id, which `broker` coordinates.
 fn enlist(venue: &Venue, broker: &mut Connection) -> Result<Producer> {
-    ensure!(!venue.stops.is_interrupted(), "interrupted");
+    venue.stops.check()?;
     let (id, timeout) = (fresh_name(), venue.target.timeout);
     let coordinator = retry(timeout, || broker.find_transaction_coordinator(&id))?;
     ensure!(coordinator == broker.address(), ONE_BROKER);
@@ -131,7 +131,7 @@ fn verify(venue: &Venue, all: &Producers, before: &[i64]) -> Result<()> {
         if outcome.is_ok() || clock.now() >= deadline {
             return outcome;
         }
-        ensure!(!venue.stops.is_interrupted(), "interrupted");
+        venue.stops.check()?;
         thread::sleep(BACKOFF);
     }
 }

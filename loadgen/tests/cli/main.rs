@@ -2,11 +2,11 @@
 
 mod broker;
 mod reports;
+mod stopping;
 mod verifying;
 
-use std::io::{BufRead, BufReader};
 use std::net::TcpListener;
-use std::process::{Command, Stdio};
+use std::process::Command;
 
 use kafka_protocol::ResponseError;
 use serde_json::{Value, json};
@@ -272,25 +272,6 @@ fn describes_the_partitions_and_the_controller() {
         serde_json::from_str::<Value>(&output.stdout).unwrap(),
         expected
     );
-}
-
-#[test]
-fn closing_standard_input_ends_a_run_in_good_order() {
-    let cluster = Cluster::start(Conduct::Serve);
-    let mut generator = Command::new(env!("CARGO_BIN_EXE_dhara-loadgen"))
-        .args("run --workload single --warm-up 0s --until-eof --keep-topic --json".split(' '))
-        .args(["--bootstrap", &cluster.address()])
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped())
-        .spawn()
-        .unwrap();
-    let mut notices = BufReader::new(generator.stderr.take().unwrap()).lines();
-    assert!(notices.next().unwrap().unwrap().starts_with("measuring"));
-    let output = generator.wait_with_output().unwrap();
-    assert!(output.status.success());
-    let report: Value = serde_json::from_slice(&output.stdout).unwrap();
-    assert_eq!(report["produce"]["records"], stored_records(&cluster));
 }
 
 #[test]

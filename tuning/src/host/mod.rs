@@ -65,7 +65,7 @@ impl Host {
     }
 
     /// Reads the `proc` and `sys` folders under `root`, for a process allowed the given CPUs.
-    pub fn read_under(root: &Path, allowed_cpus: &[usize]) -> Result<Host, Error> {
+    pub(crate) fn read_under(root: &Path, allowed_cpus: &[usize]) -> Result<Host, Error> {
         let tree = Tree(root);
         let cgroups = Cgroups::read(tree);
         let meminfo = root.join("proc/meminfo");

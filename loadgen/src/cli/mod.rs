@@ -1,10 +1,15 @@
-//! The commands, and the kinds of value that their flags take.
+//! The commands, and the flags that they share.
+
+pub mod notices;
+mod values;
 
 use std::time::Duration;
 
-use clap::builder::RangedI64ValueParser;
 use clap::{Args, Parser, Subcommand};
 use dhara_net::client::{Connection, SecurityArgs};
+
+use values::address;
+pub use values::{count, positive_size, positive_time, setting, size, time};
 
 use crate::access::{AclsArgs, CrowdArgs, QuotaArgs};
 use crate::groups::{CommitsArgs, FirstRecordArgs, SettleArgs};
@@ -110,45 +115,4 @@ pub struct DescribeArgs {
 /// For a topic or a group.
 pub fn fresh_name() -> String {
     format!("{NAME_PREFIX}{:012x}", fastrand::u64(..1 << 48))
-}
-
-pub fn count() -> RangedI64ValueParser<u32> {
-    clap::value_parser!(u32).range(1..=1_000_000)
-}
-
-fn address(text: &str) -> Result<String, &'static str> {
-    match text.rsplit_once(':') {
-        Some((host, port)) if !host.is_empty() && port.parse::<u16>().is_ok() => Ok(text.into()),
-        _ => Err("write it as HOST:PORT, such as 127.0.0.1:9092"),
-    }
-}
-
-pub fn time(text: &str) -> Result<Duration, String> {
-    const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
-    match dhara_net::duration::parse(text)? {
-        time if time <= YEAR => Ok(time),
-        _ => Err("it must not exceed a year".to_owned()),
-    }
-}
-
-pub fn positive_time(text: &str) -> Result<Duration, String> {
-    let time = Some(time(text)?).filter(|time| !time.is_zero());
-    time.ok_or_else(|| "it must be more than zero".to_owned())
-}
-
-pub fn size(text: &str) -> Result<u64, &'static str> {
-    let size = text.trim().parse::<bytesize::ByteSize>();
-    (size.map(|size| size.as_u64())).map_err(|_| "write a size, such as 100, 1KiB or 3GB")
-}
-
-pub fn positive_size(text: &str) -> Result<u64, &'static str> {
-    (size(text).ok().filter(|&size| size > 0))
-        .ok_or("write a size above zero, such as 100, 1KiB or 3GB")
-}
-
-pub fn setting(text: &str) -> Result<(String, String), &'static str> {
-    match text.split_once('=') {
-        Some((name, value)) if !name.is_empty() => Ok((name.to_owned(), value.to_owned())),
-        _ => Err("write it as NAME=VALUE, such as segment.bytes=16777216"),
-    }
 }
