@@ -2,14 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result, ensure};
-use dhara_net::client::{Connection, Error, topic_name};
-use kafka_protocol::messages::describe_quorum_request::{PartitionData, TopicData};
-use kafka_protocol::messages::{BrokerId, DescribeQuorumRequest, MetadataRequest};
+use anyhow::{Result, ensure};
+use dhara_net::client::{Connection, Quorum};
+use kafka_protocol::messages::{BrokerId, MetadataRequest};
 use serde::Serialize;
-
-/// The name under which Kafka describes its controller's log.
-const METADATA_TOPIC: &str = "__cluster_metadata";
 
 #[derive(Serialize)]
 pub struct Cluster {
@@ -55,18 +51,7 @@ pub fn describe(connection: &mut Connection, with_controller: bool) -> Result<Cl
 
 /// Metadata names a controller too, but Kafka picks any broker for that.
 fn controller(connection: &mut Connection) -> Result<Controller> {
-    let log = TopicData::default()
-        .with_topic_name(topic_name(METADATA_TOPIC))
-        .with_partitions(vec![PartitionData::default()]);
-    let reply = connection.call(&DescribeQuorumRequest::default().with_topics(vec![log]))?;
-    let action = || "describe the controller".to_owned();
-    Error::check(reply.error_code, reply.error_message.as_ref(), action)?;
-    let mut logs = reply.topics.iter().flat_map(|topic| &topic.partitions);
-    let log = logs.next().context("a reply to DescribeQuorum is empty")?;
-    Error::check(log.error_code, log.error_message.as_ref(), action)?;
-    ensure!(log.leader_id.0 >= 0, "the controller has no leader");
-    Ok(Controller {
-        leader: log.leader_id.0,
-        epoch: log.leader_epoch,
-    })
+    let Quorum { leader, epoch, .. } = connection.quorum()?;
+    ensure!(leader >= 0, "the controller has no leader");
+    Ok(Controller { leader, epoch })
 }

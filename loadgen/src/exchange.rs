@@ -1,16 +1,40 @@
-//! The requests that members and transactional producers make, and their replies, as one type each.
+//! The requests that go through the general encoder, and their replies, as one type each.
 
 use anyhow::{Context, Result};
 use bytes::{Bytes, BytesMut};
 use dhara_net::client::wire::{self, WireError};
 use dhara_net::client::{Connection, Error};
 use kafka_protocol::ResponseError::OperationNotAttempted;
+use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::{
     AddPartitionsToTxnRequest, ConsumerGroupHeartbeatRequest, EndTxnRequest,
     FindCoordinatorRequest, HeartbeatRequest, JoinGroupRequest, LeaveGroupRequest,
-    OffsetCommitRequest, ProduceRequest, SyncGroupRequest,
+    OffsetCommitRequest, ProduceRequest, SyncGroupRequest, TopicName,
 };
 use kafka_protocol::protocol::Request;
+
+/// The last version of Produce that names a topic by its name.
+pub const PRODUCE_BY_NAME: i16 = 12;
+
+/// An acks=all write of a batch to each partition named.
+pub fn produce_request(
+    topic: TopicName,
+    batches: impl IntoIterator<Item = (i32, Bytes)>,
+    timeout_ms: i32,
+) -> ProduceRequest {
+    let partitions = batches.into_iter().map(|(partition, batch)| {
+        PartitionProduceData::default()
+            .with_index(partition)
+            .with_records(Some(batch))
+    });
+    let topic = TopicProduceData::default()
+        .with_name(topic)
+        .with_partition_data(partitions.collect());
+    ProduceRequest::default()
+        .with_acks(-1)
+        .with_timeout_ms(timeout_ms)
+        .with_topic_data(vec![topic])
+}
 
 /// The version to use of each API that the broker serves, by the API's key.
 pub struct Versions(Vec<(i16, i16)>);

@@ -13,15 +13,12 @@ use dhara_net::client::{
 };
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::ProduceRequest;
-use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 
 use crate::clock::{Clock, Time};
-use crate::session::{BatchTemplate, Outbox};
+use crate::exchange::{PRODUCE_BY_NAME, produce_request};
+use crate::session::BatchTemplate;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(1);
-
-/// The last version that names a topic by its name.
-pub const PRODUCE_VERSION: i16 = 12;
 
 pub fn first_ack(
     bootstrap: &str,
@@ -118,20 +115,10 @@ impl Probe<'_> {
     }
 
     fn write(&mut self, identity: ProducerIdentity, partition: i32) -> Result<(), Error> {
-        let mut batch = Outbox::default();
-        self.batch.stamp(identity, 0, self.clock.now(), &mut batch);
-        let data = PartitionProduceData::default()
-            .with_index(partition)
-            .with_records(Some(batch.pieces().collect::<Vec<_>>().concat().into()));
-        let data = TopicProduceData::default()
-            .with_name(topic_name(self.topic))
-            .with_partition_data(vec![data]);
-        let connection = self.connection()?;
-        let request = ProduceRequest::default()
-            .with_acks(-1)
-            .with_timeout_ms(connection.timeout_ms())
-            .with_topic_data(vec![data]);
-        let version = connection.version_up_to::<ProduceRequest>(PRODUCE_VERSION)?;
+        let batch = self.batch.stamped(identity, 0, self.clock.now());
+        let (topic, connection) = (topic_name(self.topic), self.connection()?);
+        let request = produce_request(topic, [(partition, batch)], connection.timeout_ms());
+        let version = connection.version_up_to::<ProduceRequest>(PRODUCE_BY_NAME)?;
         let reply = connection.call_at(&request, version)?;
 
         let answer = reply

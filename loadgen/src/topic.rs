@@ -13,7 +13,6 @@ use dhara_net::client::{
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::{MetadataRequest, MetadataResponse};
-use rustix::process::{Resource, getrlimit, setrlimit};
 
 use crate::cli::notices::warn;
 use crate::workload::{Traffic, Workload};
@@ -70,7 +69,8 @@ impl Target {
         workload: &Workload,
         measure: impl FnOnce(&Self, TopicMetadata, Origin) -> Result<T>,
     ) -> Result<T> {
-        allow_all_descriptors();
+        // The usual soft limit of 1,024 descriptors would cap the connections.
+        dhara_tuning::raise_limits();
         let origin = self.ensure_topic(workload)?;
         let outcome = self.await_leaders(workload, origin).and_then(|topic| {
             for Leader { address, .. } in &topic.leaders {
@@ -225,12 +225,4 @@ fn retry_if<T>(
             outcome => return outcome,
         }
     }
-}
-
-/// The usual soft limit of 1,024 would cap the connections.
-pub fn allow_all_descriptors() {
-    let mut limit = getrlimit(Resource::Nofile);
-    limit.current = limit.maximum;
-    // If this fails and it matters, connecting will say so.
-    let _ = setrlimit(Resource::Nofile, limit);
 }

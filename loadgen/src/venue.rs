@@ -6,7 +6,7 @@ use anyhow::Result;
 use clap::Args;
 use dhara_net::client::{Connection, TopicMetadata};
 
-use crate::cli::{ClusterArgs, fresh_name, positive_time};
+use crate::cli::{ClusterArgs, positive_time};
 use crate::clock::Clock;
 use crate::driver::{Stops, Switchboard};
 use crate::topic::{Target, retry};
@@ -32,13 +32,7 @@ pub struct VenueArgs {
 
 impl VenueArgs {
     fn target(&self) -> Result<Target> {
-        Ok(Target {
-            security: self.cluster.security.load()?,
-            bootstrap: self.cluster.bootstrap.clone(),
-            topic: self.topic.clone().unwrap_or_else(fresh_name),
-            keep_topic: self.keep_topic,
-            timeout: self.timeout,
-        })
+        (self.cluster).target(self.topic.as_deref(), self.keep_topic, self.timeout)
     }
 }
 
@@ -71,6 +65,11 @@ impl Venue<'_> {
                 stops,
             })
         })
+    }
+
+    /// For the choices that no flag gives a seed.
+    pub fn random(&self) -> fastrand::Rng {
+        fastrand::Rng::new()
     }
 
     /// The address of a group's coordinator, once it has one.

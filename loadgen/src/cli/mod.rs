@@ -16,7 +16,7 @@ use crate::groups::{CommitsArgs, FirstRecordArgs, SettleArgs};
 use crate::life::{ConfigureArgs, FillArgs, SeekArgs, TopicArgs};
 use crate::report::{CompareArgs, MergeArgs};
 use crate::run::RunArgs;
-use crate::topic::connect_to_any;
+use crate::topic::{Target, connect_to_any};
 use crate::transactions::TransactionsArgs;
 
 /// What the names that the generator makes up begin with.
@@ -76,6 +76,22 @@ pub struct ClusterArgs {
 }
 
 impl ClusterArgs {
+    /// Without a `topic`, each call names another.
+    pub fn target(
+        &self,
+        topic: Option<&str>,
+        keep_topic: bool,
+        timeout: Duration,
+    ) -> anyhow::Result<Target> {
+        Ok(Target {
+            security: self.security.load()?,
+            bootstrap: self.bootstrap.clone(),
+            topic: topic.map_or_else(fresh_name, str::to_owned),
+            keep_topic,
+            timeout,
+        })
+    }
+
     pub fn connect(&self, timeout: Duration) -> anyhow::Result<Connection> {
         Ok(connect_to_any(
             &self.bootstrap,

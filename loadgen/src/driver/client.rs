@@ -109,11 +109,7 @@ impl Client {
         shared: &mut Shared,
     ) -> Result<()> {
         let address = shared.routes.address(self.lines.broker(peer));
-        let cause = match fault {
-            Fault::Closed => format!("{address} closed the connection"),
-            Fault::Io(error) => format!("lost the connection to {address}: {error}"),
-            Fault::Protocol(error) => return Err(error).context(address.to_owned()),
-        };
+        let cause = fault.cause(address).with_context(|| address.to_owned())?;
         shared.ledger.record_broken_connection();
         shared.routes.doubt();
         self.detach(now, peer, cause);

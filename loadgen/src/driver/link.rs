@@ -24,6 +24,17 @@ pub enum Fault {
     Protocol(anyhow::Error),
 }
 
+impl Fault {
+    /// How the connection to `address` broke. An `Err` is a breach of the protocol.
+    pub fn cause(self, address: &str) -> Result<String> {
+        match self {
+            Self::Closed => Ok(format!("{address} closed the connection")),
+            Self::Io(error) => Ok(format!("lost the connection to {address}: {error}")),
+            Self::Protocol(error) => Err(error),
+        }
+    }
+}
+
 pub struct Link {
     pub(super) stream: Stream,
     /// Begins at the start of a frame.

@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use dhara_net::client::Connection;
 
 use super::link::{Fault, Link};
@@ -185,10 +185,6 @@ impl Line {
     }
 
     fn explain(&self, fault: Fault) -> anyhow::Error {
-        match fault {
-            Fault::Closed => anyhow!("{} closed the connection", self.address),
-            Fault::Io(cause) => anyhow!("lost the connection to {}: {cause}", self.address),
-            Fault::Protocol(error) => error,
-        }
+        (fault.cause(&self.address)).map_or_else(|error| error, anyhow::Error::msg)
     }
 }

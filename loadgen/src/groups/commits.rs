@@ -43,7 +43,7 @@ fn measure(venue: &Venue, args: &CommitsArgs) -> Result<Report> {
         .map(|terms| venue.coordinator(&mut bootstrap, &terms.group))
         .collect::<Result<Vec<_>>>()?;
     let mut board = venue.dial(&coordinators)?;
-    let mut all = Committers::new(groups, clock.now());
+    let mut all = Committers::new(groups, clock.now(), &mut venue.random());
     board.drive_to("every member to be assigned", &mut all, |all, _| {
         all.groups.iter().all(|group| group.member.is_consuming())
     })?;
@@ -103,15 +103,11 @@ fn verify(venue: &Venue, all: &Committers, coordinators: &[String]) -> Result<()
 impl Display for Report {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let (requests, groups, rate) = (self.requests, self.groups, self.requests_per_second);
-        let Percentiles { p50, p99, max, .. } = self.latency_ms;
         writeln!(
             f,
             "{requests} commits over {groups} groups: {rate:.0} a second"
         )?;
-        writeln!(
-            f,
-            "latency    p50 {p50:.3} ms, p99 {p99:.3} ms, max {max:.3} ms"
-        )?;
+        writeln!(f, "latency    {}", self.latency_ms)?;
         write!(f, "{}", self.cpu)
     }
 }

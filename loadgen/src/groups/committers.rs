@@ -29,11 +29,10 @@ pub struct Committers {
 
 impl Committers {
     /// Each member is joining its group.
-    pub fn new(groups: Vec<Terms>, now: Time) -> Self {
-        let mut random = fastrand::Rng::new();
+    pub fn new(groups: Vec<Terms>, now: Time, random: &mut fastrand::Rng) -> Self {
         let groups = groups.into_iter().zip(0..).map(|(terms, index)| {
             let mut member = Member::new(terms);
-            member.join(now, &mut random);
+            member.join(now, random);
             Committer {
                 member,
                 next_offset: index * OFFSETS_APART,
@@ -132,7 +131,8 @@ mod tests {
 
     /// One group, whose next heartbeat is due at five seconds.
     fn committing() -> Committers {
-        let mut all = Committers::new(vec![terms(Protocol::Consumer)], ms(0));
+        let random = &mut fastrand::Rng::with_seed(1);
+        let mut all = Committers::new(vec![terms(Protocol::Consumer)], ms(0), random);
         all.handle_answer(0, ms(0), beat(3, Some(&[0]))).unwrap();
         all.handle_answer(0, ms(0), beat(3, None)).unwrap();
         assert_eq!(all.due(0), Some(ms(5000)));

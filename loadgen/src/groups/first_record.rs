@@ -85,7 +85,7 @@ fn subscribe(venue: &Venue, args: &GroupArgs) -> Result<Trial> {
         bootstrap.find_coordinator(&group)
     })?;
     let mut coordinator = target.connect(&address)?;
-    member.join(clock.now(), &mut fastrand::Rng::new());
+    member.join(clock.now(), &mut venue.random());
     converse(venue, &mut member, &mut coordinator, Member::is_consuming)?;
     let committed = coordinator.committed_offsets(&group, &topic.name, &[0])?;
     ensure!(committed == [None], "a new group has a committed offset");

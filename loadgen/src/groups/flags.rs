@@ -6,7 +6,7 @@ use clap::{Args, value_parser};
 use dhara_net::client::TopicMetadata;
 
 use super::member::{Protocol, Terms};
-use crate::cli::{count, positive_time, time};
+use crate::cli::{count, fresh_name, positive_time, time};
 use crate::venue::VenueArgs;
 
 #[derive(Debug, Args)]
@@ -21,7 +21,7 @@ pub struct GroupArgs {
 impl GroupArgs {
     /// The terms of a group that has never existed.
     pub fn new_group(&self, topic: &TopicMetadata) -> Terms {
-        Terms::fresh(self.protocol, topic)
+        Terms::new(self.protocol, fresh_name(), topic)
     }
 }
 

@@ -6,17 +6,17 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use bytes::Bytes;
 use dhara_net::client::{Connection, Error, Leader, topic_name};
 use dhara_storage::batch::Builder;
 use kafka_protocol::messages::ProduceRequest;
-use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use serde::Serialize;
 
 use super::FillArgs;
 use super::history::{self, History};
 use crate::clock::{Clock, Time};
 use crate::driver::watch_input;
-use crate::first_ack::PRODUCE_VERSION;
+use crate::exchange::{PRODUCE_BY_NAME, produce_request};
 use crate::topic::{Origin, Target, retry};
 use crate::workload::{IN_FLIGHT, Name, Workload};
 
@@ -107,7 +107,7 @@ fn write(
 ) -> Result<()> {
     let mut connection = target.connect(&leader.address)?;
     let identity = retry(target.timeout, || connection.init_producer_id())?;
-    let version = connection.version_up_to::<ProduceRequest>(PRODUCE_VERSION)?;
+    let version = connection.version_up_to::<ProduceRequest>(PRODUCE_BY_NAME)?;
     let settle = |connection: &mut Connection, (correlation_id, offset): (i32, u32)| {
         let reply = connection.receive::<ProduceRequest>(version, correlation_id)?;
         let mut landed = 0;
@@ -132,15 +132,9 @@ fn write(
     let mut unsettled = VecDeque::new();
     for (offset, mut builder) in batches {
         builder.producer(identity.id, identity.epoch, offset as i32);
-        let data = PartitionProduceData::default().with_records(Some(builder.finish().into()));
-        let copies = (leader.partitions.iter()).map(|&index| data.clone().with_index(index));
-        let data = TopicProduceData::default()
-            .with_name(topic_name(&target.topic))
-            .with_partition_data(copies.collect());
-        let request = ProduceRequest::default()
-            .with_acks(-1)
-            .with_timeout_ms(connection.timeout_ms())
-            .with_topic_data(vec![data]);
+        let batch = Bytes::from(builder.finish());
+        let copies = (leader.partitions.iter()).map(|&index| (index, batch.clone()));
+        let request = produce_request(topic_name(&target.topic), copies, connection.timeout_ms());
         if unsettled.len() == IN_FLIGHT {
             settle(&mut connection, unsettled.pop_front().expect("it is full"))?;
         }

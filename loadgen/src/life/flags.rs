@@ -21,13 +21,7 @@ pub struct TopicArgs {
 
 impl TopicArgs {
     pub fn target(&self) -> anyhow::Result<Target> {
-        Ok(Target {
-            security: self.cluster.security.load()?,
-            bootstrap: self.cluster.bootstrap.clone(),
-            topic: self.topic.clone(),
-            keep_topic: true,
-            timeout: self.timeout,
-        })
+        self.cluster.target(Some(&self.topic), true, self.timeout)
     }
 }
 

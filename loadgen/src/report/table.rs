@@ -147,6 +147,13 @@ impl Report {
     }
 }
 
+impl Display for Percentiles {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let Self { p50, p99, max, .. } = self;
+        write!(f, "p50 {p50:.3} ms, p99 {p99:.3} ms, max {max:.3} ms")
+    }
+}
+
 /// Writes nothing if there are no rows.
 fn write_table<const N: usize>(
     f: &mut Formatter<'_>,

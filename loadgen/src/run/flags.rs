@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum, value_parser};
 use dhara_tuning::{Host, Profile};
 
-use crate::cli::{ClusterArgs, fresh_name, positive_time};
+use crate::cli::{ClusterArgs, positive_time};
 use crate::clock::Time;
 use crate::report::OutputArgs;
 use crate::topic::Target;
@@ -68,13 +68,8 @@ enum Phase {
 impl RunArgs {
     /// Without `--topic`, each call names another.
     pub fn target(&self) -> Result<Target> {
-        Ok(Target {
-            security: self.cluster.security.load()?,
-            bootstrap: self.cluster.bootstrap.clone(),
-            topic: self.topic.clone().unwrap_or_else(fresh_name),
-            keep_topic: self.keep_topic || self.phase == Some(Phase::Fill),
-            timeout: self.timeout,
-        })
+        let keep_topic = self.keep_topic || self.phase == Some(Phase::Fill);
+        (self.cluster).target(self.topic.as_deref(), keep_topic, self.timeout)
     }
 
     pub fn workload(&self) -> Result<Workload> {

@@ -8,6 +8,7 @@ use kafka_protocol::messages::FetchRequest;
 
 use super::writers::{Seat, seats};
 use super::{Cast, Run};
+use crate::cli::fresh_name;
 use crate::driver::Client;
 use crate::exchange::Versions;
 use crate::groups::member::Terms;
@@ -36,14 +37,16 @@ impl Run<'_> {
             let from = Vec::from_iter(from.iter().zip(&ends).map(begin));
             let verified_run = workload.verify.then_some(self.id);
             let readership = Arc::new(Readership::new(&from, &ends, verified_run, true));
-            let terms = Terms::fresh(workload.group_protocol, &self.topic);
+            let terms = Terms::new(workload.group_protocol, fresh_name(), &self.topic);
             for member in 0..workload.consumers {
                 let goal = if workload.groups == 0 {
                     let all = member as i32..workload.partitions as i32;
                     Goal::Follow(all.step_by(workload.consumers as usize).collect())
                 } else {
                     let coordinator = Coordinator::new(Role::Group, &terms.group, versions.clone());
-                    Goal::Share(Box::new(Membership::new(terms.clone(), coordinator)))
+                    let membership =
+                        Membership::new(terms.clone(), coordinator, fastrand::Rng::new());
+                    Goal::Share(Box::new(membership))
                 };
                 let connect = |leader: &Leader| self.target.connect(&leader.address);
                 let connections = self.topic.leaders.iter().map(connect);

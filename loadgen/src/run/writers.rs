@@ -64,8 +64,8 @@ impl Run<'_> {
         if !has_keys {
             self.check_connections(workload)?;
         }
-        let template =
-            (workload.repeats_one_batch()).then(|| Arc::new(BatchTemplate::of(workload)));
+        let template = (workload.repeats_one_batch())
+            .then(|| Arc::new(BatchTemplate::of(workload, &mut fastrand::Rng::new())));
         let all = Vec::from_iter(0..workload.partitions as i32);
         let producer = |(number, seat): (usize, Seat)| {
             self.stops.check()?;

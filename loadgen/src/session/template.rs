@@ -41,12 +41,12 @@ impl BatchTemplate {
         Self::build(records, record_bytes, (Codec::None, 0.0), random)
     }
 
-    pub fn of(workload: &Workload) -> Self {
+    pub fn of(workload: &Workload, random: &mut fastrand::Rng) -> Self {
         let template = Self::build(
             workload.records_per_batch,
             workload.record_bytes as usize,
             (workload.codec.into(), workload.compressibility),
-            &mut fastrand::Rng::new(),
+            random,
         );
         match workload.requests_per_transaction {
             0 => template,

@@ -79,6 +79,7 @@ fn measure(venue: &Venue, args: &TransactionsArgs) -> Result<Report> {
         args.records,
         args.partitions,
         target.timeout,
+        &mut venue.random(),
     );
     let mut all = Producers::new(terms, producers);
 
@@ -142,11 +143,7 @@ impl Display for Report {
         let (protocol, retries) = (self.protocol, self.retries);
         writeln!(f, "{count} transactions: {rate:.0} a second")?;
         writeln!(f, "protocol   {protocol}, with {retries} retries")?;
-        let Percentiles { p50, p99, max, .. } = self.latency_ms;
-        writeln!(
-            f,
-            "latency    p50 {p50:.3} ms, p99 {p99:.3} ms, max {max:.3} ms"
-        )?;
+        writeln!(f, "latency    {}", self.latency_ms)?;
         write!(f, "{}", self.cpu)
     }
 }

@@ -5,7 +5,6 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use dhara_net::client::Error;
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::{
     AddPartitionsToTxnResponse, EndTxnResponse, ProduceRequest, ProduceResponse, TopicName,
 };
@@ -13,7 +12,7 @@ use kafka_protocol::messages::{
 use super::{Holder, Protocol};
 use crate::clock::Time;
 use crate::driver::Callers;
-use crate::exchange::{Answer, Ask};
+use crate::exchange::{Answer, Ask, produce_request};
 use crate::ledger::Latencies;
 use crate::session::{BACKOFF, BatchTemplate};
 
@@ -40,11 +39,11 @@ impl Terms {
         records: u32,
         partitions: u32,
         timeout: Duration,
+        random: &mut fastrand::Rng,
     ) -> Self {
-        let mut random = fastrand::Rng::new();
         let batches = (0..partitions).map(|partition| {
             let share = (records - partition).div_ceil(partitions);
-            BatchTemplate::new(share, RECORD_BYTES, &mut random).transactional()
+            BatchTemplate::new(share, RECORD_BYTES, random).transactional()
         });
         Self {
             protocol,
@@ -103,18 +102,11 @@ impl Producer {
             let at = partition as usize;
             let batch =
                 terms.batches[at].stamped(self.holder.identity, self.sequences[at], self.began_at);
-            PartitionProduceData::default()
-                .with_index(partition)
-                .with_records(Some(batch))
+            (partition, batch)
         });
-        let topic = TopicProduceData::default()
-            .with_name(terms.topic.clone())
-            .with_partition_data(partitions.collect());
-        ProduceRequest::default()
+        let timeout_ms = i32::try_from(terms.timeout.as_millis()).unwrap_or(i32::MAX);
+        produce_request(terms.topic.clone(), partitions, timeout_ms)
             .with_transactional_id(Some(self.holder.id.clone()))
-            .with_acks(-1)
-            .with_timeout_ms(i32::try_from(terms.timeout.as_millis()).unwrap_or(i32::MAX))
-            .with_topic_data(vec![topic])
     }
 
     fn handle_added(&mut self, reply: &AddPartitionsToTxnResponse) -> Result<()> {

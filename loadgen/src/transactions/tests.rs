@@ -22,7 +22,8 @@ const NOW: Time = Time(0);
 
 /// Producer 7 at epoch 0, with ten records over three partitions, and a second's patience.
 fn one(protocol: Protocol) -> Producers {
-    let terms = Terms::new(protocol, topic_name("t"), 10, 3, Duration::from_secs(1));
+    let (timeout, mut random) = (Duration::from_secs(1), fastrand::Rng::with_seed(1));
+    let terms = Terms::new(protocol, topic_name("t"), 10, 3, timeout, &mut random);
     let identity = ProducerIdentity { id: 7, epoch: 0 };
     let id = TransactionalId("p".into());
     Producers::new(terms, vec![Producer::new(Holder { id, identity }, 3)])

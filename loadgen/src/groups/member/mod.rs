@@ -21,7 +21,6 @@ use kafka_protocol::protocol::StrBytes;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::cli::fresh_name;
 use crate::clock::Time;
 use crate::exchange::{Answer, Ask};
 use crate::session::BACKOFF;
@@ -54,11 +53,10 @@ pub struct Terms {
 }
 
 impl Terms {
-    /// Those of a group that has never existed.
-    pub fn fresh(protocol: Protocol, topic: &TopicMetadata) -> Self {
+    pub fn new(protocol: Protocol, group: String, topic: &TopicMetadata) -> Self {
         Self {
             protocol,
-            group: GroupId(fresh_name().into()),
+            group: GroupId(group.into()),
             topic: topic_name(&topic.name),
             topic_id: topic.id,
             partitions: topic.partition_count(),

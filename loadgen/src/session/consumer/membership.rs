@@ -30,8 +30,8 @@ pub struct Membership {
 }
 
 impl Membership {
-    pub fn new(terms: Terms, coordinator: Coordinator) -> Self {
-        let (mut member, mut random) = (Member::new(terms), fastrand::Rng::new());
+    pub fn new(terms: Terms, coordinator: Coordinator, mut random: fastrand::Rng) -> Self {
+        let mut member = Member::new(terms);
         member.join(Time(0), &mut random);
         Self {
             coordinator,

@@ -31,7 +31,8 @@ pub fn copying_source(workload: &Workload, partitions: i32) -> Source {
         run: 0,
         producer: 0,
     };
-    let template = Some(Arc::new(BatchTemplate::of(workload)));
+    let random = &mut fastrand::Rng::with_seed(1);
+    let template = Some(Arc::new(BatchTemplate::of(workload, random)));
     Source::new(
         workload,
         identity,
