@@ -35,6 +35,9 @@ pub struct RunArgs {
     /// Give up on a write, a fetch or a step of the setup after this long
     #[arg(long, value_name = "TIME", default_value = "30s", value_parser = positive_time)]
     timeout: Duration,
+    /// Fetch a batch whose checksum fails again, until it comes whole, as from a broker that repairs it
+    #[arg(long)]
+    pub refetch: bool,
     /// Run one half of the `read` workload, on --topic
     #[arg(long, requires = "topic")]
     phase: Option<Phase>,
@@ -83,6 +86,10 @@ impl RunArgs {
         ensure!(
             self.max_p99.is_none() || (!is_read && workload.backlog_bytes == 0),
             "--max-p99 needs a workload that produces, and has no backlog"
+        );
+        ensure!(
+            !self.refetch || is_read || workload.consumers > 0 || workload.verify,
+            "--refetch has no effect without --consumers or --verify"
         );
         workload.traffic = match self.phase {
             Some(Phase::Fill) => Traffic::Produce,
@@ -201,6 +208,7 @@ mod tests {
                 "--connections 1000000 --partitions 1000000",
                 "times --partitions",
             ),
+            ("--refetch", "without --consumers"),
             ("--key-count 5", "without --keys"),
             ("--group-protocol consumer", "without --groups"),
             ("--topic-config retention.ms", "NAME=VALUE"),

@@ -49,6 +49,7 @@ pub fn run(args: &RunArgs) -> Result<Report> {
                     clock: Clock::start(),
                     id: fastrand::u32(..),
                     start_at: args.start_at.unwrap_or_default(),
+                    refetches: args.refetch,
                 };
                 let report = run.apply(&workload);
                 if stops.is_interrupted() && origin == Origin::Created && !target.keep_topic {
@@ -87,6 +88,7 @@ struct Run<'a> {
     /// Tells this run's records from those of other hosts.
     id: u32,
     start_at: Time,
+    refetches: bool,
 }
 
 /// The sessions of one stretch of load.
@@ -129,12 +131,12 @@ impl Run<'_> {
         };
         let mut history = History::default();
         let mut report = match workload.traffic {
-            Traffic::Read => self.read(workload)?,
+            Traffic::Read => self.read(workload, &mut history)?,
             Traffic::FillAndRead => {
                 let stage = Stage::Aside("filling");
                 match self.produce(workload, stage, Cast::default(), &mut history)? {
                     failed if failed.failure.is_some() => failed,
-                    _ => self.read(workload)?,
+                    _ => self.read(workload, &mut history)?,
                 }
             }
             Traffic::Produce | Traffic::ProduceAndConsume => {
@@ -184,13 +186,15 @@ impl Run<'_> {
         Ok(Report::new(workload, &self.topic.name, outcome))
     }
 
-    fn read(&self, workload: &Workload) -> Result<Report> {
+    fn read(&self, workload: &Workload, history: &mut History) -> Result<Report> {
         let from = self.offsets(LogEdge::Start)?;
-        let readership = Arc::new(Readership::new(&from, &from, None, false));
+        let verified_run = workload.verify.then_some(self.id);
+        let readership = Arc::new(Readership::new(&from, &from, verified_run, false));
         let (topic, ends) = self.edges(LogEdge::End)?;
         self.check_connections(workload)?;
         let cast = self.readers(workload, &topic, &readership, &ends, false)?;
         let (outcome, _) = self.work(cast, workload, Extent::default(), Stage::Measured)?;
+        history.add_reader(&readership);
         Ok(Report::new(workload, &self.topic.name, outcome))
     }
 

@@ -52,7 +52,8 @@ impl Run<'_> {
                 let connections = self.topic.leaders.iter().map(connect);
                 let readership = readership.clone();
                 let consumer =
-                    Consumer::new(&self.topic, version, reads_committed, readership, goal);
+                    Consumer::new(&self.topic, version, reads_committed, readership, goal)
+                        .refetching(self.refetches);
                 let client = Client::new(connections.collect::<Result<_, _>>()?, consumer);
                 cast.clients.push(client);
             }
@@ -84,7 +85,8 @@ impl Run<'_> {
             let connection = self.target.connect(&leader.address)?;
             let version = connection.version::<FetchRequest>()?;
             let (readership, goal) = (readership.clone(), Goal::Reach(share));
-            let consumer = Consumer::new(topic, version, reads_committed, readership, goal);
+            let consumer = Consumer::new(topic, version, reads_committed, readership, goal)
+                .refetching(self.refetches);
             cast.clients.push(Client::new(vec![connection], consumer));
         }
         Ok(cast)

@@ -33,6 +33,8 @@ pub enum Conduct {
     /// It acknowledges the batches of even partitions, and loses them. It stores those of odd
     /// ones, and answers that they failed.
     Muddle,
+    /// The first batch that it sends has a bit flipped.
+    GarbleOnce,
     /// It answers after this long.
     Dawdle(Duration),
 }
@@ -285,14 +287,19 @@ impl State {
     }
 
     /// Answers at once, with one batch a partition, and grants no session.
-    fn fetch(&self, node: i32, request: FetchRequest) -> FetchResponse {
+    fn fetch(&mut self, node: i32, request: FetchRequest) -> FetchResponse {
         use fetch_response::*;
         let answers = request.topics[0].partitions.iter().map(|wanted| {
             let batches = &self.partitions[wanted.partition as usize].batches;
             let batch = batches.iter().find(|(next, _)| *next > wanted.fetch_offset);
             let answer = PartitionData::default().with_partition_index(wanted.partition);
             if self.leads(node, wanted.partition) {
-                answer.with_records(batch.map(|(_, batch)| batch.clone().into()))
+                let mut batch = batch.map(|(_, batch)| batch.clone());
+                if let (Conduct::GarbleOnce, Some(batch)) = (self.conduct, &mut batch) {
+                    batch[100] ^= 1;
+                    self.conduct = Conduct::Serve;
+                }
+                answer.with_records(batch.map(Bytes::from))
             } else {
                 answer.with_error_code(ResponseError::NotLeaderOrFollower.code())
             }

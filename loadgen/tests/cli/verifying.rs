@@ -50,6 +50,22 @@ fn records_that_were_stored_but_refused_hide_no_lost_ones() {
 }
 
 #[test]
+fn a_batch_that_is_damaged_only_at_first_is_found_unless_it_is_fetched_again() {
+    let flags = "run --json --verify --workload read --partitions 1 --bytes 512KiB";
+    for (more, damaged, errors) in [
+        ("", 256, json!({})),
+        ("--refetch", 0, json!({ "CORRUPT_MESSAGE": 1 })),
+    ] {
+        let cluster = Cluster::start(Conduct::GarbleOnce);
+        let output = loadgen(&cluster.address(), &format!("{flags} {more}"));
+        let report: Value = serde_json::from_str(&output.stdout).unwrap();
+        assert_eq!(report["verification"]["damaged"], damaged, "{more}");
+        assert_eq!(report["retries"]["errors"], errors, "{more}");
+        assert_eq!(output.succeeded, damaged == 0, "{}", output.stderr);
+    }
+}
+
+#[test]
 fn an_honest_cluster_passes_with_keys_codecs_a_backlog_and_a_failover() {
     for (conduct, flags, checked) in [
         (Conduct::Serve, "--keys zipf --codec lz4 --consumers 3", 800),

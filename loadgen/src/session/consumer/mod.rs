@@ -16,8 +16,11 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use dhara_net::client::{TopicMetadata, error_name, topic_name, wire};
-use kafka_protocol::messages::FetchRequest;
+use dhara_storage::batch;
+use kafka_protocol::ResponseError;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
+use kafka_protocol::messages::fetch_response::PartitionData;
+use kafka_protocol::messages::{FetchRequest, FetchResponse};
 
 pub use membership::Membership;
 pub use readership::Readership;
@@ -50,6 +53,8 @@ pub struct Consumer {
     topic: FetchTopic,
     version: i16,
     reads_committed: bool,
+    /// Whether a batch whose checksum fails is asked for again, and not read.
+    refetches: bool,
     goal: Goal,
     readership: Arc<Readership>,
     /// The next offset wanted of each partition.
@@ -111,6 +116,7 @@ impl Consumer {
             },
             version,
             reads_committed,
+            refetches: false,
             goal,
             positions: partitions.into_iter().filter_map(place).collect(),
             readership,
@@ -121,6 +127,10 @@ impl Consumer {
             starved_since: None,
             trouble: None,
         }
+    }
+
+    pub fn refetching(self, refetches: bool) -> Self {
+        Self { refetches, ..self }
     }
 
     /// Takes up the partitions that the group has assigned, where their last owners left off.
@@ -271,7 +281,12 @@ impl Consumer {
         let Shared { routes, ledger, .. } = shared;
         let lane = entry(&mut self.lanes, broker);
         let sent_at = (lane.sent_at.take()).context("a reply came with no request")?;
-        let reply = wire::decode_reply::<FetchRequest>(payload, self.version, lane.correlation_id)?;
+        let mut reply =
+            wire::decode_reply::<FetchRequest>(payload, self.version, lane.correlation_id)?;
+        let damaged = match self.refetches {
+            true => cut_at_damage(&mut reply),
+            false => Vec::new(),
+        };
         let partitions = || reply.responses.iter().flat_map(|topic| &topic.partitions);
         let codes = partitions()
             .map(|partition| partition.error_code)
@@ -312,9 +327,31 @@ impl Consumer {
                 self.trouble = None;
             }
         }
+        for partition in damaged {
+            ledger.record_retriable(ResponseError::CorruptMessage.code());
+            lane.resting_until = now + BACKOFF;
+            let address = routes.address(broker);
+            self.trouble = Some(format!(
+                "{address} sent a damaged batch of partition {partition}"
+            ));
+        }
         ledger.record_fetched(volume, sent_at, now);
         Ok(())
     }
+}
+
+/// Drops each partition's records from its first damaged batch on. Gives the partitions that had one.
+fn cut_at_damage(reply: &mut FetchResponse) -> Vec<i32> {
+    let partitions = (reply.responses.iter_mut()).flat_map(|topic| &mut topic.partitions);
+    let cut = |data: &mut PartitionData| {
+        let records = data.records.as_mut()?;
+        let sound = batch::batches(records).position(|(_, it)| !batch::checksum_holds(it))?;
+        let sizes = batch::batches(records).take(sound).map(|(_, it)| it.len());
+        let sound_bytes = sizes.sum();
+        records.truncate(sound_bytes);
+        Some(data.partition_index)
+    };
+    partitions.filter_map(cut).collect()
 }
 
 impl Session for Consumer {

@@ -190,6 +190,25 @@ fn a_frozen_leaders_partitions_are_fetched_from_its_successors() {
 }
 
 #[test]
+fn a_refetching_consumer_stops_at_a_damaged_batch_until_its_time_is_up() {
+    let mut rig = Rig::new(Goal::Reach(vec![(0, 16)]), 0);
+    rig.consumer.refetches = true;
+    let [sound, mut damaged] = [10, 12].map(|offset| {
+        let records = two_records_at(offset).records.unwrap();
+        batch::batches(&records).next().unwrap().1.to_vec()
+    });
+    damaged[100] ^= 1;
+    let records = [sound, damaged].concat().into();
+    rig.advance(0);
+    let data = PartitionData::default().with_records(Some(records));
+    rig.answer(0, 0, data).unwrap();
+    assert_eq!(rig.advance(19 * MS), None);
+    assert_eq!(rig.advance(20 * MS), Some((0, vec![(0, 12)])));
+    let error = rig.fetches(10_020 * MS).unwrap_err().to_string();
+    assert!(error.contains("damaged batch of partition 0"), "{error}");
+}
+
+#[test]
 fn empty_replies_are_no_progress() {
     let mut rig = Rig::new(Goal::Reach(vec![(0, 14)]), 0);
     rig.advance(0);
