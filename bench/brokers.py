@@ -13,6 +13,7 @@ import signal
 import subprocess
 import tempfile
 import time
+import urllib.request
 import uuid
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -26,6 +27,9 @@ from bench.settings import Settings
 
 # Every topic that holds load is named so, which lets Kafka be cleared between runs.
 TOPIC_PREFIX = "bench-"
+
+# It ignores any proxy that the environment names.
+_DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 # What kafka-server-start.sh passes.
 JVM_FLAGS = (
@@ -46,6 +50,9 @@ LONE_KAFKA = {
     "transaction.state.log.replication.factor": 1,
     "transaction.state.log.min.isr": 1,
 }
+
+# Kafka would otherwise keep a deleted topic's files for a minute.
+PROMPT_DELETION = {"log.segment.delete.delay.ms": 500, "log.initial.task.delay.ms": 500}
 
 
 @dataclass(frozen=True)
@@ -124,24 +131,21 @@ class Broker(abc.ABC):
             raise BenchError(f"{self.name} ended with status {status}:\n{last_words}")
 
     def memory_mib(self, field: str) -> float:
-        self.check_running()
-        assert self._process is not None
-        return host.memory_mib(self._process.pid, field)
+        return host.memory_mib(self._running_pid(), field)
 
     def cpu_seconds(self) -> float:
-        self.check_running()
-        assert self._process is not None
-        return host.cpu_seconds(self._process.pid)
+        return host.cpu_seconds(self._running_pid())
 
     def thread_cpu_seconds(self, name: str) -> float:
-        self.check_running()
-        assert self._process is not None
-        return host.thread_cpu_seconds(self._process.pid, name)
+        return host.thread_cpu_seconds(self._running_pid(), name)
 
     def open_files(self) -> int:
+        return host.open_files(self._running_pid())
+
+    def _running_pid(self) -> int:
         self.check_running()
         assert self._process is not None
-        return host.open_files(self._process.pid)
+        return self._process.pid
 
     def send(self, number: signal.Signals) -> None:
         assert self._process is not None
@@ -226,6 +230,14 @@ class Dhara(Broker):
                 raise BenchError("dhara logged no counters after SIGUSR1")
             time.sleep(0.01)
         return sum_counters(lines)
+
+    def metrics_page(self) -> bytes:
+        try:
+            with _DIRECT.open(f"http://{self.http_address}/metrics", timeout=10) as response:
+                page: bytes = response.read()
+        except OSError as error:
+            raise BenchError(f"a scrape failed: {error}") from None
+        return page
 
     def segment_files(self, topic: str) -> list[Path]:
         """The `.log` files of all of a topic's partitions."""

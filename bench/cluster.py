@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, Self
 
 from bench import host, loadgen
-from bench.brokers import TOPIC_PREFIX, Broker, Dhara, Kafka, Seat
+from bench.brokers import PROMPT_DELETION, TOPIC_PREFIX, Broker, Dhara, Kafka, Seat
 from bench.errors import BenchError
 from bench.settings import Settings
 
@@ -22,12 +22,6 @@ NODE_IDS = (1, 2, 3)
 DHARA_PROFILE = "shared"
 # Three nodes on two CPUs leave no CPU for a second shard.
 DHARA_SHARDS = 1
-
-KAFKA_OVERRIDES = {
-    # A deleted topic's files would otherwise stay for a minute.
-    "log.segment.delete.delay.ms": 500,
-    "log.initial.task.delay.ms": 500,
-}
 
 PATIENCE_S = 300
 
@@ -174,7 +168,7 @@ def formed(settings: Settings, broker: Literal["dhara", "kafka"]) -> Iterator[Cl
                 shards = settings.shards or DHARA_SHARDS
                 node: Broker = Dhara(settings, ["--profile", DHARA_PROFILE], None, seat, shards)
             else:
-                node = Kafka(settings, KAFKA_OVERRIDES, seat)
+                node = Kafka(settings, PROMPT_DELETION, seat)
             nodes[node_id] = stack.enter_context(node)
         cluster = Cluster(settings, nodes)
         cluster.restore()

@@ -11,7 +11,7 @@ from bench import loadgen
 from bench.cluster import NODE_IDS, PATIENCE_S, Cluster, View
 from bench.errors import BenchError
 from bench.results import Contender, Outcome
-from bench.workloads import extent, fresh_topic, outcome_of, rate_figures
+from bench.workloads import extent, fresh_topic, outcome_of, rate_figures, span
 
 RATES = ("replicated", "steady3")
 ALL = (*RATES, "failover", "rolling", "endurance", "idle")
@@ -45,7 +45,7 @@ def rate(cluster: Cluster, workload: str, contender: Contender) -> list[Outcome]
     settings = cluster.settings
     flags = ["--workload", workload, "--topic", fresh_topic(), "--keep-topic"]
     flags += extent(settings, settings.cap_bytes // len(NODE_IDS), WARM_UP)
-    flags += [f"--topic-config={setting}" for setting in contender.topic_configs]
+    flags += loadgen.config_flags(contender.topic_configs)
     os.sync()
     report = loadgen.run_cleanly(cluster, *flags)
     return [outcome_of(workload, rate_figures(report), report, cluster.counters())]
@@ -145,7 +145,7 @@ def endurance(cluster: Cluster) -> list[Outcome]:
     witness = ["--workload", "replicated", "--topic", fresh_topic(), "--keep-topic"]
     witness += ["--partitions", str(WITNESS_PARTITIONS), "--batches-per-request", "1"]
     loadgen.run_cleanly(cluster, *witness, "--bytes", "100KiB")
-    flags = ["--workload", "replicated", "--warm-up", "0s"]
+    flags = ["--workload", "replicated"]
     flags += ["--bytes", str(min(ENDURANCE_TOPIC_BYTES, settings.cap_bytes // len(NODE_IDS)))]
 
     first_epoch = cluster.controller().epoch
@@ -154,10 +154,9 @@ def endurance(cluster: Cluster) -> list[Outcome]:
     reports: list[loadgen.Report] = []
     loaded_s = 0.0
     while (left_s := settings.endurance_s - loaded_s) > 0.05:
-        duration = f"{round(1000 * left_s)}ms"
         report = loadgen.run_cleanly(
             cluster,
-            *(*flags, "--topic", fresh_topic(), "--duration", duration),
+            *(*flags, "--topic", fresh_topic(), *span(left_s, warm_up="0s")),
             meanwhile=lambda: changes.add(cluster.view()),
         )
         reports.append(report)

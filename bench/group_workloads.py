@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from bench import loadgen
 from bench.brokers import Broker, Kafka
 from bench.results import Contender, Outcome
-from bench.workloads import WARM_UP, broker_cpu_s, conditions, fresh_topic
+from bench.workloads import broker_cpu_s, conditions, fresh_topic, span
 
 # These share a running broker. `first-group` needs one that has never had a group.
 SERVED = ("first-record", "settle", "commits")
@@ -54,8 +54,7 @@ def settle(broker: Broker) -> Iterator[Outcome]:
 
 
 def commits(broker: Broker, contender: Contender) -> list[Outcome]:
-    duration = f"{round(1000 * broker.settings.duration_s)}ms"
-    flags = ["--warm-up", WARM_UP, "--duration", duration, "--topic", fresh_topic()]
+    flags = [*span(broker.settings.duration_s), "--topic", fresh_topic()]
     with contextlib.ExitStack() as stack:
         if contender.topic_configs:
             assert isinstance(broker, Kafka)

@@ -10,7 +10,7 @@ from bench.brokers import Broker, Dhara, Kafka
 from bench.errors import BenchError
 from bench.results import Contender, Outcome
 from bench.settings import Settings
-from bench.workloads import BUDGET_MIB, fresh_topic, overdraft
+from bench.workloads import BUDGET_FLAGS, fresh_topic, overdraft
 
 ALL = ("upkeep", "compaction", "segments", "seek")
 
@@ -39,7 +39,7 @@ def compaction(settings: Settings, contender: Contender) -> list[Outcome]:
         raise BenchError("the log would pass the most that a run may write: lower --keys")
     backoff = {"log.cleaner.backoff.ms": CLEANER_BACKOFF_MS}
     is_dhara = contender.broker == "dhara"
-    flags = ["--memory", f"{BUDGET_MIB}MiB", *Dhara.setting_flags(backoff)]
+    flags = [*BUDGET_FLAGS, *Dhara.setting_flags(backoff)]
     with Dhara(settings, flags) if is_dhara else Kafka(settings, backoff) as broker:
         loadgen.launch(broker)
         if not is_dhara and settings.jit_warm_up_s:

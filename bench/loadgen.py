@@ -88,7 +88,12 @@ def trickling(
 
 
 def _fill_flags(records: int, configs: Sequence[str]) -> list[str]:
-    return [f"--records={records}", *(f"--topic-config={config}" for config in configs)]
+    return [f"--records={records}", *config_flags(configs)]
+
+
+def config_flags(configs: Sequence[str]) -> list[str]:
+    """For a new topic with these NAME=VALUE settings."""
+    return [f"--topic-config={config}" for config in configs]
 
 
 def configure(target: Target, topic: str, config: str) -> None:

@@ -1,6 +1,7 @@
 """The samples as medians, and the medians as Markdown. A failed run counts in no median."""
 
 import statistics
+import sys
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -45,12 +46,19 @@ def markdown(samples: Sequence[Sample]) -> str:
             ratio = advantage(measure, figures)
             verdict = "" if ratio is None else f"{ratio:.2f}x"
             rows.append([line if index == 0 else "", MEASURES[measure].label, *cells, verdict])
-    table = [f"| {' | '.join(row)} |" for row in rows]
     legend = (
         "The advantage is against Kafka's best figure with fsync off; above 1, Dhara is ahead. "
         "Only `flush.messages=1` has Dhara's durability."
     )
-    return "\n".join([*table, "", legend, "", *_notes(samples)]).rstrip()
+    return "\n".join([grid(rows), "", legend, "", *_notes(samples)]).rstrip()
+
+
+def grid(rows: Sequence[Sequence[str]]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+
+def progress(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
 
 
 def typical_runs(samples: Sequence[Sample]) -> list[dict[str, Any]]:

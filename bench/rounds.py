@@ -8,7 +8,6 @@ fails is recorded, and the rest go on.
 import contextlib
 import os
 import shutil
-import sys
 from collections.abc import Iterable, Iterator, Sequence
 
 from bench import (
@@ -28,6 +27,7 @@ from bench import (
 )
 from bench.brokers import Broker, Dhara, Kafka
 from bench.errors import BenchError
+from bench.report import progress
 from bench.results import (
     CONTENDERS,
     DHARA,
@@ -95,8 +95,7 @@ class Rounds:
         if name in cluster_workloads.NAMES:
             return self._clusters.run(name, contender)
         if name == "budget":
-            flags = ["--memory", f"{workloads.BUDGET_MIB}MiB"]
-            with Dhara(settings, flags, workloads.BUDGET_DESCRIPTORS) as confined:
+            with Dhara(settings, workloads.BUDGET_FLAGS, workloads.BUDGET_DESCRIPTORS) as confined:
                 return workloads.budget(confined)
         if name in ("start", "recovery"):
             with self._new(contender) as new:
@@ -174,7 +173,7 @@ class Rounds:
             self.samples.append(Sample(contender, number, outcome))
             figures = " ".join(f"{name}={value:.6g}" for name, value in outcome.figures.items())
             failure = f" FAILED: {outcome.failure}" if outcome.failure else ""
-            _progress(f"round {number}: {outcome.line}: {contender}: {figures}{failure}")
+            progress(f"round {number}: {outcome.line}: {contender}: {figures}{failure}")
 
 
 def contenders(workload: str, brokers: Sequence[str], round_number: int) -> list[Contender]:
@@ -199,7 +198,3 @@ def contenders(workload: str, brokers: Sequence[str], round_number: int) -> list
     if round_number % 2 == 0:
         entrants.reverse()
     return [contender for contender in entrants if contender.broker in brokers]
-
-
-def _progress(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)

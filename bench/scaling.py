@@ -2,21 +2,20 @@
 
 import contextlib
 import time
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from bench import host, loadgen, upkeep
+from bench import cases, host, loadgen
 from bench.brokers import Dhara
 from bench.errors import BenchError
 from bench.results import Outcome
 from bench.settings import Settings
 from bench.workloads import (
-    BUDGET_MIB,
+    BUDGET_FLAGS,
+    confined_outcome,
     extent,
     fresh_topic,
     outcome_of,
-    overdraft,
     rate_figures,
 )
 
@@ -67,18 +66,15 @@ ALONE = "steady beside nothing"
 
 
 def run(settings: Settings, name: str, round_number: int) -> list[Outcome]:
-    """The order of the cases is reversed every other round."""
-    step = 1 if round_number % 2 else -1
     if name == "neighbours":
         lines = [ALONE, HOT, CATCH_UP, FAN_OUT]
-        by_line = {line: _beside(settings, line) for line in lines[::step]}
-        upkeep.add_ratios({upkeep.ALONE: by_line[ALONE]} | {it: by_line[it] for it in lines[1:]})
-        return [by_line[line] for line in lines]
+        outcomes = cases.in_turn(lines, round_number, lambda line: _beside(settings, line))
+        cases.add_latency_ratios(*outcomes)
+        return outcomes
     outcomes = []
     for pair in PAIRS[name]:
-        small, large = [_cost(settings, case) for case in pair[::step]][::step]
-        costs = [outcome.figures["cpu_us_per_record"] for outcome in (small, large)]
-        large.figures["cost_ratio"] = costs[1] / costs[0]
+        small, large = cases.in_turn(pair, round_number, lambda case: _cost(settings, case))
+        cases.add_cost_ratio(small, large)
         outcomes += [small, large]
     return outcomes
 
@@ -97,7 +93,7 @@ def _cost(settings: Settings, case: Case) -> Outcome:
 
 
 def _beside(settings: Settings, line: str) -> Outcome:
-    with Dhara(settings, ["--memory", f"{BUDGET_MIB}MiB"]) as broker:
+    with Dhara(settings, BUDGET_FLAGS) as broker:
         loadgen.launch(broker)
         flags = _neighbour(broker, line)
         nothing = contextlib.nullcontext[list[loadgen.Report]]([])
@@ -106,12 +102,8 @@ def _beside(settings: Settings, line: str) -> Outcome:
             limits = extent(settings, settings.cap_bytes)
             report = loadgen.run_cleanly(broker, "--workload", "steady", *limits, "--keep-topic")
         peak = broker.memory_mib("VmHWM")
-    figures = rate_figures(report) | {"peak_resident_mib": peak}
-    if neighbours:
-        figures["neighbour_mb_per_s"] = _rate(neighbours)
-    outcome = outcome_of(line, figures, report, Counter())
-    outcome.failure = "its rate was not held" if report["unsent_requests"] else overdraft(peak)
-    return outcome
+    figures = {"neighbour_mb_per_s": _rate(neighbours)} if neighbours else {}
+    return confined_outcome(line, figures, report, peak)
 
 
 def _neighbour(broker: Dhara, line: str) -> list[str]:

@@ -1,15 +1,13 @@
 """What a scrape of the metrics each second costs `keyed`."""
 
 import time
-import urllib.request
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from threading import Event
 
-from bench import loadgen
+from bench import cases, loadgen
 from bench.brokers import Dhara
-from bench.errors import BenchError
 from bench.results import Outcome
 from bench.settings import Settings
 from bench.workloads import extent, outcome_of, rate_figures
@@ -20,11 +18,9 @@ DURATIONS = 2
 
 
 def run(settings: Settings, round_number: int) -> list[Outcome]:
-    step = 1 if round_number % 2 else -1
-    quiet, scraped = [_keyed(settings, is_scraped) for is_scraped in (False, True)[::step]][::step]
-    cost = scraped.figures["cpu_us_per_record"] / quiet.figures["cpu_us_per_record"]
-    scraped.figures["cost_ratio"] = cost
-    return [quiet, scraped]
+    outcomes = cases.in_turn((False, True), round_number, lambda case: _keyed(settings, case))
+    cases.add_cost_ratio(*outcomes)
+    return outcomes
 
 
 def _keyed(settings: Settings, is_scraped: bool) -> Outcome:
@@ -45,15 +41,10 @@ def _keyed(settings: Settings, is_scraped: bool) -> Outcome:
 
 
 def _scrape(broker: Dhara, over: Event) -> dict[str, float]:
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    began, text = time.monotonic(), b""
+    began, page = time.monotonic(), b""
     while not over.wait(1 - (time.monotonic() - began) % 1):
-        try:
-            with direct.open(f"http://{broker.http_address}/metrics", timeout=10) as response:
-                text = response.read()
-        except OSError as error:
-            raise BenchError(f"a scrape failed: {error}") from None
+        page = broker.metrics_page()
     return {
-        "series": sum(not line.startswith(b"#") for line in text.splitlines()),
+        "series": sum(not line.startswith(b"#") for line in page.splitlines()),
         "http_percent": 100 * broker.thread_cpu_seconds("http") / (time.monotonic() - began),
     }

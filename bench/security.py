@@ -6,17 +6,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from bench import host, loadgen
+from bench import cases, host, loadgen
 from bench.brokers import Broker, Dhara
 from bench.results import Contender, Outcome
 from bench.settings import Settings
 from bench.workloads import (
-    BUDGET_MIB,
+    BUDGET_FLAGS,
     by_the_byte,
+    confined_outcome,
     extent,
     fresh_topic,
     outcome_of,
-    overdraft,
     rate_figures,
 )
 
@@ -71,14 +71,14 @@ def tls_flags(settings: Settings) -> list[str]:
 
 def dhara_with_tls(settings: Settings, descriptors: int | None = None) -> Dhara:
     flags = ["--tls-cert", str(certificate(settings))]
-    flags += ["--memory", f"{BUDGET_MIB}MiB"] if descriptors else []
+    flags += BUDGET_FLAGS if descriptors else ()
     return Dhara(settings, flags, descriptors, second_scheme="SSL")
 
 
 def bulk_over_tls(broker: Broker, contender: Contender) -> list[Outcome]:
     settings = broker.settings
     flags = ["--workload", "bulk", "--topic", fresh_topic(), "--keep-topic", *tls_flags(settings)]
-    flags += [f"--topic-config={setting}" for setting in contender.topic_configs]
+    flags += loadgen.config_flags(contender.topic_configs)
     report = loadgen.run_cleanly(Entrance.of(broker), *flags, *extent(settings, settings.cap_bytes))
     return [outcome_of("bulk over TLS", by_the_byte(report, "produce"), report, Counter())]
 
@@ -88,12 +88,9 @@ def run(settings: Settings, name: str, round_number: int) -> list[Outcome]:
         return _quota(settings)
     if name == "crowd":
         return [_crowd(settings, has_tls) for has_tls in (False, True)]
-    step = 1 if round_number % 2 else -1
-    free, bound = [_keyed(settings, has_acls) for has_acls in (False, True)[::step]][::step]
-    bound.figures["cost_ratio"] = (
-        bound.figures["cpu_us_per_record"] / free.figures["cpu_us_per_record"]
-    )
-    return [free, bound]
+    outcomes = cases.in_turn((False, True), round_number, lambda case: _keyed(settings, case))
+    cases.add_cost_ratio(*outcomes)
+    return outcomes
 
 
 def _keyed(settings: Settings, has_acls: bool) -> Outcome:
@@ -137,11 +134,10 @@ def _quota(settings: Settings) -> list[Outcome]:
 
 def _crowd(settings: Settings, has_tls: bool) -> Outcome:
     """`steady` connects once the crowd has."""
-    confined = ["--memory", f"{BUDGET_MIB}MiB"]
     with (
         dhara_with_tls(settings, CROWD_DESCRIPTORS)
         if has_tls
-        else Dhara(settings, confined, CROWD_DESCRIPTORS)
+        else Dhara(settings, BUDGET_FLAGS, CROWD_DESCRIPTORS)
     ) as broker:
         loadgen.launch(broker)
         target: loadgen.Target = Entrance.of(broker) if has_tls else broker
@@ -152,7 +148,4 @@ def _crowd(settings: Settings, has_tls: bool) -> Outcome:
             held = crowd.finish()["open"]
         peak = broker.memory_mib("VmHWM")
     line = f"steady beside {CROWD:,} idle connections" + (", over TLS" if has_tls else "")
-    figures = rate_figures(report) | {"peak_resident_mib": peak, "held_connections": held}
-    outcome = outcome_of(line, figures, report, Counter())
-    outcome.failure = "its rate was not held" if report["unsent_requests"] else overdraft(peak)
-    return outcome
+    return confined_outcome(line, {"held_connections": held}, report, peak)

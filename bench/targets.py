@@ -113,4 +113,4 @@ def markdown(all_verdicts: list[Verdict]) -> str:
     for it in all_verdicts:
         outcome = "met" if it.is_met else "**missed**"
         rows.append([it.line, MEASURES[it.measure].label, it.wanted, it.found, outcome])
-    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+    return report.grid(rows)

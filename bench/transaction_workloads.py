@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from bench import loadgen
 from bench.brokers import Broker, Kafka
 from bench.results import Contender, Outcome
-from bench.workloads import WARM_UP, broker_cpu_s, conditions, fresh_topic
+from bench.workloads import broker_cpu_s, conditions, fresh_topic, span
 
 NAME = "transactions"
 PRODUCERS = (1, 50)
@@ -21,8 +21,7 @@ def line(producers: int) -> str:
 
 
 def transactions(broker: Broker, contender: Contender) -> list[Outcome]:
-    flags = ["--warm-up", WARM_UP, "--duration", f"{round(1000 * broker.settings.duration_s)}ms"]
-    flags += [f"--topic-config={setting}" for setting in contender.topic_configs]
+    flags = span(broker.settings.duration_s) + loadgen.config_flags(contender.topic_configs)
     outcomes = []
     with contextlib.ExitStack() as stack:
         if contender.topic_configs:

@@ -8,9 +8,9 @@ until after it.
 import itertools
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 
-from bench import loadgen
+from bench import cases, loadgen
 from bench.brokers import Dhara
 from bench.errors import BenchError
 from bench.life_workloads import ANY_DIRT, CLEANER_BACKOFF_MS, MIB, RECORD_BYTES
@@ -43,24 +43,16 @@ Reading = tuple[float, int]
 
 
 def upkeep(settings: Settings, round_number: int) -> list[Outcome]:
-    outcomes = {}
-    for case in COUNTERS if round_number % 2 else reversed(COUNTERS):
+    def measure(case: str) -> Outcome:
         try:
             with Dhara(settings, Dhara.setting_flags(PACE)) as broker:
-                outcomes[case] = _measure(broker, case)
+                return _measure(broker, case)
         except BenchError as error:
-            outcomes[case] = Outcome(f"steady, {case}", failure=str(error))
-    add_ratios(outcomes)
-    return [outcomes[case] for case in COUNTERS]
+            return Outcome(f"steady, {case}", failure=str(error))
 
-
-def add_ratios(outcomes: Mapping[str, Outcome]) -> None:
-    alone = outcomes[ALONE]
-    for busy in (outcome for case, outcome in outcomes.items() if case != ALONE):
-        if alone.failure is None and busy.failure is None:
-            for name in ("ack_p99", "end_to_end_p99"):
-                ratio = busy.figures[f"{name}_ms"] / alone.figures[f"{name}_ms"]
-                busy.figures[f"{name}_ratio"] = ratio
+    outcomes = cases.in_turn((ALONE, RETENTION, COMPACTION), round_number, measure)
+    cases.add_latency_ratios(*outcomes)
+    return outcomes
 
 
 def _measure(broker: Dhara, case: str) -> Outcome:

@@ -6,19 +6,17 @@ Outside its turns each is stopped with SIGSTOP and holds no load, so it takes no
 import contextlib
 import itertools
 import signal
-import sys
 import time
 from collections.abc import Iterator, Sequence
 
 from bench import group_workloads, loadgen, perf_test, security, transaction_workloads
-from bench.brokers import TOPIC_PREFIX, Kafka
+from bench.brokers import PROMPT_DELETION, TOPIC_PREFIX, Kafka
+from bench.report import progress
 from bench.settings import Settings
 from bench.workloads import fresh_topic
 
 OVERRIDES = {
-    # A deleted topic's files would otherwise stay for a minute.
-    "log.segment.delete.delay.ms": 500,
-    "log.initial.task.delay.ms": 500,
+    **PROMPT_DELETION,
     # Waking from SIGSTOP, the controller would otherwise fence its own broker.
     "broker.session.timeout.ms": 24 * 3600 * 1000,
 }
@@ -56,7 +54,7 @@ def warm(
 ) -> None:
     """Runs `workloads` in bursts. The last rates that it prints should have stopped rising."""
     seconds = target.settings.jit_warm_up_s
-    print(f"warming Kafka for {seconds:.0f} s", file=sys.stderr, flush=True)
+    progress(f"warming Kafka for {seconds:.0f} s")
     deadline = time.monotonic() + seconds
     rates = []
     for workload in itertools.cycle(workloads):
@@ -68,7 +66,7 @@ def warm(
         if workload == workloads[0]:
             rates.append(f"{(report['produce'] or report['fetch'])['records_per_second']:.0f}")
         time.sleep(REST_S)
-    print(f"{workloads[0]}, records/s: {' '.join(rates)}", file=sys.stderr, flush=True)
+    progress(f"{workloads[0]}, records/s: {' '.join(rates)}")
 
 
 def warm_groups(target: loadgen.Target, workloads: Sequence[str]) -> None:
@@ -76,7 +74,7 @@ def warm_groups(target: loadgen.Target, workloads: Sequence[str]) -> None:
     seconds = target.settings.jit_warm_up_s
     if seconds == 0:
         return
-    print("warming Kafka for groups", file=sys.stderr, flush=True)
+    progress("warming Kafka for groups")
     for workload in workloads:
         for flags in REHEARSALS.get(workload, []):
             loadgen.groups(target, workload, "--topic", fresh_topic(), *flags.split())
@@ -87,13 +85,13 @@ def warm_groups(target: loadgen.Target, workloads: Sequence[str]) -> None:
         while time.monotonic() < deadline:
             burst = ["--warm-up", "0s", "--duration", "2s", "--topic", fresh_topic()]
             rates.append(f"{loadgen.groups(target, 'commits', *burst)['requests_per_second']:.0f}")
-        print(f"commits/s: {' '.join(rates)}", file=sys.stderr, flush=True)
+        progress(f"commits/s: {' '.join(rates)}")
 
 
 def warm_transactions(target: loadgen.Target) -> None:
     """Runs every case in bursts. The last rates that it prints should have stopped rising."""
     seconds = target.settings.jit_warm_up_s
-    print(f"warming Kafka for transactions, for {seconds:.0f} s", file=sys.stderr, flush=True)
+    progress(f"warming Kafka for transactions, for {seconds:.0f} s")
     deadline = time.monotonic() + seconds
     cases = itertools.product(transaction_workloads.PRODUCERS, transaction_workloads.PROTOCOL_FLAGS)
     rates: dict[str, list[str]] = {}
@@ -106,7 +104,7 @@ def warm_transactions(target: loadgen.Target) -> None:
         rates.setdefault(case, []).append(f"{report['transactions_per_second']:.0f}")
         time.sleep(REST_S)
     for case, each in rates.items():
-        print(f"{case}, a second: {' '.join(each)}", file=sys.stderr, flush=True)
+        progress(f"{case}, a second: {' '.join(each)}")
 
 
 @contextlib.contextmanager

@@ -12,6 +12,7 @@ RATES = ("bulk", "keyed", "single", "steady")
 ALL = (*RATES, "read", "start", "recovery", "budget")
 
 BUDGET_MIB = 256
+BUDGET_FLAGS = ("--memory", f"{BUDGET_MIB}MiB")
 BUDGET_DESCRIPTORS = 4096
 
 # Lets each run's new topic open its files and fill its pipelines.
@@ -26,7 +27,7 @@ def rate(broker: Broker, workload: str, contender: Contender) -> list[Outcome]:
     """`bulk`, `keyed`, `single` or `steady`, on a running broker."""
     flags = ["--workload", workload, "--topic", fresh_topic()]
     flags += extent(broker.settings, broker.settings.cap_bytes)
-    flags += [f"--topic-config={setting}" for setting in contender.topic_configs]
+    flags += loadgen.config_flags(contender.topic_configs)
     if contender.broker == "dhara":
         # Its whole folder is about to go.
         flags.append("--keep-topic")
@@ -125,9 +126,22 @@ def overdraft(peak_mib: float) -> str | None:
     return f"resident memory reached {peak_mib:.0f} MiB, above {BUDGET_MIB} MiB"
 
 
+def confined_outcome(
+    line: str, figures: dict[str, float], report: loadgen.Report, peak_mib: float
+) -> Outcome:
+    """Of `steady` on a confined broker, which must hold both its rate and its budget."""
+    figures = rate_figures(report) | {"peak_resident_mib": peak_mib} | figures
+    outcome = outcome_of(line, figures, report, Counter())
+    outcome.failure = "its rate was not held" if report["unsent_requests"] else overdraft(peak_mib)
+    return outcome
+
+
+def span(duration_s: float, warm_up: str = WARM_UP) -> list[str]:
+    return ["--warm-up", warm_up, "--duration", f"{round(1000 * duration_s)}ms"]
+
+
 def extent(settings: Settings, cap_bytes: int, warm_up: str = WARM_UP) -> list[str]:
-    duration = f"{round(1000 * settings.duration_s)}ms"
-    return ["--warm-up", warm_up, "--duration", duration, "--bytes", str(cap_bytes)]
+    return [*span(settings.duration_s, warm_up), "--bytes", str(cap_bytes)]
 
 
 def by_the_byte(report: loadgen.Report, direction: str) -> dict[str, float]:

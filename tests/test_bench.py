@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from bench import life_workloads, report, targets, upkeep
+from bench import cases, life_workloads, report, targets, upkeep
 from bench.brokers import sum_counters
 from bench.cluster import Partition, View
 from bench.cluster_workloads import Changes, failover_figures
@@ -73,6 +73,17 @@ def test_the_order_alternates_between_rounds():
     assert contenders("keyed", both, 2) == [KAFKA_FLUSHING, KAFKA, DHARA]
     assert contenders("bulk", ["kafka"], 1) == [KAFKA, KAFKA_REUSING, KAFKA_FLUSHING]
     assert contenders("budget", both, 1) == [DHARA]
+
+
+def test_cases_are_measured_in_alternating_order_and_reported_in_one():
+    def measure(case):
+        order.append(case)
+        return Outcome(case)
+
+    order = []
+    for number in (1, 2):
+        assert [it.line for it in cases.in_turn("abc", number, measure)] == list("abc")
+    assert order == list("abccba")
 
 
 def test_the_long_workloads_run_once():
@@ -229,7 +240,7 @@ def test_upkeep_is_set_against_the_quiet_case_of_its_round():
         return Outcome("steady", {"ack_p99_ms": p99, "end_to_end_p99_ms": p99 + 2}, failure=failure)
 
     busy, failed = steady(6), steady(1, "it paused")
-    upkeep.add_ratios({upkeep.ALONE: steady(2), upkeep.RETENTION: busy, upkeep.COMPACTION: failed})
+    cases.add_latency_ratios(steady(2), busy, failed)
     table = report.markdown([Sample(DHARA.label, 1, busy)])
     assert "| acknowledged, p99 against alone | 3.00 |" in table
     assert "| end to end, p99 against alone | 2.00 |" in table
