@@ -21,9 +21,11 @@ from bench import (
     life_workloads,
     loadgen,
     perf_test,
+    repair,
     report,
     scaling,
     scrape,
+    scrub,
     security,
     targets,
     transaction_workloads,
@@ -42,6 +44,7 @@ GROUPS = {
     "life": life_workloads.ALL,
     "scaling": scaling.ALL,
     "security": security.ALL,
+    "damage": (scrub.NAME, repair.NAME),
     "targets": (
         *(name for name in workloads.ALL if name != "budget"),
         *cluster_workloads.RATES,
@@ -76,7 +79,8 @@ def main() -> int:
 def _benchmark(arguments: argparse.Namespace) -> int:
     binaries = _binaries(arguments.brokers, arguments.binaries, build=not arguments.no_build)
     conditions = host.describe()
-    if "dhara" in arguments.brokers and set(arguments.workloads) & set(cluster_workloads.NAMES):
+    on_three_nodes = {*cluster_workloads.NAMES, repair.NAME}
+    if "dhara" in arguments.brokers and on_three_nodes & set(arguments.workloads):
         shards = arguments.shards or cluster.DHARA_SHARDS
         conditions["dhara in a cluster"] = f"--profile {cluster.DHARA_PROFILE} --shards {shards}"
     if "kafka" in arguments.brokers or perf_test.NAME in arguments.workloads:
@@ -189,7 +193,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--jit-warm-up", type=_seconds(0), default="70s", help="of bursts, before Kafka counts")
     add("--endurance", type=_seconds(1), default="600s", help="of load in `endurance`")
     add("--idle", type=_seconds(1), default="15s", help="`idle` waits, and then measures")
-    add("--fill-gb", type=_gigabytes, default=3, help="for read, recovery, upkeep and seek")
+    add("--fill-gb", type=_gigabytes, default=3, help="written before a measurement")
     add("--keys", type=_whole(1000, 50_000_000), default=10_000_000, help="in `compaction`")
     add("--segments", type=_whole(1, 500_000), default=50_000, help="sealed, in `segments`")
     add("--shards", type=_whole(1, 1024), help="for each node of Dhara")

@@ -17,8 +17,10 @@ from bench import (
     life_workloads,
     loadgen,
     perf_test,
+    repair,
     scaling,
     scrape,
+    scrub,
     security,
     transaction_workloads,
     upkeep,
@@ -41,6 +43,14 @@ from bench.results import (
 from bench.settings import Settings
 from bench.turns import Clusters
 
+# These compare Dhara with itself, or with a bound.
+DHARA_ONLY = (
+    *("upkeep", "segments", "seek"),
+    *scaling.ALL,
+    *security.OWN,
+    *(scrape.NAME, scrub.NAME, repair.NAME),
+)
+
 
 class Rounds:
     def __init__(self, settings: Settings) -> None:
@@ -61,6 +71,7 @@ class Rounds:
         )
         self._repeat(self._selected("recovery", "budget"))
         self._repeat(self._selected(*life_workloads.ALL, *scaling.ALL, *security.OWN, scrape.NAME))
+        self._repeat(self._selected(scrub.NAME, repair.NAME))
         # The rates go first, because a restart costs Kafka its compiled code.
         with self._clusters:
             self._repeat(self._selected(*cluster_workloads.RATES))
@@ -108,6 +119,10 @@ class Rounds:
             return self._run_groups(name, contender)
         if name == scrape.NAME:
             return scrape.run(settings, round_number)
+        if name == scrub.NAME:
+            return scrub.run(settings, round_number)
+        if name == repair.NAME:
+            return repair.run(settings)
         if name in security.OWN:
             return security.run(settings, name, round_number)
         with self._serving(contender, has_tls=name == security.TLS) as broker:
@@ -185,8 +200,7 @@ def contenders(workload: str, brokers: Sequence[str], round_number: int) -> list
     elif workload == "budget":
         # It passes or fails, so there is no median to take.
         entrants = [DHARA] if round_number == 1 else []
-    elif workload in ("upkeep", "segments", "seek", *scaling.ALL, *security.OWN, scrape.NAME):
-        # These compare Dhara with itself.
+    elif workload in DHARA_ONLY:
         entrants = [DHARA]
     elif workload in ("rolling", "idle"):
         entrants = [DHARA, KAFKA] if round_number == 1 else []

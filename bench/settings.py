@@ -14,7 +14,7 @@ class Settings:
     endurance_s: float
     # How long `idle` lets the nodes settle, and then how long it measures.
     idle_s: float
-    # What `read`, `recovery`, `upkeep` and `seek` write first.
+    # What `read`, `recovery`, `upkeep`, `seek`, `scrub` and `repair` write first.
     fill_bytes: int
     # For `compaction`.
     keys: int

@@ -59,6 +59,8 @@ TARGETS = (
     Target("keyed under * ACLs", "cost_ratio", most=1.05),
     Target("keyed, scraped *", "cost_ratio", most=1.03),
     Target("quota, *", "quota_percent", least=90, most=110),
+    Target("steady, scrub on", "scrub_mb_per_s", least=10),
+    Target("repair, *", "all_read_s", most=60),
 )
 
 

@@ -137,6 +137,10 @@ def work_fault(case: str, readings: Sequence[Reading]) -> str | None:
     """Why these readings do not show the case that was to be measured, if they do not."""
     if case == ALONE:
         return "retention or compaction ran in the quiet case" if readings[-1][1] else None
+    return find_pause(readings)
+
+
+def find_pause(readings: Sequence[Reading]) -> str | None:
     for _, alike in itertools.groupby(readings, key=lambda reading: reading[1]):
         times = [at for at, _ in alike]
         if times[-1] - times[0] >= LONGEST_PAUSE_S:

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from bench import cases, life_workloads, report, targets, upkeep
+from bench import cases, life_workloads, repair, report, scrub, targets, upkeep
 from bench.brokers import sum_counters
 from bench.cluster import Partition, View
 from bench.cluster_workloads import Changes, failover_figures
@@ -245,6 +245,40 @@ def test_upkeep_is_set_against_the_quiet_case_of_its_round():
     assert "| acknowledged, p99 against alone | 3.00 |" in table
     assert "| end to end, p99 against alone | 2.00 |" in table
     assert "ack_p99_ratio" not in failed.figures
+
+
+def test_the_scrub_must_work_throughout_its_case_and_never_in_the_other():
+    def fault(case, *done):
+        return scrub.fault(case, [(at / 2, bytes_) for at, bytes_ in enumerate(done)])
+
+    assert fault(scrub.ON, 1, 2, 2, 3) is None
+    assert "did nothing" in fault(scrub.ON, 5, 5)
+    assert "stood still" in fault(scrub.ON, 1, 2, 2, 2)
+    assert fault(scrub.OFF, 0, 0, 0) is None
+    assert "it was off" in fault(scrub.OFF, 1, 1, 1)
+
+
+def test_the_scrubs_counter_is_summed_and_must_be_there():
+    name = scrub.COUNTER
+    page = f'# TYPE {name} counter\n{name}{{shard="0"}} 5\n{name} 1e3\n{name}_more 7\n'
+    assert scrub.scrubbed_bytes(page) == 1005
+    with pytest.raises(BenchError, match=name):
+        scrub.scrubbed_bytes("dhara_up 1\n")
+
+
+def test_one_bit_is_flipped_in_the_wanted_batch_of_a_sealed_segment(tmp_path):
+    def segment(*firsts):
+        path = tmp_path / f"{firsts[0]:020}.log"
+        path.write_bytes(b"".join(repair.BATCH_OPENING.pack(it, 88) + bytes(88) for it in firsts))
+        return path
+
+    files = [segment(50), segment(20, 30, 40), segment(0, 10)]
+    expected = [bytearray(file.read_bytes()) for file in files]
+    expected[1][100 + 12 + 44] = 1
+    repair.flip_bit(files, 39)
+    assert [file.read_bytes() for file in files] == expected
+    with pytest.raises(BenchError, match="no sealed segment"):
+        repair.flip_bit(files, 50)
 
 
 def test_a_seek_is_set_against_the_same_kind_in_the_smaller_log():
