@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from bench.host import memory_mib, open_files
-from tests.harness.disk import LoopDisk
+from tests.harness.disk import CachingDisk
 from tests.harness.network import Network, host
 
 from .history import Broke, Usage
@@ -54,7 +54,7 @@ class Node:
     ) -> None:
         self.id, self.name = node, f"node {node}"
         self.shards = 1 + node % 2
-        self.disk = LoopDisk(scratch / f"disk-{node}", DISK_BYTES)
+        self.disk = CachingDisk(scratch / f"disk-{node}", DISK_BYTES)
         self.data_dir = self.disk.path / "data"
         self.is_disk_dead = False
         # While there are any, it may exit with 1, as the manual says.
@@ -65,8 +65,7 @@ class Node:
         self._log = folder / f"node-{node}.log"
         self._log.touch()
         self._process: subprocess.Popen[bytes] | None = None
-        self.disk.format()
-        self.disk.mount()
+        self.disk.mount(is_new=True)
 
     def start(self) -> None:
         if self.is_running() or self.is_disk_dead:
@@ -138,9 +137,7 @@ class Node:
     def remount(self, *, is_wiped: bool = False) -> None:
         self.kill()
         self.disk.unmount()
-        if is_wiped:
-            self.disk.format()
-        self.disk.mount()
+        self.disk.mount(is_new=is_wiped)
         self.is_disk_dead = False
         while self._mends:
             self._mends.pop()()

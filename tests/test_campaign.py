@@ -1,5 +1,6 @@
 """A short fault campaign, and what one leaves behind when it is killed. These tests need root."""
 
+import mmap
 import os
 import re
 import subprocess
@@ -7,6 +8,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+from tests.harness.disk import DISK_BYTES, CachingDisk
 from tests.harness.process import ROOT, run
 from tests.harness.waiting import wait_until
 
@@ -28,6 +30,24 @@ def test_every_fault_takes_effect_and_nothing_is_lost(tmp_path):
     assert [int(count) > 0 for count in work] == [True] * 5, summary
     [folder] = tmp_path.iterdir()
     assert run("env", f"--chdir={ROOT}", *COMMAND, "--check", folder).strip() == summary.strip()
+
+
+def test_a_power_cut_loses_a_direct_write_unless_it_was_flushed(tmp_path):
+    disk, block = CachingDisk(tmp_path / "disk", DISK_BYTES), mmap.mmap(-1, 4096)
+    disk.mount(is_new=True)
+    try:
+        file = os.open(disk.path / "file", os.O_CREAT | os.O_WRONLY | os.O_DIRECT)
+        for byte, flags in [(b"a", os.RWF_SYNC), (b"b", os.RWF_DSYNC), (b"c", 0)]:
+            block[:] = byte * len(block)
+            os.pwritev(file, [block], 0, flags)
+        os.close(file)
+        disk.cut_power()
+        disk.unmount()
+        disk.mount(is_new=False)
+
+        assert (disk.path / "file").read_bytes() == b"b" * len(block)
+    finally:
+        disk.unmount()
 
 
 def descendants(pid):
@@ -56,7 +76,8 @@ def test_a_campaign_that_is_killed_leaves_nothing(tmp_path):
         finally:
             campaign.kill()
 
-    assert len(processes) > len(devices) == 4
+    assert len(devices) == 8
+    assert len(processes) >= 6
     wait_until(lambda: not any(map(is_running, processes)), "its processes to end")
     wait_until(
         lambda: all(file.read_text() != use for file, use in devices.items()),

@@ -20,7 +20,7 @@ from .sending import Sender
 from .session import Session, Settings
 
 ABORT_ONE_IN = 5
-MOST_RECORDS = 200
+MOST_RECORDS = 1000
 TIMEOUT_MS = 6000
 CALL_S = 3
 # Fatal errors that the faults explain: a successor has the id, or the transaction timed out.
@@ -46,17 +46,19 @@ class Copier:
     def __init__(self, session: Session, transactional_id: str, receiver: Receiver) -> None:
         self._session, self._id, self._receiver = session, transactional_id, receiver
         self._sender = self._new_instance()
+        # Whether a request of the last transaction may have been sent twice.
+        self._was_slow = False
 
     def run(self) -> None:
         self._receiver.join()
         while self._session.tick():
             self._receiver.poll(most=MOST_RECORDS)
             if stretches := self._receiver.report():
-                began = time.monotonic()
+                self._was_slow = False
                 is_committed = self._transact(stretches)
                 # librdkafka lacks KIP-890, so only a new epoch keeps a delayed request of this
                 # transaction out of the next.
-                if time.monotonic() - began >= RETRY_S:
+                if self._was_slow:
                     self._sender = self._new_instance()
                 if not is_committed:
                     self._rewind(stretches)
@@ -67,7 +69,7 @@ class Copier:
             "transaction.timeout.ms": TIMEOUT_MS,
             # Whatever its timeout, sending offsets waits for a group's coordinator that has gone,
             # until some connection opens or closes.
-            "connections.max.idle.ms": 1000,
+            "connections.max.idle.ms": 1500,
         }
         sender = Sender(self._session, settings)
         _retried(lambda: sender.producer.init_transactions(CALL_S))
@@ -85,21 +87,25 @@ class Copier:
         producer.begin_transaction()
         try:
             self._write(stretches)
-            producer.send_offsets_to_transaction(ends, membership, RETRY_S)
+            self._call(lambda: producer.send_offsets_to_transaction(ends, membership, CALL_S))
             if session.random.randrange(ABORT_ONE_IN) != 0:
                 session.note(Transaction(name, "committing"))
-                _retried(lambda: producer.commit_transaction(CALL_S))
+                self._call(lambda: producer.commit_transaction(CALL_S))
                 session.note(Transaction(name, "committed"))
                 return True
         except KafkaException as failure:
-            # The outcome is unknown, and a new instance aborts the transaction.
-            if failure.args[0].code() == KafkaError._TIMED_OUT and failure.args[0].retriable():
-                return False
             if not failure.args[0].txn_requires_abort():
                 raise
-        _retried(lambda: producer.abort_transaction(CALL_S))
+        self._call(lambda: producer.abort_transaction(CALL_S))
         session.note(Transaction(name, "aborted"))
         return False
+
+    def _call(self, call: Callable[[], object]) -> None:
+        began = time.monotonic()
+        try:
+            _retried(call)
+        finally:
+            self._was_slow |= time.monotonic() - began >= RETRY_S
 
     def _write(self, stretches: Stretches) -> None:
         try:
@@ -108,7 +114,7 @@ class Copier:
                     index = self._session.random.randrange(COPIES.partition_count)
                     self._sender.send(COPIES, index, record)
             self._sender.update_table(self._id)
-            self._sender.producer.flush(RETRY_S)
+            self._sender.producer.flush(CALL_S)
         except KafkaException as failure:
             # The transaction has failed, and the next call on it tells how.
             if failure.args[0].code() not in (KafkaError._STATE, KafkaError._FATAL):

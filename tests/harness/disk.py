@@ -22,9 +22,9 @@ _WITHOUT_LOG_FLUSH = 2
 class LoopDisk:
     """An ext4 file system in a file. Its loop device is freed when it is unmounted."""
 
-    def __init__(self, path: Path, size_bytes: int) -> None:
+    def __init__(self, path: Path, size_bytes: int, image: Path | None = None) -> None:
         self.path = path
-        self._image = path.with_suffix(".image")
+        self._image = image or path.with_suffix(".image")
         self._size_bytes = size_bytes
 
     def format(self) -> None:
@@ -36,7 +36,7 @@ class LoopDisk:
 
     def mount(self) -> None:
         self.path.mkdir(exist_ok=True)
-        run("mount", "-o", "loop", self._image, self.path)
+        run("mount", "-o", "loop,noatime", self._image, self.path)
 
     def unmount(self) -> None:
         """The kernel closes a killed broker's files a moment after it has gone."""
@@ -56,6 +56,33 @@ class LoopDisk:
             fcntl.ioctl(folder, _EXT4_IOC_SHUTDOWN, struct.pack("I", _WITHOUT_LOG_FLUSH))
         finally:
             os.close(folder)
+
+
+class CachingDisk:
+    """A `LoopDisk` with a volatile write cache, so that a power cut loses direct writes too.
+
+    Its image is on a second one, whose page cache holds each write until a flush comes.
+    """
+
+    def __init__(self, path: Path, size_bytes: int) -> None:
+        self.path = path
+        self._platter = LoopDisk(path.with_name(f"{path.name}-platter"), size_bytes * 5 // 4)
+        self._disk = LoopDisk(path, size_bytes, self._platter.path / "image")
+
+    def mount(self, *, is_new: bool) -> None:
+        for layer in (self._platter, self._disk):
+            if is_new:
+                layer.format()
+            layer.mount()
+
+    def unmount(self) -> None:
+        self._disk.unmount()
+        self._platter.unmount()
+
+    def cut_power(self) -> None:
+        # ext4 notes its own shutdown with a flush, which must come too late.
+        self._platter.cut_power()
+        self._disk.cut_power()
 
 
 @contextmanager
