@@ -12,12 +12,15 @@ use kafka_protocol::protocol::StrBytes;
 use uuid::Uuid;
 
 use super::seat::{Answers, Seat};
-use super::{Denial, Returned, Surroundings, Table};
+use super::{Denial, Surroundings, Table};
 
 /// About two milliseconds of work.
 const EFFORT: usize = 300_000;
 /// After a read that failed, or while a log that is to be led here is still being cut.
 const RETRY_MS: u64 = 100;
+
+/// A request that was not taken, and why.
+pub type Returned<R> = (Denial, Box<R>);
 
 type BatchLimit = Box<dyn Fn(&Image, &Topic) -> usize>;
 
@@ -115,9 +118,9 @@ impl<B: Table, T> Runtime<B, T> {
     }
 
     /// The seat for the epoch in which a log is led here now, if it is.
-    fn seat(&mut self, key: LogKey, logs: &impl OwnLogs) -> Option<Lead> {
+    fn seat(&mut self, key: LogKey, logs: &impl OwnLogs, now: Now) -> Option<Lead> {
         let lead = logs.lead(key);
-        if (self.seats.get(&key)).is_some_and(|seat| lead.is_none_or(|it| !seat.holds(it))) {
+        if (self.seats.get(&key)).is_some_and(|seat| lead.is_none_or(|it| !seat.holds(it, now))) {
             let seat = self.seats.remove(&key).expect("just seen");
             seat.vacate(&mut self.around, &mut self.answers);
         }
@@ -140,7 +143,7 @@ impl<B: Table, T> Runtime<B, T> {
         now: Now,
     ) -> Result<(), Returned<B::Request>> {
         self.is_watching = true;
-        let Some(lead) = self.seat(key, logs) else {
+        let Some(lead) = self.seat(key, logs, now) else {
             return Err((ResponseError::NotCoordinator.into(), request.into()));
         };
         let seat = self.seats.get_mut(&key).expect("led here");
@@ -163,7 +166,7 @@ impl<B: Table, T> Runtime<B, T> {
         let mut listed = Vec::new();
         for key in self.appointed.clone() {
             let lead = self
-                .seat(key, logs)
+                .seat(key, logs, now)
                 .ok_or(ResponseError::CoordinatorLoadInProgress)?;
             let seat = self.seats.get_mut(&key).expect("led here");
             seat.check(true, lead, now)?;
@@ -174,7 +177,7 @@ impl<B: Table, T> Runtime<B, T> {
 
     /// Those that are loaded, with changes that may not have committed yet.
     pub fn tables(&self) -> impl Iterator<Item = &B> {
-        let loaded = self.seats.values().filter(|seat| !seat.is_loading());
+        let loaded = self.seats.values().filter(|seat| seat.is_loaded());
         loaded.map(|seat| &seat.table)
     }
 
@@ -188,7 +191,7 @@ impl<B: Table, T> Runtime<B, T> {
         let mut retry_ms = self.due_ms.filter(|_| !is_due);
         if is_due {
             for key in Vec::from_iter(self.seats.keys().chain(&self.appointed).copied()) {
-                if self.seat(key, logs).is_none() && self.appointed.contains(&key) {
+                if self.seat(key, logs, now).is_none() && self.appointed.contains(&key) {
                     retry_ms = Some(now.steady_ms + RETRY_MS);
                 }
             }
@@ -196,12 +199,10 @@ impl<B: Table, T> Runtime<B, T> {
         self.load(logs, cx, now);
         let mut lost = Vec::new();
         for (&key, seat) in &mut self.seats {
-            let has_alarm = seat
-                .table
-                .next_deadline_ms()
+            let has_alarm = (seat.table.books().alarms.next_ms())
                 .is_some_and(|it| seat.due_ms.is_none_or(|set| it < set));
             if is_due || has_alarm || seat.is_watching() {
-                match logs.lead(key).filter(|lead| seat.holds(*lead)) {
+                match logs.lead(key).filter(|lead| seat.holds(*lead, now)) {
                     Some(lead) => seat.poll(
                         (logs, lead),
                         (&mut self.around, self.setup.commit_timeout_ms),
@@ -214,7 +215,7 @@ impl<B: Table, T> Runtime<B, T> {
             }
         }
         for key in lost {
-            self.seat(key, logs);
+            self.seat(key, logs, now);
             retry_ms = Some(now.steady_ms);
         }
         self.is_watching = self.seats.values().any(Seat::is_watching);
@@ -234,7 +235,10 @@ impl<B: Table, T> Runtime<B, T> {
         }
         let wanted = |(key, seat): (&LogKey, &Seat<B, T>)| {
             let lead = seat.is_loading().then(|| logs.lead(*key))??;
-            Some((*key, seat.wanted_offset(lead).filter(|_| seat.holds(lead))?))
+            Some((
+                *key,
+                seat.wanted_offset(lead).filter(|_| seat.holds(lead, now))?,
+            ))
         };
         let is_next = |(key, _): &(&LogKey, &Seat<B, T>)| {
             (self.reading).is_none_or(|(last, goes_on)| **key > last || (**key == last && goes_on))
@@ -248,7 +252,7 @@ impl<B: Table, T> Runtime<B, T> {
         match read {
             Poll::Pending => return,
             Poll::Ready(Ok(bytes)) => {
-                (self.seats.get_mut(&key).expect("just seen")).load(&bytes, &mut self.around)
+                (self.seats.get_mut(&key).expect("just seen")).load(&bytes, &mut self.around, now)
             }
             Poll::Ready(Err(error)) => {
                 self.read_again_ms = now.steady_ms + RETRY_MS;

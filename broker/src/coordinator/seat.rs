@@ -19,6 +19,8 @@ use super::{Denial, Surroundings, Table, Ticket};
 
 /// While the log takes or commits nothing, it is looked at again this often.
 const RETRY_MS: u64 = 100;
+/// A log that could not be read is loaded afresh after this, since damage may have been repaired.
+const RELOAD_MS: u64 = 5_000;
 /// An alarm this late means that the process stood still, which is no member's fault.
 const PAUSE_MS: u64 = 1_000;
 /// Requests that write wait while this much does.
@@ -33,7 +35,9 @@ enum Phase {
     Serving,
     /// It answers reads, and its alarms wait, until the log can commit again.
     Suspended,
-    Unreadable,
+    Unreadable {
+        reload_ms: u64,
+    },
 }
 
 /// An answer that waits for the log.
@@ -77,10 +81,23 @@ impl<B: Table, T> Seat<B, T> {
 
     /// Whether it is still the seat for a log. A load begins again if the tombstone or the marker of
     /// something that it has replayed may have gone.
-    pub fn holds(&self, lead: Lead) -> bool {
+    pub fn holds(&self, lead: Lead, now: Now) -> bool {
         let is_overtaken =
             self.is_loading() && lead.purged > self.purged.max(self.table.books().writer.end);
-        lead.epoch == self.epoch && !is_overtaken
+        let is_to_reload = self.reload_ms().is_some_and(|it| it <= now.steady_ms);
+        lead.epoch == self.epoch && !is_overtaken && !is_to_reload
+    }
+
+    fn reload_ms(&self) -> Option<u64> {
+        match self.phase {
+            Phase::Unreadable { reload_ms } => Some(reload_ms),
+            _ => None,
+        }
+    }
+
+    /// Whether its table has the whole log.
+    pub fn is_loaded(&self) -> bool {
+        matches!(self.phase, Phase::Serving | Phase::Suspended)
     }
 
     pub fn is_loading(&self) -> bool {
@@ -94,7 +111,7 @@ impl<B: Table, T> Seat<B, T> {
     }
 
     /// Replays batches that were read from the wanted offset.
-    pub fn load(&mut self, bytes: &[u8], around: &mut Surroundings<B::Own>) {
+    pub fn load(&mut self, bytes: &[u8], around: &mut Surroundings<B::Own>, now: Now) {
         let (first, before) = (
             self.table.books().writer.end,
             self.table.books().memory_bytes,
@@ -113,7 +130,8 @@ impl<B: Table, T> Seat<B, T> {
         let books = self.table.books();
         around.free_bytes += before as isize - books.memory_bytes as isize;
         if !is_sound || books.writer.end == first {
-            self.phase = Phase::Unreadable;
+            let reload_ms = now.steady_ms + RELOAD_MS;
+            (self.phase, self.due_ms) = (Phase::Unreadable { reload_ms }, Some(reload_ms));
             around.warning = Some(format!(
                 "{}-{} is not served: the batch at offset {} is damaged, or from a newer release",
                 B::TOPIC,
@@ -151,7 +169,7 @@ impl<B: Table, T> Seat<B, T> {
             .is_some_and(|due_ms| now.steady_ms >= due_ms + PAUSE_MS);
         self.phase = match self.phase {
             Phase::Loading if !is_loaded => return,
-            Phase::Unreadable => return,
+            Phase::Unreadable { .. } => return,
             Phase::Loading if !lead.can_commit => {
                 self.table.renew(now);
                 Phase::Suspended
@@ -172,7 +190,7 @@ impl<B: Table, T> Seat<B, T> {
         let unavailable = |why| Err(Denial::new(ResponseError::CoordinatorNotAvailable, why));
         match self.phase {
             Phase::Loading => Err(ResponseError::CoordinatorLoadInProgress.into()),
-            Phase::Unreadable => {
+            Phase::Unreadable { .. } => {
                 unavailable("The coordinator's log cannot be read. See the node's log.")
             }
             _ if is_read => Ok(()),
@@ -250,7 +268,7 @@ impl<B: Table, T> Seat<B, T> {
     ) {
         self.follow(lead, now);
         let has_markers = std::mem::take(&mut self.has_markers);
-        if let Phase::Serving | Phase::Suspended = self.phase {
+        if self.is_loaded() {
             self.table.tick((self.key, lead), around, now);
             let (end, writer) = (lead.end, &mut self.table.books_mut().writer);
             let has_flushed = writer.flush(|batch| logs.append(self.key, batch, now));
@@ -266,13 +284,12 @@ impl<B: Table, T> Seat<B, T> {
         self.release(lead, timeout_ms, answers, now);
         let retry_ms = (self.is_watching() || self.phase == Phase::Suspended)
             .then_some(now.steady_ms + RETRY_MS);
-        let alarm_ms = self
-            .table
-            .next_deadline_ms()
-            .filter(|_| self.phase == Phase::Serving);
+        let alarm_ms =
+            (self.table.books().alarms.next_ms()).filter(|_| self.phase == Phase::Serving);
         self.due_ms = retry_ms
             .into_iter()
             .chain(alarm_ms.map(|it| it.max(now.steady_ms)))
+            .chain(self.reload_ms())
             .min();
     }
 

@@ -1,5 +1,6 @@
 //! The state of one partition of a coordinator's topic, as its seat drives it.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use dhara_replication::metadata::Image;
@@ -10,6 +11,7 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::protocol::StrBytes;
 use uuid::Uuid;
 
+use super::Alarms;
 use super::writer::Writer;
 
 slotmap::new_key_type! {
@@ -46,6 +48,11 @@ pub fn keep(text: &StrBytes) -> StrBytes {
     text.to_string().into()
 }
 
+/// The same for an id, which shares the bytes of a table's key if that has it.
+pub fn kept_key<V>(entries: &BTreeMap<StrBytes, V>, id: &StrBytes) -> StrBytes {
+    (entries.get_key_value(id)).map_or_else(|| keep(id), |(key, _)| key.clone())
+}
+
 /// What all of a coordinator's tables on one shard share.
 pub struct Surroundings<X> {
     pub own: X,
@@ -62,6 +69,7 @@ pub struct Surroundings<X> {
 /// What a table keeps for its seat.
 pub struct Books<R> {
     pub writer: Writer,
+    pub alarms: Alarms,
     pub memory_bytes: usize,
     /// Each may leave once the log is committed up to its offset.
     pub answers: Vec<(i64, Ticket, Result<R, Denial>)>,
@@ -71,9 +79,19 @@ impl<R> Default for Books<R> {
     fn default() -> Self {
         Self {
             writer: Writer::default(),
+            alarms: Alarms::default(),
             memory_bytes: 0,
             answers: Vec::new(),
         }
+    }
+}
+
+impl<R> Books<R> {
+    /// Takes in the new size of an entry that has its last in `counted_bytes`, and gives its growth.
+    pub fn resize(&mut self, counted_bytes: &mut usize, bytes: usize) -> isize {
+        let before = std::mem::replace(counted_bytes, bytes);
+        self.memory_bytes = self.memory_bytes - before + bytes;
+        bytes as isize - before as isize
     }
 }
 
@@ -123,8 +141,6 @@ pub trait Table: Default {
 
     /// Does what is due. It follows any other call, once the log is loaded.
     fn tick(&mut self, log: (LogKey, Lead), around: &mut Surroundings<Self::Own>, now: Now);
-
-    fn next_deadline_ms(&self) -> Option<u64>;
 
     /// Whether it needs a tick whenever the log may have moved.
     fn is_watching(&self) -> bool {

@@ -187,17 +187,17 @@ impl<'a> Take<'a> {
 
     /// The same for any tag.
     pub fn tagged(&mut self, wanted: usize) -> Option<Option<Take<'a>>> {
-        let mut first = None;
+        let mut found = None;
         for _ in 0..self.varint()? {
             let (tag, length) = (self.varint()?, self.varint()?);
             let rest = self.rest.split_off(..length)?;
             if tag == wanted {
-                first = Some(Take {
+                found = Some(Take {
                     rest,
                     is_compact: true,
                 });
             }
         }
-        Some(first)
+        Some(found)
     }
 }

@@ -5,7 +5,7 @@
 //!
 //! | Module | Owns |
 //! |---|---|
-//! | `table`, `group` | One partition's groups, their timers, and the change of protocol |
+//! | `table`, `group` | One partition's groups, their timers, the change of protocol, and who may commit |
 //! | `classic` | JoinGroup, SyncGroup, Heartbeat and LeaveGroup |
 //! | `consumer`, `assign` | KIP-848, and its assignors |
 //! | `offsets` | What a group has committed, and what waits for a transaction |

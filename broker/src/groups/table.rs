@@ -13,8 +13,8 @@ use uuid::Uuid;
 use super::group::Group;
 use super::record::Record;
 use super::turn::{Own, Surroundings, Ticket, Turn};
-use super::{Answer, Listed, OFFSETS_TOPIC, Reply, Request, Standing, keep};
-use crate::coordinator::{Books, Table};
+use super::{Answer, Listed, OFFSETS_TOPIC, Reply, Request, Standing};
+use crate::coordinator::{Books, Table, kept_key};
 
 #[derive(Default)]
 struct Entry {
@@ -32,7 +32,6 @@ struct Entry {
 #[derive(Default)]
 pub struct Groups {
     groups: BTreeMap<StrBytes, Entry>,
-    alarms: BTreeSet<(u64, StrBytes)>,
     /// The groups that have offsets in each producer's open transaction.
     in_transactions: BTreeMap<i64, BTreeSet<StrBytes>>,
     /// The log's end after the last record of any group that is gone.
@@ -53,11 +52,11 @@ impl Groups {
     fn follow_log(&mut self, id: StrBytes, change: impl FnOnce(&mut Group)) {
         let entry = self.groups.entry(id.clone()).or_default();
         change(&mut entry.group);
-        let before = std::mem::replace(&mut entry.bytes, entry.group.memory_bytes(&id));
-        self.books.memory_bytes = self.books.memory_bytes - before + entry.bytes;
+        self.books
+            .resize(&mut entry.bytes, entry.group.memory_bytes(&id));
         entry.written_end = self.books.writer.end;
         if !entry.group.exists() {
-            (entry.alarm_ms).map(|due_ms| self.alarms.remove(&(due_ms, id.clone())));
+            self.books.alarms.set(&id, &mut entry.alarm_ms, None);
             self.deleted_end = entry.written_end;
             self.groups.remove(&id);
         }
@@ -65,10 +64,10 @@ impl Groups {
 
     /// Wakes every group, to drop the offsets of topics that are gone.
     fn prune(&mut self, now_ms: u64) {
-        for entry in self.groups.values_mut() {
-            (entry.alarm_ms, entry.is_unpruned) = (Some(now_ms), true);
+        for (id, entry) in &mut self.groups {
+            entry.is_unpruned = true;
+            self.books.alarms.set(id, &mut entry.alarm_ms, Some(now_ms));
         }
-        self.alarms = self.groups.keys().map(|id| (now_ms, id.clone())).collect();
     }
 
     fn step(
@@ -78,13 +77,11 @@ impl Groups {
         now: Now,
         act: impl FnOnce(&mut Entry, &mut Turn),
     ) {
-        let entry = match self.groups.get_mut(id) {
-            Some(entry) => entry,
-            None => self.groups.entry(keep(id)).or_insert(Entry {
-                written_end: self.deleted_end,
-                ..Entry::default()
-            }),
-        };
+        let id = &kept_key(&self.groups, id);
+        let entry = self.groups.entry(id.clone()).or_insert_with(|| Entry {
+            written_end: self.deleted_end,
+            ..Entry::default()
+        });
         let check_ms = now.steady_ms + around.own.settings.offsets_check_ms;
         let mut turn = Turn {
             group: id,
@@ -103,7 +100,7 @@ impl Groups {
                 self.in_transactions
                     .entry(producer.id)
                     .or_default()
-                    .insert(keep(id));
+                    .insert(id.clone());
             }
         }
         let end = entry.written_end;
@@ -113,18 +110,12 @@ impl Groups {
                 .map(|(ticket, answer)| (end, ticket, answer)),
         );
 
-        let before = std::mem::replace(&mut entry.bytes, entry.group.memory_bytes(id));
-        self.books.memory_bytes = self.books.memory_bytes - before + entry.bytes;
-        around.free_bytes += before as isize - entry.bytes as isize;
+        around.free_bytes -= self
+            .books
+            .resize(&mut entry.bytes, entry.group.memory_bytes(id));
         let earliest_ms = entry.alarm_ms.map_or(wake_ms, |set_ms| set_ms.min(wake_ms));
         let alarm_ms = entry.group.exists().then_some(earliest_ms);
-        let old_ms = std::mem::replace(&mut entry.alarm_ms, alarm_ms);
-        if old_ms != alarm_ms {
-            let (id, _) = self.groups.get_key_value(id).expect("just used");
-            old_ms.map(|due_ms| self.alarms.remove(&(due_ms, id.clone())));
-            self.alarms
-                .extend(alarm_ms.map(|due_ms| (due_ms, id.clone())));
-        }
+        self.books.alarms.set(id, &mut entry.alarm_ms, alarm_ms);
         if alarm_ms.is_none() {
             self.deleted_end = self.deleted_end.max(end);
             self.groups.remove(id);
@@ -223,11 +214,8 @@ impl Table for Groups {
     fn tick(&mut self, (_, lead): (LogKey, Lead), around: &mut Surroundings, now: Now) {
         while lead.can_commit
             && around.effort > 0
-            && self
-                .next_deadline_ms()
-                .is_some_and(|due_ms| due_ms <= now.steady_ms)
+            && let Some(id) = self.books.alarms.pop_due(now.steady_ms)
         {
-            let (_, id) = self.alarms.pop_first().expect("just seen");
             self.step(&id, around, now, |entry, turn| {
                 entry.alarm_ms = None;
                 entry.group.tick(turn);
@@ -245,10 +233,6 @@ impl Table for Groups {
                 turn.around.effort = turn.around.effort.saturating_sub(entry.bytes);
             });
         }
-    }
-
-    fn next_deadline_ms(&self) -> Option<u64> {
-        self.alarms.first().map(|(due_ms, _)| *due_ms)
     }
 
     fn list(&self) -> impl Iterator<Item = Listed> {

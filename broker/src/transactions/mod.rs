@@ -7,9 +7,13 @@
 //! | Module | Owns |
 //! |---|---|
 //! | `state` | One id: what each request may do to it |
-//! | `table` | One partition's ids: their records, timeouts and markers, and the requests that wait |
+//! | `entry` | What the coordinator keeps beside that: its memory, its timeouts and the requests that wait |
+//! | `marking` | Which partitions still lack a decision's marker |
+//! | `table` | One partition's ids, and the order of their records, answers and markers |
 //! | `record` | Kafka's format |
 
+mod entry;
+mod marking;
 mod record;
 mod request;
 mod state;
@@ -17,10 +21,15 @@ mod table;
 #[cfg(test)]
 mod tests;
 
+use std::sync::Arc;
+
+use dhara_replication::link::Envelope;
+use dhara_replication::metadata::Image;
+
 pub use self::request::*;
 pub use self::state::{State, Status};
 use crate::config::Settings;
-use crate::coordinator::{Runtime, Setup};
+use crate::coordinator::{Runtime, Setup, Surroundings};
 
 pub const TRANSACTIONS_TOPIC: &str = "__transaction_state";
 /// The format level at which every node knows of transactions.
@@ -28,8 +37,18 @@ pub const TRANSACTIONS_LEVEL: u32 = 2;
 
 pub type Coordinator<T> = Runtime<table::Ids, T>;
 
+/// What all of a shard's transactional ids share.
+pub struct Own {
+    pub image: Arc<Image>,
+    id_expiration_ms: i64,
+    /// For the caller to post.
+    pub letters: Vec<Envelope>,
+}
+
+type Around = Surroundings<Own>;
+
 pub fn coordinator<T>(setup: Setup, settings: &Settings) -> Coordinator<T> {
-    let own = table::Own {
+    let own = Own {
         image: Default::default(),
         id_expiration_ms: settings.transactions.id_expiration_ms,
         letters: Vec::new(),

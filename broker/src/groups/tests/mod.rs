@@ -2,28 +2,30 @@
 
 mod classic;
 mod consumer;
+mod loading;
+mod log;
 mod members;
 mod offsets;
+mod requests;
 mod seeded;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Waker};
 
 use bytes::Bytes;
 use dhara_replication::metadata::{self, Image, Partition, Topic};
-use dhara_replication::partitions::{Lead, Now, OwnLogs};
-use dhara_storage::batch::{Builder, Codec, HEADER_BYTES, Header, Marker, visit_records};
-use dhara_storage::{Error, LogKey};
+use dhara_replication::partitions::Now;
+use dhara_storage::LogKey;
 use kafka_protocol::ResponseError;
 use kafka_protocol::protocol::StrBytes;
 use uuid::Uuid;
 
+use self::log::Log;
+use self::requests::*;
 use super::record::Assignment;
 use super::*;
 use crate::config::Settings;
-use crate::coordinator::partition_of;
-use crate::coordinator::wire::Put;
 
 const LOG: LogKey = LogKey {
     topic: Uuid::from_u128(1),
@@ -32,89 +34,6 @@ const LOG: LogKey = LogKey {
 const GROUP: StrBytes = StrBytes::from_static_str("g");
 const SESSION_MS: i32 = 10_000;
 const REBALANCE_MS: i32 = 30_000;
-
-#[derive(Default)]
-struct Log {
-    epoch: i32,
-    /// Each with its first offset.
-    batches: Vec<(i64, Vec<u8>)>,
-    end: i64,
-    high_watermark: i64,
-    lacks_replicas: bool,
-    lacks_room: bool,
-    marker: Option<Marker>,
-}
-
-impl OwnLogs for Log {
-    fn lead(&self, _: LogKey) -> Option<Lead> {
-        let Self {
-            epoch,
-            end,
-            high_watermark,
-            ..
-        } = *self;
-        Some(Lead {
-            epoch,
-            start: 0,
-            purged: 0,
-            end,
-            high_watermark,
-            can_commit: !self.lacks_replicas,
-        })
-    }
-
-    fn append(&mut self, _: LogKey, batch: &[u8], _: Now) -> bool {
-        if !self.lacks_room {
-            let mut batch = batch.to_vec();
-            batch[..8].copy_from_slice(&self.end.to_be_bytes());
-            let next = Header::peek(&batch).unwrap().next_offset();
-            self.batches
-                .push((std::mem::replace(&mut self.end, next), batch));
-        }
-        !self.lacks_room
-    }
-
-    fn append_marker(&mut self, key: LogKey, now: Now) -> Option<Marker> {
-        let marker = self.marker.take()?;
-        self.append(key, &marker.encode(0, &[]), now)
-            .then_some(marker)
-    }
-
-    fn poll_read(
-        &mut self,
-        _: LogKey,
-        offset: i64,
-        _: &mut Context<'_>,
-    ) -> Poll<Result<Bytes, Error>> {
-        let at = self.batches.partition_point(|(first, _)| *first <= offset) - 1;
-        let committed = self.batches[at.saturating_sub(1)..]
-            .iter()
-            .take_while(|it| it.0 < self.high_watermark);
-        Poll::Ready(Ok(committed.take(50).flat_map(|it| it.1.clone()).collect()))
-    }
-}
-
-impl Log {
-    /// Keeps the last record of each key, and no tombstone.
-    fn compact(&mut self) {
-        let mut records = Vec::new();
-        for (_, batch) in std::mem::take(&mut self.batches) {
-            let visited = visit_records(&batch, 0, |it| {
-                let (key, mut alone) = (it.key.unwrap().to_vec(), Builder::new(Codec::None));
-                alone.push_with_headers(0, it.key, it.value, &Vec::from_iter(it.headers));
-                records.retain(|(other, _)| *other != key);
-                records.extend(it.value.map(|_| (key, alone.finish())));
-                std::ops::ControlFlow::<()>::Continue(())
-            });
-            visited.unwrap();
-        }
-        (self.end, self.lacks_room) = (0, false);
-        records
-            .iter()
-            .for_each(|(_, batch)| assert!(self.append(LOG, batch, Now::default())));
-        self.high_watermark = self.end;
-    }
-}
 
 struct Rig {
     coordinator: Coordinator<u64>,
@@ -347,128 +266,5 @@ impl Rig {
                 .map(move |(at, it)| format!("{topic}-{at}@{}", it.unwrap().unwrap().offset))
         };
         Vec::from_iter(topics.into_iter().flat_map(named)).join(" ")
-    }
-}
-
-fn nobody() -> Claim {
-    claim("", -1)
-}
-
-fn claim(member: &str, epoch: i32) -> Claim {
-    Claim {
-        member: member.to_owned().into(),
-        instance: None,
-        epoch,
-    }
-}
-
-/// A consumer's subscription, of version 1.
-fn subscription(topics: &[&str], owned: &Assignment, image: &Image) -> Bytes {
-    let owned = record::by_topic(owned.iter().copied()).into_iter();
-    let owned = Vec::from_iter(owned.filter_map(|(id, all)| Some((image.topic_by_id(id)?, all))));
-    let out = &mut Vec::new();
-    (Put {
-        out,
-        is_compact: false,
-    })
-    .i16(1)
-    .array(topics, |put, topic| put.text(topic))
-    .i32(-1)
-    .array(owned, |put, (topic, all)| {
-        put.text(&topic.name).array(all, Put::i32)
-    });
-    Bytes::copy_from_slice(out)
-}
-
-/// Of a classic consumer of `t`.
-fn join(member: &str) -> Box<Join> {
-    let metadata = subscription(&["t"], &Assignment::new(), &Image::default());
-    Box::new(Join {
-        member: member.to_owned().into(),
-        instance: None,
-        client: Client {
-            id: "client".into(),
-            host: "/host".into(),
-        },
-        session_ms: SESSION_MS,
-        rebalance_ms: REBALANCE_MS,
-        protocol_type: "consumer".into(),
-        protocols: vec![Protocol {
-            name: "range".into(),
-            metadata,
-        }],
-        takes_id_first: false,
-        can_skip_assignment: false,
-    })
-}
-
-fn sync(claim: Claim, assignments: BTreeMap<StrBytes, Bytes>) -> Request {
-    Request::Sync(Box::new(Sync {
-        claim,
-        protocol_type: None,
-        protocol: None,
-        assignments,
-    }))
-}
-
-/// A full heartbeat of a consumer of `t`.
-fn beat(member: &str, epoch: i32, owned: &Assignment) -> Box<ConsumerHeartbeat> {
-    Box::new(ConsumerHeartbeat {
-        claim: claim(member, epoch),
-        rebalance_ms: Some(REBALANCE_MS),
-        topics: Some(BTreeSet::from(["t".into()])),
-        owned: Some(owned.clone()),
-        ..ConsumerHeartbeat::default()
-    })
-}
-
-fn assigned(
-    response: &kafka_protocol::messages::ConsumerGroupHeartbeatResponse,
-) -> Option<Assignment> {
-    let topics = response.assignment.as_ref()?.topic_partitions.iter();
-    Some(
-        topics
-            .flat_map(|it| it.partitions.iter().map(|at| (it.topic_id, *at)))
-            .collect(),
-    )
-}
-
-#[test]
-fn a_group_lives_where_kafka_would_put_it() {
-    // The last has the one hash that has no absolute value.
-    let groups = [
-        ("", 0),
-        ("a", 47),
-        ("hello", 22),
-        ("orders", 31),
-        ("polygenelubricants", 0),
-    ];
-    for (group, partition) in groups {
-        assert_eq!(partition_of(group, 50), partition, "{group}");
-    }
-}
-
-#[test]
-fn a_log_that_cannot_be_understood_is_not_served() {
-    let newer_kind = Builder::new(Codec::None)
-        .push(0, Some(b"\0\x63\0\x01g"), None)
-        .finish();
-    for is_damaged in [true, false] {
-        let mut rig = Rig::new(&[]);
-        rig.ask(rig.commit(nobody(), "t", &[0], 5)).unwrap();
-        match is_damaged {
-            true => rig.log.batches[0].1[HEADER_BYTES + 25] ^= 1,
-            false => _ = rig.log.append(LOG, &newer_kind, Now::default()),
-        }
-        rig.log.high_watermark = rig.log.end;
-        rig.restart();
-        let error = rig.error(Request::Fetch(nobody(), None, false));
-        assert_eq!(error, Some(ResponseError::CoordinatorNotAvailable));
-        assert!(
-            rig.coordinator
-                .take_warning()
-                .unwrap()
-                .contains("newer release")
-        );
     }
 }

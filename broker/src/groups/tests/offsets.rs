@@ -1,4 +1,5 @@
 use ResponseError::*;
+use dhara_storage::batch::{Marker, Producer, Stamp};
 
 use super::*;
 
@@ -226,8 +227,6 @@ fn the_last_memory_is_kept_for_those_at_work_and_never_overdrawn() {
 
 #[test]
 fn an_offset_of_a_transaction_counts_once_that_commits_unless_a_later_one_does() {
-    use dhara_storage::batch::{Producer, Stamp};
-
     enum Step {
         Plain(i64),
         /// By a producer.
