@@ -11,7 +11,7 @@ from tests.harness.cluster import free_addresses, running_cluster
 from tests.harness.process import TIMEOUT_S
 from tests.harness.transactions import CLUSTER_SETTINGS, consumer, is_stable, read
 from tests.harness.waiting import await_that
-from tests.harness.workers import kill_in_turn, working_crew
+from tests.harness.workers import working_crew
 
 TOPIC, TASKS = "numbers", 2
 # Its complaints about dead nodes would hide all else in a failure's account.
@@ -157,7 +157,7 @@ def test_a_source_writes_each_record_once_and_a_sink_gets_them_all():
         connect.await_source_on(*connect.addresses)
         crew.wait_until(connect.sunk, "the first records")
 
-        kill_in_turn(cluster, connect.carry_on)
+        cluster.kill_in_turn(connect.carry_on)
 
         # The other worker takes over, and fences the transaction that this one left open.
         first, second = connect.addresses

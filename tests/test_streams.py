@@ -21,7 +21,7 @@ from tests.harness.transactions import (
     read,
     read_with,
 )
-from tests.harness.workers import kill_in_turn, working_crew
+from tests.harness.workers import working_crew
 
 PARTITIONS = 2
 INPUTS, OUTPUTS = ("orders", "payments"), ("paid", "counts")
@@ -120,7 +120,7 @@ def test_a_join_and_a_windowed_count_are_exact():
         create_topics(bootstrap, *INPUTS, *OUTPUTS, partitions=PARTITIONS)
         run = Run(bootstrap, crew, watcher)
         first = run.start("first")
-        kill_in_turn(cluster, run.carry_on)
+        cluster.kill_in_turn(run.carry_on)
 
         # It dies with a count written and not committed, and its state is lost.
         first.hold()

@@ -25,7 +25,7 @@ from tests.harness.transactions import (
     read_with,
     start_copier,
 )
-from tests.harness.workers import kill_in_turn, working_crew
+from tests.harness.workers import working_crew
 
 INPUT, JAVA = "input", "java"
 PARTITIONS = 3
@@ -128,7 +128,7 @@ def copy_through_faults(run):
         sleeper.wake()
 
     everyone = [*sleepers, *peers, java]
-    kill_in_turn(run.cluster, lambda: run.carry_on(everyone))
+    run.cluster.kill_in_turn(lambda: run.carry_on(everyone))
 
     # The peers die in the middle of a transaction, and the others wherever they are.
     run.freeze(peers)

@@ -51,6 +51,15 @@ class Cluster:
         )
         return json.loads(done.stdout)
 
+    def kill_in_turn(self, carry_on: Callable[[], None]) -> None:
+        """Kills and restarts each node. `carry_on` waits for progress, before a kill and after."""
+        for node_id, node in self.nodes.items():
+            carry_on()
+            node.kill()
+            carry_on()
+            node.start(shards=1)
+            self.await_status(lambda status: status["healthy"], via=node_id)
+
 
 def dhara_cluster(*arguments: object) -> subprocess.CompletedProcess[str]:
     argv = [str(word) for word in (BINARY, "cluster", *arguments)]

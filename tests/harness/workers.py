@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from .cluster import Cluster
 from .process import TIMEOUT_S
 from .waiting import wait_until
 
@@ -94,13 +93,3 @@ def working_crew() -> Iterator[Crew]:
         finally:
             for worker in crew.workers:
                 worker.kill()
-
-
-def kill_in_turn(cluster: Cluster, carry_on: Callable[[], None]) -> None:
-    """Kills and restarts each node. `carry_on` waits for progress, before each kill and after."""
-    for node_id, node in cluster.nodes.items():
-        carry_on()
-        node.kill()
-        carry_on()
-        node.start(shards=1)
-        cluster.await_status(lambda status: status["healthy"], via=node_id)
