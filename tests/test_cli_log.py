@@ -85,11 +85,25 @@ def test_a_flipped_bit_costs_one_batch(folder, byte):
     assert b"Offsets 5 to 9" in done.stderr
 
 
-@pytest.mark.parametrize("pattern", ["journals/*.checkpoint", "metadata/*.raft", "identity"])
-def test_damage_that_would_refuse_a_start_is_found(folder, pattern):
+def blank(folder, pattern):
     [file] = folder.glob(pattern)
     file.write_bytes(bytes(file.stat().st_size))
-    assert file.name in dhara.json("log verify", folder, status=3)["refusal"]
+    return file.name
+
+
+@pytest.mark.parametrize("pattern", ["metadata/*.raft", "identity"])
+def test_damage_that_would_refuse_a_start_is_found(folder, pattern):
+    name = blank(folder, pattern)
+    assert name in dhara.json("log verify", folder, status=3)["refusal"]
+
+
+def test_a_damaged_checkpoint_is_found_and_refuses_a_start_only_with_its_mirror(folder):
+    name = blank(folder, "journals/*.checkpoint")
+    verdict = dhara.json("log verify", folder, status=3)
+    [rebuilt] = verdict["rebuilt"]
+    assert (name in rebuilt, verdict["records"], verdict["refusal"]) == (True, 30, None)
+    blank(folder, "journals/*.mirror")
+    assert name in dhara.json("log verify", folder, status=3)["refusal"]
 
 
 @pytest.mark.parametrize("name", ["00000000000000000000.log", "copy.log"])

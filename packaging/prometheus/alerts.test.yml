@@ -55,6 +55,16 @@ tests:
         values: 0+1x40
       - series: dhara_request_errors_total{job="dhara",instance="b",error="KAFKA_STORAGE_ERROR"}
         values: 5x40
+      - series: dhara_damaged_ranges{job="dhara",instance="a"}
+        values: 0x40
+      - series: dhara_repaired_ranges_total{job="dhara",instance="a"}
+        values: 0x10 1x30
+      - series: dhara_repaired_ranges_total{job="dhara",instance="b"}
+        values: 0x40
+      - series: dhara_lost_ranges{job="dhara",instance="a"}
+        values: 1x40
+      - series: dhara_lost_ranges{job="dhara",instance="b"}
+        values: 0x40
       - series: dhara_group_lag_records{job="dhara",group="stuck"}
         values: 20000+1000x40
       - series: dhara_group_lag_records{job="dhara",group="catching-up"}
@@ -73,4 +83,6 @@ tests:
           - { labels: '{alertname="DharaSlowCommits",instance="a"}', value: 1 }
           - { labels: '{alertname="DharaShardSaturated",instance="a"}', value: 1 }
           - { labels: '{alertname="DharaStorageErrors",instance="a"}', value: 1 }
+          - { labels: '{alertname="DharaDiskDamaged",instance="a"}', value: 1 }
+          - { labels: '{alertname="DharaRecordsLost",instance="a"}', value: 1 }
           - { labels: '{alertname="DharaGroupFallingBehind",group="stuck"}', value: 1 }

@@ -84,6 +84,21 @@ groups:
           summary: "{{ $labels.instance }} answers with storage errors."
           description: "Its log has the cause."
 
+      - alert: DharaDiskDamaged
+        expr: dhara_damaged_ranges > 0 or increase(dhara_repaired_ranges_total[1h]) > 0
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} has found damage on its disk."
+          description: "It repairs that from other replicas. Check the disk, and start any replica that is down."
+
+      - alert: DharaRecordsLost
+        expr: dhara_lost_ranges > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "No replica has a good copy of some records of {{ $labels.instance }}."
+          description: "Readers skip them. Its log has their offsets."
+
       - alert: DharaGroupFallingBehind
         expr: >-
           sum by (job, group, topic) (dhara_group_lag_records) > 10000

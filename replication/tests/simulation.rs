@@ -21,9 +21,10 @@ fn promises_hold_through_every_fault() {
         total(|it| it.leader_epochs),
         total(|it| it.spliced_chunks),
         total(|it| it.dropped_tombstones),
+        total(|it| it.flipped_bits),
     ];
     println!(
-        "acknowledged batches, faults, leader epochs, spliced chunks, dropped tombstones: {totals:?}"
+        "acknowledged batches, faults, leader epochs, spliced chunks, dropped tombstones, flipped bits: {totals:?}"
     );
     assert!(
         reports.len() < 50 || !totals.contains(&0),

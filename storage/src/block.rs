@@ -33,6 +33,18 @@ impl Blocks {
         Self { memory, start, len }
     }
 
+    /// Blocks that hold `bytes`, in this memory if that is about the right size. They may not be zeroed.
+    pub(crate) fn recycled_for(mut self, bytes: usize) -> Self {
+        let needed = self.start + bytes.next_multiple_of(BLOCK);
+        if !(needed..=4 * needed).contains(&self.memory.len()) {
+            drop(self);
+            // The next may start a little further into its first block.
+            self = Self::holding(bytes + BLOCK);
+        }
+        self.resize(bytes);
+        self
+    }
+
     /// Shows only the blocks that hold the first `bytes`, out of those allocated.
     pub(crate) fn resize(&mut self, bytes: usize) {
         self.len = bytes.next_multiple_of(BLOCK);

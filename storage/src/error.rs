@@ -23,6 +23,13 @@ pub enum Error {
         position: u64,
         what: &'static str,
     },
+    /// A read has met a damaged stretch of a segment, which is then repaired or passed.
+    #[error("{path:?} is damaged near byte {position}: {what}")]
+    Unsound {
+        path: PathBuf,
+        position: u32,
+        what: &'static str,
+    },
     /// A read was overtaken, and says nothing about the disk.
     #[error("the log was truncated or deleted during a read of it")]
     Stale,
@@ -62,8 +69,41 @@ impl Error {
         }
     }
 
-    pub(crate) fn broken_batch(path: &Path, position: u64) -> Self {
-        Self::damaged(path, position, "a batch is broken")
+    pub(crate) fn newer(path: &Path, found: u32, supported: u32) -> Self {
+        Self::NewerFormat {
+            path: path.to_owned(),
+            found,
+            supported,
+        }
+    }
+
+    pub(crate) fn unsound(path: &Path, position: u32, what: &'static str) -> Self {
+        Self::Unsound {
+            path: path.to_owned(),
+            position,
+            what,
+        }
+    }
+
+    pub(crate) fn broken_batch(path: &Path, position: u32) -> Self {
+        Self::unsound(path, position, "a batch is broken")
+    }
+
+    /// What is wrong, for damage that needs nothing done about it.
+    pub(crate) fn without_advice(&self) -> String {
+        match self {
+            Self::Damaged {
+                path,
+                position,
+                what,
+            } => format!("{path:?} is damaged at byte {position}: {what}"),
+            other => other.to_string(),
+        }
+    }
+
+    /// Whether a read that ended in this casts doubt on the bytes that it was for.
+    pub(crate) fn casts_doubt(&self) -> bool {
+        !self.is_shortage() && !matches!(self, Self::Stale | Self::Moved)
     }
 
     /// Whether space or descriptors ran out, which passes.

@@ -173,20 +173,12 @@ impl<D: Disk> SegmentFiles<D> {
         part.path(&self.home.folder, self.name)
     }
 
-    /// Where a batch may start if the last one ended at `offset`. Only compaction leaves gaps.
-    pub fn offsets_after(&self, offset: i64) -> Range<i64> {
-        match self.name.edition {
-            0 => offset..offset + 1,
-            _ => offset..i64::MAX,
-        }
-    }
-
     /// Has a truncation or a removal wait for as long as the result is held.
     pub fn hold_for_writing(&self) -> Option<Rc<()>> {
         self.permit.as_ref()?.writers.upgrade()
     }
 
-    fn check_permit(&self) -> Result<(), Error> {
+    pub fn check_permit(&self) -> Result<(), Error> {
         self.permit.as_deref().map_or(Ok(()), Permit::check)
     }
 

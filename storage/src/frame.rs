@@ -16,6 +16,9 @@ pub(crate) const VERSION: u32 = 2;
 pub(crate) const HEADER_BYTES: usize = size_of::<Header>();
 
 const MAGIC: [u8; 4] = *b"DHFR";
+const SECTOR: usize = 512;
+/// A torn frame of this size passes for one with a flipped bit once in 8,000 times.
+const MAX_SEARCHED_BYTES: usize = 64 << 10;
 
 /// The magic and the version stay first in every format version.
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
@@ -67,19 +70,72 @@ pub(crate) fn seal(frame: &mut [u8], payload_bytes: usize, label: Label) {
     front.copy_from_slice(header.as_bytes());
 }
 
-/// The format version that some bytes claim, if they begin like a frame.
+/// The format version that some bytes claim, if they begin like a frame. A version that the header's
+/// checksum shows to be one flipped bit away from ours is damage, and no claim.
 pub(crate) fn claimed_version(bytes: &[u8]) -> Option<u32> {
     let (header, _) = Header::ref_from_prefix(bytes).ok()?;
-    (header.magic == MAGIC).then(|| header.version.get())
+    (header.magic == MAGIC && Header::but_for_one_bit(bytes).is_none())
+        .then(|| header.version.get())
+}
+
+/// The version of a later release's frame of this run and place, if that kept this header.
+pub(crate) fn newer_version(bytes: &[u8], salt: u64, place: u64) -> Option<u32> {
+    let (header, _) = Header::read_from_prefix(bytes).ok()?;
+    let label = header.label();
+    let is_here = header.is_sealed() && (label.salt, label.place) == (salt, place);
+    (is_here && label.version > VERSION).then_some(label.version)
+}
+
+/// Which bit of some bytes, if it were flipped, would change their checksum by `difference`.
+fn flipped_bit(bytes: usize, mut difference: u32) -> Option<usize> {
+    const POLYNOMIAL: u32 = 0x82f6_3b78;
+    // The checksum's register is run backwards, until it holds only the bit that came in.
+    (0..8 * bytes).rev().find(|_| {
+        difference = match difference >> 31 {
+            0 => difference << 1,
+            _ => (difference ^ POLYNOMIAL) << 1 | 1,
+        };
+        difference == 1
+    })
 }
 
 impl Header {
     /// The header at the start of `bytes`, if it is intact.
     pub fn parse(bytes: &[u8]) -> Option<Self> {
         let (header, _) = Self::read_from_prefix(bytes).ok()?;
-        let ours =
-            header.magic == MAGIC && (FIRST_VERSION..=VERSION).contains(&header.version.get());
-        (ours && header.checksum == header.own_checksum()).then_some(header)
+        let is_known = (FIRST_VERSION..=VERSION).contains(&header.version.get());
+        (is_known && header.is_sealed()).then_some(header)
+    }
+
+    /// The header that `bytes` start with, if one bit of it has flipped. No torn write does that.
+    pub fn but_for_one_bit(bytes: &[u8]) -> Option<Self> {
+        let front: [u8; HEADER_BYTES] = *bytes.first_chunk()?;
+        (0..8 * HEADER_BYTES).find_map(|bit| {
+            let mut mended = front;
+            mended[bit / 8] ^= 1 << (bit % 8);
+            Self::parse(&mended)
+        })
+    }
+
+    fn is_sealed(&self) -> bool {
+        self.magic == MAGIC && self.checksum == self.own_checksum()
+    }
+
+    /// Whether one flipped bit is all that is wrong with this frame's payload, where a torn write
+    /// would not have left that.
+    pub fn has_flipped_bit(&self, frame: &[u8]) -> bool {
+        let end = HEADER_BYTES + self.payload_bytes.get() as usize;
+        let Some(payload) = (frame.get(HEADER_BYTES..end)).filter(|_| end <= MAX_SEARCHED_BYTES)
+        else {
+            return false;
+        };
+        let difference = self.payload_checksum.get() ^ crc32c::crc32c(payload);
+        flipped_bit(payload.len(), difference).is_some_and(|bit| {
+            // A sector that was never written may be just one bit off, if it is blank or has little.
+            let start = (HEADER_BYTES + bit / 8) / SECTOR * SECTOR;
+            let sector = &frame[start..end.min(start + SECTOR)];
+            sector.len() >= 4 && sector.iter().any(|byte| *byte != 0)
+        })
     }
 
     fn own_checksum(&self) -> u32 {
@@ -103,5 +159,41 @@ impl Header {
     pub fn payload<'a>(&self, frame: &'a [u8]) -> Option<&'a [u8]> {
         let payload = (frame.get(HEADER_BYTES..)?).get(..self.payload_bytes.get() as usize)?;
         (self.payload_checksum == crc32c::crc32c(payload)).then_some(payload)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_flipped_bit_is_told_from_a_torn_write() {
+        const PAYLOAD_BYTES: usize = 1_100;
+        let mut whole = vec![0; BLOCK];
+        fastrand::Rng::with_seed(1).fill(&mut whole);
+        let label = Label {
+            version: VERSION,
+            salt: 1,
+            place: 2,
+            mark: 3,
+        };
+        seal(&mut whole, PAYLOAD_BYTES, label);
+        let header = Header::parse(&whole).unwrap();
+        for bit in 0..8 * (HEADER_BYTES + PAYLOAD_BYTES) {
+            let mut frame = whole.clone();
+            frame[bit / 8] ^= 1 << (bit % 8);
+            if bit < 8 * HEADER_BYTES {
+                assert_eq!(Header::but_for_one_bit(&frame).unwrap().label(), label);
+                assert_eq!(claimed_version(&frame), None);
+            } else {
+                assert!(header.has_flipped_bit(&frame), "bit {bit}");
+            }
+        }
+        for sector in 1..3 {
+            let mut torn = whole.clone();
+            torn[sector * SECTOR..][..SECTOR].fill(0);
+            assert!(!header.has_flipped_bit(&torn));
+        }
+        assert!(!header.has_flipped_bit(&whole));
     }
 }

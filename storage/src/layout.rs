@@ -4,8 +4,9 @@
 //! identity
 //! reserve
 //! journals/<shard>.journal
-//! journals/<run>-<shard>.checkpoint
+//! journals/<run>-<shard>.{checkpoint,mirror}
 //! partitions/<topic>-<partition>.<topic id>/<base offset>[.<edition>].{log,index,timeindex}
+//! partitions/<topic>-<partition>.<topic id>/<offset>.damaged
 //! ```
 
 use std::path::{Path, PathBuf};
@@ -16,6 +17,7 @@ use uuid::Uuid;
 
 /// Leaves room for the partition and the id in a file name of 255 bytes.
 const MAX_NAME_CHARS: usize = 200;
+const CHECKPOINT_SUFFIXES: [&str; 2] = ["checkpoint", "mirror"];
 
 /// Which partition a log holds. A new topic of an old name has another id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -28,7 +30,7 @@ pub struct LogKey {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Name {
     pub base_offset: i64,
-    /// Zero for a segment that took appends. Each one that compaction writes has a new number.
+    /// Zero for a segment that took appends. Each one that is written anew has a new number.
     pub edition: u32,
 }
 
@@ -38,6 +40,11 @@ impl Name {
             base_offset,
             edition: 0,
         }
+    }
+
+    /// Whether offsets may be missing between its batches. Only compaction leaves gaps.
+    pub fn may_have_gaps(self) -> bool {
+        self.edition > 0
     }
 }
 
@@ -103,13 +110,24 @@ impl Layout {
         self.journals().join(format!("{shard}.journal"))
     }
 
-    pub fn checkpoint(&self, run: u64, shard: u32) -> PathBuf {
-        self.journals().join(format!("{run}-{shard}.checkpoint"))
+    /// A checkpoint's two files.
+    pub fn checkpoints(&self, run: u64, shard: u32) -> [PathBuf; 2] {
+        CHECKPOINT_SUFFIXES.map(|suffix| self.journals().join(format!("{run}-{shard}.{suffix}")))
     }
 
-    /// Where a checkpoint is written before it is whole.
-    pub fn draft(&self, shard: u32) -> PathBuf {
-        self.journals().join(format!("{shard}.draft"))
+    pub fn checkpoint(&self, run: u64, shard: u32) -> PathBuf {
+        let [first, _] = self.checkpoints(run, shard);
+        first
+    }
+
+    /// Where those are written before they are whole.
+    pub fn drafts(&self, shard: u32) -> [PathBuf; 2] {
+        ["draft", "mirror.draft"].map(|suffix| self.journals().join(format!("{shard}.{suffix}")))
+    }
+
+    /// Where the damaged bytes from an offset on are kept, once their segment no longer has them.
+    pub fn damaged(folder: &Path, offset: i64) -> PathBuf {
+        folder.join(format!("{offset:020}.damaged"))
     }
 
     /// Where a compaction keeps the keys that memory has no room for.
@@ -119,7 +137,8 @@ impl Layout {
 
     /// The run and the shard that a checkpoint file belongs to.
     pub fn parse_checkpoint(name: &str) -> Option<(u64, u32)> {
-        let (run, shard) = name.strip_suffix(".checkpoint")?.split_once('-')?;
+        let (stem, _) = (name.split_once('.')).filter(|it| CHECKPOINT_SUFFIXES.contains(&it.1))?;
+        let (run, shard) = stem.split_once('-')?;
         Some((run.parse().ok()?, shard.parse().ok()?))
     }
 

@@ -1,5 +1,5 @@
 //! One shard's partitions on disk: record batches, segments, indexes, the journal, the tail cache,
-//! recovery, retention and compaction.
+//! recovery, retention, compaction, the scrub and repair.
 //!
 //! A start opens the [`DataFolder`], runs [`recover`], and gives each shard's [`Handover`] to a
 //! [`Store`]. `docs/storage.md` explains the design and the formats.
@@ -9,6 +9,7 @@ mod block;
 mod checkpoint;
 mod cleaner;
 mod courtesy;
+mod damage;
 pub mod disk;
 mod error;
 mod files;
@@ -26,17 +27,20 @@ mod timings;
 mod window;
 
 pub use block::{BLOCK, Blocks};
+pub use cleaner::{Supply, Want};
 pub use courtesy::Courtesy;
+pub use damage::outline::EpochStarts;
+pub use damage::walk::Cause;
 pub use error::Error;
 pub use folder::DataFolder;
 pub use layout::LogKey;
 pub use log::contents::Rolling;
 pub use log::upkeep::{Aging, Compaction, Retention, Spread};
 pub use log::{LogState, Thresholds};
-pub use recovery::{Handover, Plan, Report, Topic, recover};
+pub use recovery::{Handover, Plan, Report, Topic, recover, salvage};
 pub use snapshot::{Fault, Finding, Snapshot, StoredLog, walk_segment};
 pub use space::{Allowance, SpaceKeeper};
-pub use store::{Counters, Event, FileRange, Limits, LogId, Offsets, Span, Step, Store};
+pub use store::{Counters, Damage, Event, FileRange, Limits, LogId, Offsets, Span, Step, Store};
 pub use timings::Timings;
 
 /// How long a relaxed log's acknowledged records may stay unflushed, on a disk that keeps up.

@@ -8,10 +8,13 @@ use std::path::{Path, PathBuf};
 
 use uuid::Uuid;
 
-use crate::batch::{HEADER_BYTES, Header};
+use crate::batch::Header;
 use crate::block::BLOCK;
+use crate::damage::outline::{ANY_OFFSET, EpochStarts, Outline};
+use crate::damage::walk::{self, Cause, Piece, Walk};
 use crate::disk::{File, Mode, PretendDisk};
 use crate::error::Error;
+use crate::index::file::Point;
 use crate::layout::{LogKey, Name, Part};
 use crate::log::LogState;
 use crate::recovery::{Plan, Report, Rested, Topic, recover};
@@ -35,12 +38,13 @@ pub struct StoredLog {
 
 struct Segment {
     path: PathBuf,
-    /// It ends at `i64::MAX` if nothing says where.
+    /// It ends at [`ANY_OFFSET`] if nothing says where.
     offsets: Range<i64>,
     /// By its checkpoint, if it has one.
-    bytes: Option<u64>,
+    bytes: Option<u32>,
     /// Compaction may have written it.
     may_have_gaps: bool,
+    epochs: EpochStarts,
 }
 
 /// What a walk over a log comes to.
@@ -113,15 +117,16 @@ pub async fn walk_segment<T>(
         .and_then(|it| it.parse().ok());
     let segment = Segment {
         path: path.to_owned(),
-        offsets: base_offset.unwrap_or(0).max(0)..i64::MAX,
+        offsets: base_offset.unwrap_or(0).max(0)..ANY_OFFSET,
         bytes: None,
         may_have_gaps: base_offset.is_none() || Part::parse(&name).is_none(),
+        epochs: Vec::new(),
     };
     segment.walk(&PretendDisk::default(), &mut visit).await
 }
 
 impl StoredLog {
-    fn of<S>(log: Rested<S>) -> Self {
+    fn of<S: LogState>(log: Rested<S>) -> Self {
         let (active, sealed) = (&log.active, log.sealed.iter());
         let last = (Name::appended(active.base_offset), active.bytes);
         let all = Vec::from_iter(sealed.map(|it| (it.name(), it.bytes)).chain([last]));
@@ -130,8 +135,9 @@ impl StoredLog {
         let segments = segments.map(|(&(name, bytes), end)| Segment {
             path: Part::Log.path(&log.home.folder, name),
             offsets: name.base_offset..end,
-            bytes: Some(bytes.into()),
-            may_have_gaps: name.edition > 0,
+            bytes: Some(bytes),
+            may_have_gaps: name.may_have_gaps(),
+            epochs: log.state.epoch_starts(name.base_offset..end),
         });
         Self {
             key: log.home.key,
@@ -145,139 +151,77 @@ impl StoredLog {
     }
 
     pub fn bytes(&self) -> u64 {
-        self.segments.iter().filter_map(|it| it.bytes).sum()
+        (self
+            .segments
+            .iter()
+            .filter_map(|it| it.bytes)
+            .map(u64::from))
+        .sum()
     }
-}
-
-/// How far a walk over a segment has got.
-struct Cursor {
-    position: u64,
-    next_offset: i64,
 }
 
 impl Segment {
-    fn fault(&self, at: &Cursor, until: i64, what: impl ToString) -> Finding<'_> {
-        Finding::Fault(Fault {
-            path: &self.path,
-            position: at.position,
-            offsets: at.next_offset..until,
-            what: what.to_string(),
-        })
-    }
-
     async fn walk<T>(
         &self,
         disk: &PretendDisk,
         visit: &mut impl FnMut(Finding<'_>) -> ControlFlow<T>,
     ) -> ControlFlow<T> {
-        let mut at = Cursor {
+        let mut at = Point {
+            key: self.offsets.start,
             position: 0,
-            next_offset: self.offsets.start,
         };
         let walked = self.walk_from(disk, &mut at, visit).await;
-        walked.unwrap_or_else(|error| visit(self.fault(&at, self.offsets.end, error)))
+        walked.unwrap_or_else(|error| visit(self.fault(at, self.offsets.end, error)))
     }
 
     async fn walk_from<T>(
         &self,
         disk: &PretendDisk,
-        at: &mut Cursor,
+        at: &mut Point,
         visit: &mut impl FnMut(Finding<'_>) -> ControlFlow<T>,
     ) -> Result<ControlFlow<T>, Error> {
         let file = File::open(disk, self.path.clone(), Mode::BUFFERED).await?;
-        let mut window = Window::over(file).await?;
-        let end = self.bytes.unwrap_or(window.file_bytes);
-        window.file_bytes = window.file_bytes.min(end).min(u32::MAX.into());
-        while at.position < end {
-            let (found, is_blank) = self.next_batch(&mut window, at).await?;
-            let flow = match found {
-                Some((position, header)) if position == at.position => {
-                    let batch = window.get(position, header.total_bytes()).await?;
-                    (at.position, at.next_offset) =
-                        (position + header.total_bytes() as u64, header.next_offset());
+        let window = Window::over(file).await?.tolerant();
+        let file_bytes = u32::try_from(window.file_bytes).unwrap_or(u32::MAX);
+        let end = Point {
+            key: self.offsets.end,
+            position: self.bytes.unwrap_or(file_bytes),
+        };
+        let outline = Outline {
+            end,
+            may_have_gaps: self.may_have_gaps,
+            epochs: self.epochs.clone(),
+        };
+        let mut walk = Walk::over(window, *at, outline);
+        while let Some(piece) = walk.next().await? {
+            // A file by itself may end in reserved zeroes, or in the start of a header.
+            let is_reserved = |fault: &walk::Fault| {
+                let is_rest = fault.end == end && fault.start.position > 0 && self.bytes.is_none();
+                is_rest && fault.cause == Cause::Zeroes
+            };
+            let flow = match (piece.fault(), piece) {
+                (Some(fault), _) if is_reserved(&fault) => break,
+                (Some(fault), _) => visit(self.fault(fault.start, fault.end.key, fault.cause)),
+                (None, Piece::Batch(position, header)) => {
+                    let batch = walk.bytes(position..walk.at.position).await?;
                     visit(Finding::Batch(&header, batch.expect("just checked")))
                 }
-                Some((position, header)) => {
-                    let flow = visit(self.fault(at, header.base_offset(), "a batch is broken"));
-                    (at.position, at.next_offset) = (position, header.base_offset());
-                    flow
-                }
-                None if is_blank && self.bytes.is_none() && at.position > 0 => break,
-                None => {
-                    let what = match window.file_bytes < end {
-                        true => "the file ends early",
-                        false if is_blank => "there are only zeroes",
-                        false => "a batch is broken",
-                    };
-                    return Ok(visit(self.fault(at, self.offsets.end, what)));
-                }
+                (None, Piece::Fault(_)) => unreachable!("it is a fault"),
             };
             if flow.is_break() {
                 return Ok(flow);
             }
+            *at = walk.at;
         }
         Ok(ControlFlow::Continue(()))
     }
 
-    /// The first sound batch from the cursor on, and whether only zeroes were passed over.
-    async fn next_batch(
-        &self,
-        window: &mut Window<PretendDisk>,
-        at: &Cursor,
-    ) -> Result<(Option<(u64, Header)>, bool), Error> {
-        let mut is_blank = true;
-        for position in at.position..window.file_bytes {
-            let Some(front) = window.get(position, HEADER_BYTES).await? else {
-                break;
-            };
-            is_blank &= front[if position == at.position {
-                0
-            } else {
-                HEADER_BYTES - 1
-            }..]
-                .iter()
-                .all(|byte| *byte == 0);
-            let Some(header) = window
-                .batch(position as u32, at.next_offset..self.offsets.end)
-                .await?
-            else {
-                continue;
-            };
-            let following = window
-                .get(position + header.total_bytes() as u64, HEADER_BYTES)
-                .await?;
-            if self.is_in_place(&header, following.and_then(Header::peek), at, position) {
-                return Ok((Some((position, header)), is_blank));
-            }
-        }
-        Ok((None, is_blank))
-    }
-
-    /// A base offset lies outside the checksum, so its neighbours are all that vouch for it.
-    fn is_in_place(
-        &self,
-        header: &Header,
-        following: Option<&Header>,
-        at: &Cursor,
-        position: u64,
-    ) -> bool {
-        let (base, span) = (
-            header.base_offset(),
-            i64::from(header.last_offset_delta()) + 1,
-        );
-        let Some(end) = base
-            .checked_add(span)
-            .filter(|end| *end <= self.offsets.end)
-        else {
-            return false;
-        };
-        match (self.may_have_gaps, position == at.position) {
-            (false, true) => base == at.next_offset,
-            (false, false) => base > at.next_offset,
-            // If the next would fit after this one but for the gap, it is the gap that is false.
-            (true, _) => {
-                following.is_none_or(|it| !(at.next_offset + span..end).contains(&it.base_offset()))
-            }
-        }
+    fn fault(&self, at: Point, until: i64, what: impl ToString) -> Finding<'_> {
+        Finding::Fault(Fault {
+            path: &self.path,
+            position: at.position.into(),
+            offsets: at.key..until,
+            what: what.to_string(),
+        })
     }
 }

@@ -4,8 +4,8 @@
 //! Names and types are Kafka's, and so are the ranges, but for a new topic's counts. So are the
 //! defaults, but for the segments' sizes, the socket buffers, the replica counts, the cluster's
 //! timeouts, a new group's delay and those of logins. `durability`, `broker.drain`,
-//! `auto.replica.balance.*`, `connection.login.timeout.ms`, `peer.tls.mode`, `http.allowed.hosts` and
-//! `metrics.max.series` are ours alone.
+//! `auto.replica.balance.*`, `log.scrub.*`, `connection.login.timeout.ms`, `peer.tls.mode`,
+//! `http.allowed.hosts` and `metrics.max.series` are ours alone.
 
 use dhara_replication::controller::{MAX_PARTITIONS_PER_COMMAND, MAX_REPLICATION_FACTOR};
 
@@ -372,6 +372,10 @@ pub static SETTINGS: &[Setting] = &[
         .ignored(THREADS),
     broker("log.retention.check.interval.ms", long(1), "300000")
         .works("The time between searches for expired segments."),
+    broker("log.scrub.bytes.per.second", long(0), "16777216").set(LIVE)
+        .works("The rate at which a node checks its stored batches. With 0, it checks only what a read fails on."),
+    broker("log.scrub.interval.ms", long(1000), "600000").set(LIVE)
+        .works("The least time from the beginning of one round of that to the next."),
     broker("max.connections", int(1), "2147483647").set(LIVE)
         .works("The most client connections to a node. Memory and descriptors may allow fewer."),
     broker("max.connections.per.ip", int(0), "2147483647").set(LIVE)

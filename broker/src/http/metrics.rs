@@ -17,7 +17,7 @@ use super::guard::Viewer;
 use super::nodes::Nodes;
 use crate::groups::Standing;
 use crate::inspect::{Health, Pulse, Question, Report, Share};
-use crate::shard::Node;
+use crate::shard::{Node, Soundness};
 use crate::text::plain_lines;
 
 pub async fn scrape(nodes: &Nodes, node: &Node, image: &Image, viewer: &Viewer) -> Option<String> {
@@ -38,6 +38,7 @@ pub async fn scrape(nodes: &Nodes, node: &Node, image: &Image, viewer: &Viewer) 
     of_node(&mut out, node, &own.pulse);
     of_requests(&mut out, &own.pulse);
     of_shards(&mut out, &own.pulse);
+    of_scrub(&mut out, &nodes.soundness().await?);
     of_cluster(&mut out, node.id, image, own.pulse.controller);
     let named = Named {
         image,
@@ -150,6 +151,21 @@ fn of_shards(out: &mut Exposition, pulse: &Pulse) {
         "A group commit's write to the journal, with its flush.",
         shards().map(|(labels, it)| (labels, it.commits)),
     );
+}
+
+#[rustfmt::skip]
+fn of_scrub(out: &mut Exposition, shards: &[Soundness]) {
+    let sum = |of: fn(&Soundness) -> u64| shards.iter().map(of).sum::<u64>();
+    let rounds = shards.iter().map(|it| it.scrub_rounds).min().unwrap_or(0);
+    for (name, help, value) in [
+        ("dhara_scrubbed_bytes_total", "Stored bytes that the scrub has checked.", sum(|it| it.scrubbed_bytes)),
+        ("dhara_scrub_rounds_total", "Times that it has been through all of them.", rounds),
+        ("dhara_repaired_ranges_total", "Damaged ranges that were fetched from other replicas.", sum(|it| it.repaired_ranges)),
+        ("dhara_damaged_ranges", "Those that wait for a repair. Their readers wait too.", sum(|it| it.waiting_ranges as u64)),
+        ("dhara_lost_ranges", "Those of which no replica has a good copy. Readers skip them.", sum(|it| it.lost_ranges as u64)),
+    ] {
+        out.one(name, help, value as f64);
+    }
 }
 
 #[rustfmt::skip]

@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::{Semaphore, oneshot};
 
 use crate::inspect::{self, Question};
-use crate::shard::{HOST_SHARD, Message, Node, Shard};
+use crate::shard::{HOST_SHARD, Message, Node, Shard, Soundness};
 
 /// Few enough for the smallest ring of the bus, so none ever waits with its sender.
 const MAX_CALLS: usize = 8;
@@ -68,6 +68,15 @@ impl Nodes {
             join_all((0..host.node.places.shards).map(|to| host.query(to, |_| ()))).await
         });
         called.await.is_some()
+    }
+
+    /// One for each of this node's shards.
+    pub async fn soundness(&self) -> Option<Vec<Soundness>> {
+        let called = self.call(async |host| {
+            let ask = |to| host.query(to, |shard| shard.soundness());
+            join_all((0..host.node.places.shards).map(ask)).await
+        });
+        called.await
     }
 
     /// Asks all at once, and leaves out those that do not answer.

@@ -9,15 +9,13 @@ use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::io;
 use std::net::TcpStream;
-use std::ops::Range;
-use std::os::fd::OwnedFd;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use dhara_net::budget::Budget;
-use dhara_net::server::{FrameError, FrameLimit, FrameReader, Reply, Socket, SpliceRing};
+use dhara_net::server::{FrameError, FrameLimit, FrameReader, Reply, Socket};
 use dhara_replication::metadata::Scheme;
 use futures_lite::FutureExt;
 use kafka_protocol::messages::ApiKey;
@@ -337,18 +335,5 @@ impl Connection {
             let wait_ms = (limit_ms - idle_ms).min(u32::MAX.into()) + 1;
             executor::sleep(Duration::from_millis(wait_ms)).await;
         }
-    }
-}
-
-impl SpliceRing for Shard {
-    async fn fill(
-        &self,
-        pipe: &Arc<OwnedFd>,
-        file: &Arc<OwnedFd>,
-        range: Range<u64>,
-    ) -> io::Result<usize> {
-        let len = (range.end - range.start) as u32;
-        let _reading = self.admit_splice(len as usize).await;
-        self.ring.splice(file, Some(range.start), pipe, len).await
     }
 }

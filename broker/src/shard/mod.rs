@@ -12,10 +12,13 @@ mod link;
 mod login;
 mod message;
 mod pulse;
+mod reads;
 mod run;
+mod setup;
 mod signal;
 mod topics;
 mod visit;
+mod warnings;
 
 use std::cell::{Cell, RefCell, RefMut};
 use std::fmt;
@@ -23,16 +26,15 @@ use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::Duration;
 
-use dhara_net::budget::{Budget, Permit};
+use dhara_net::budget::Budget;
 use dhara_net::bus::Endpoint;
 use dhara_net::server::Pipes;
 use dhara_replication::controller::{Command, Outcome};
 use dhara_replication::metadata::Image;
 use dhara_replication::partitions::{self, Partitions};
+use dhara_storage::LogKey;
 use dhara_storage::disk::{Ring, UringDisk};
-use dhara_storage::{Error, LogKey, Step};
 use kafka_protocol::ResponseError;
 use rustc_hash::FxHashMap;
 
@@ -40,44 +42,18 @@ pub use self::accept::HOST_SHARD;
 use self::calls::Call;
 pub use self::coordinators::Backoff;
 pub use self::message::{Message, Places, ToConsensus, ToMain};
+pub use self::pulse::Soundness;
 pub use self::run::{Node, Start, run};
 use self::signal::{Latch, Signal};
 pub use self::topics::{Served, TopicId};
 pub use self::visit::Visit;
+use self::warnings::Warnings;
 use crate::access::door::Ticket;
 use crate::api::fetch::Sessions;
 use crate::clock;
 use crate::coordinator::Coordinators;
 use crate::executor::Background;
 use crate::inspect;
-
-const USUAL_READ_BYTES: usize = 1 << 20;
-/// While small commits starve, this holds a shard's reads of old segments to about 200 MB/s.
-const READ_REST: Duration = Duration::from_millis(4);
-
-/// Warnings that clients can cause, of which only so many a second are logged.
-#[derive(Default)]
-struct Warnings {
-    /// A second, and how many it has had.
-    recent: Cell<(u64, u32)>,
-    /// Since the last that was logged.
-    dropped: Cell<u64>,
-}
-
-impl Warnings {
-    const MOST: u32 = 10;
-
-    fn warn(&self, what: fmt::Arguments<'_>) {
-        let ((second, count), now) = (self.recent.get(), clock::steady_ms() / 1000);
-        let count = if second == now { count + 1 } else { 1 };
-        self.recent.set((now, count));
-        match (count <= Self::MOST, self.dropped.take()) {
-            (true, 0) => tracing::warn!("{what}"),
-            (true, dropped) => tracing::warn!("{what} (after {dropped} that were not logged)"),
-            (false, dropped) => self.dropped.set(dropped + 1),
-        }
-    }
-}
 
 /// A shard's allowances, in the order in which a request takes them, so none can deadlock.
 pub struct Budgets {
@@ -152,51 +128,6 @@ impl Shard {
     pub fn partitions(&self) -> RefMut<'_, Partitions<UringDisk, Call>> {
         self.partitions_signal.raise();
         self.partitions.borrow_mut()
-    }
-
-    /// Finishes a step of a read, or gives none if its segment has been compacted or has expired. The
-    /// log has the cause of a failure, and the client gets a code.
-    pub async fn finish<T>(&self, step: Step<T>) -> Result<Option<T>, ResponseError> {
-        let io = match step {
-            Step::Ready(value) => return Ok(Some(value)),
-            Step::Later(io) => io,
-        };
-        let _reading = self.admit_read().await;
-        let result = io.await;
-        // The store closes the files that this opened, in time.
-        self.partitions_signal.raise();
-        match result {
-            Ok(value) => Ok(Some(value)),
-            Err(Error::Moved) => Ok(None),
-            Err(Error::Stale) => Err(ResponseError::NotLeaderOrFollower),
-            Err(error) => {
-                self.complain(format_args!("a read failed: {error}"));
-                Err(ResponseError::KafkaStorageError)
-            }
-        }
-    }
-
-    /// Waits until the disk may be given one more read, which counts as a consumer's usual one.
-    async fn admit_read(&self) -> Permit {
-        let reads = &self.budgets.reads;
-        let window = self.node.courtesy.window_bytes(clock::steady_ms());
-        let at_once = window.map_or(usize::MAX, |bytes| (bytes / USUAL_READ_BYTES).max(1));
-        reads.acquire((reads.capacity() / at_once).max(1)).await
-    }
-
-    /// Waits for a spliced read's turn. The kernel reads ahead of it, so even one at a time keeps the disk
-    /// busy. If the window has no room for one, the disk is given a rest for each usual read's worth.
-    async fn admit_splice(&self, bytes: usize) -> Permit {
-        let _turn = self.budgets.rests.acquire(1).await;
-        let window = self.node.courtesy.window_bytes(clock::steady_ms());
-        if window.is_some_and(|window| window < USUAL_READ_BYTES) {
-            let unrested = self.unrested_bytes.get() + bytes;
-            self.unrested_bytes.set(unrested % USUAL_READ_BYTES);
-            if unrested >= USUAL_READ_BYTES {
-                crate::executor::sleep(READ_REST).await;
-            }
-        }
-        self.admit_read().await
     }
 
     pub fn may_be_cut_off(&self) -> bool {

@@ -5,13 +5,23 @@ use std::time::Duration;
 
 use dhara_net::budget::Budget;
 use dhara_replication::partitions::Led;
-use dhara_storage::Timings;
+use dhara_storage::{Damage, Timings};
 use kafka_protocol::messages::ApiKey;
 use rustix::time::{ClockId, clock_gettime};
 
 use super::Shard;
 use crate::groups::Standing;
 use crate::inspect::{ShardPulse, Share};
+
+/// What a shard's scrub has done and found.
+pub struct Soundness {
+    pub scrubbed_bytes: u64,
+    pub scrub_rounds: u64,
+    pub repaired_ranges: u64,
+    /// Damaged, and not known to be lost.
+    pub waiting_ranges: usize,
+    pub lost_ranges: usize,
+}
 
 #[derive(Default)]
 pub(super) struct Tally {
@@ -78,6 +88,18 @@ impl Shard {
             volume: partitions.volume(),
             requests: tally.requests.clone(),
             errors: tally.errors.clone(),
+        }
+    }
+
+    pub fn soundness(&self) -> Soundness {
+        let partitions = self.partitions.borrow();
+        let (counters, lost) = (partitions.counters(), |it: &Damage| it.is_lost);
+        Soundness {
+            scrubbed_bytes: counters.scrubbed_bytes,
+            scrub_rounds: counters.scrub_rounds,
+            repaired_ranges: counters.repairs,
+            waiting_ranges: partitions.damage().filter(|it| !lost(it)).count(),
+            lost_ranges: partitions.damage().filter(lost).count(),
         }
     }
 

@@ -1,4 +1,4 @@
-//! A shard's thread: sets the shard up, and runs the tasks that drive its bus, its disk and compaction.
+//! A shard's thread: sets the shard up, and runs the tasks that drive its bus, its disk and its upkeep.
 
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
@@ -18,27 +18,23 @@ use dhara_net::server::{Listener, Pipes};
 use dhara_replication::controller::UserChange;
 use dhara_replication::link::Envelope;
 use dhara_replication::metadata::Endpoint as ClientEndpoint;
-use dhara_replication::partitions::{
-    Intervals, LogSettings, Outbox, Pacers, Partitions, ProducerLimits, Setup,
-};
+use dhara_replication::partitions::{Outbox, Pacers, Partitions};
 use dhara_replication::replica::ReplicaState;
 use dhara_storage::disk::UringDisk;
-use dhara_storage::{
-    Allowance, BLOCK, Compaction, Courtesy, DataFolder, Handover, Limits, Retention, Rolling, Store,
-};
+use dhara_storage::{Allowance, Courtesy, DataFolder, Handover, Limits, Store};
 
 use super::calls::{Call, Responder};
-use super::{Budgets, HOST_SHARD, Message, Places, Shard, ToConsensus, ToMain, accept, introduce};
+use super::{
+    Budgets, HOST_SHARD, Message, Places, Shard, ToConsensus, ToMain, accept, introduce, setup,
+};
 use crate::api::fetch::Sessions;
 use crate::clock;
 use crate::config::Settings;
-use crate::coordinator::{self, Coordinators};
+use crate::coordinator::Coordinators;
 use crate::executor::{self, Background, Sleep};
 use crate::inspect::Vitals;
 use crate::serve::{Keyring, Sizing};
 
-/// A partition keeps about so many aborted transactions in memory, at 40 bytes each.
-const ABORTS_PER_PAGE: usize = 64;
 /// Enough to keep the login thread busy while a shard takes its turn.
 const LOGIN_JOBS: usize = 16;
 
@@ -119,11 +115,11 @@ pub fn run(start: Start) -> Result<()> {
             bus: RefCell::new(start.bus),
             bus_signal: Default::default(),
             calls: RefCell::default(),
-            partitions: RefCell::new(Partitions::new(store, setup(&node, number))),
+            partitions: RefCell::new(Partitions::new(store, setup::of_partitions(&node, number))),
             partitions_signal: Default::default(),
             coordinators: RefCell::new(Coordinators::new(
                 [sizing.group_bytes, sizing.transaction_bytes]
-                    .map(|bytes| coordinator_setup(&node, number, bytes)),
+                    .map(|bytes| setup::of_coordinator(&node, number, bytes)),
                 &node.settings,
                 fastrand::u64(..),
             )),
@@ -152,85 +148,9 @@ pub fn run(start: Start) -> Result<()> {
             executor::spawn(introduce::run(Rc::clone(&shard), start.first_user));
         }
         executor::spawn(drive_partitions(Rc::clone(&shard)));
-        shard.background.spawn(drive_compaction(Rc::clone(&shard)));
+        shard.background.spawn(drive_background(Rc::clone(&shard)));
         drive_bus(&shard).await
     })
-}
-
-fn setup(node: &Arc<Node>, shard: usize) -> Setup {
-    let (settings, sizing, shared) = (&node.settings, node.sizing, Arc::clone(node));
-    Setup {
-        node: node.id,
-        shard,
-        shards: node.places.shards,
-        settings_of: Box::new(move |image, topic| {
-            let settings = shared
-                .settings
-                .live(image, shared.id)
-                .topic(&topic.overrides);
-            // A coordinator needs the last record of each key, whatever its topic was created with.
-            let is_internal = topic.is_internal();
-            let deletes = settings.deletes && !is_internal;
-            LogSettings {
-                relaxed: settings.relaxed && !is_internal,
-                rolling: Rolling {
-                    segment_bytes: settings.segment_bytes,
-                    segment_ms: settings.segment_ms,
-                },
-                log_append_time: settings.log_append_time,
-                retention: deletes.then_some(Retention {
-                    ms: settings.retention_ms,
-                    bytes: settings.retention_bytes,
-                }),
-                compaction: (settings.compacted || is_internal).then_some(Compaction {
-                    min_dirty_ratio: settings.min_dirty_ratio,
-                    min_lag_ms: settings.min_compaction_lag_ms,
-                    max_lag_ms: settings.max_compaction_lag_ms,
-                    delete_retention_ms: settings.delete_retention_ms,
-                    retention_ms: Some(settings.retention_ms).filter(|ms| deletes && *ms >= 0),
-                    segment_bytes: settings.segment_bytes,
-                }),
-            }
-        }),
-        allowance: node.allowance.clone(),
-        producers: ProducerLimits {
-            memory_bytes: sizing.producer_bytes,
-            expiration_ms: settings.producer_id_expiration_ms,
-            check_interval_ms: (settings.producer_id_expiration_check_interval_ms).cast_unsigned(),
-        },
-        intervals: Intervals {
-            retention_ms: settings.retention_check_ms,
-            compaction_ms: settings
-                .cleaner_enabled
-                .then_some(settings.cleaner_backoff_ms),
-        },
-        aborts_per_page: ABORTS_PER_PAGE,
-        max_lag_ms: settings.replica_lag_time_max_ms,
-        link_bytes: sizing.link_bytes,
-        // A chunk of a log may start with a block's worth of small batches.
-        max_batch_bytes: sizing.frame_bytes + BLOCK,
-        reads: sizing.reads,
-        move_bytes_per_second: settings.move_bytes_per_second,
-        pacers: node.pacers.clone(),
-    }
-}
-
-fn coordinator_setup(node: &Arc<Node>, shard: usize, memory_bytes: usize) -> coordinator::Setup {
-    let shared = Arc::clone(node);
-    coordinator::Setup {
-        node: node.id,
-        shard,
-        shards: node.places.shards,
-        commit_timeout_ms: node.settings.groups.commit_timeout_ms,
-        memory_bytes,
-        max_batch_bytes: Box::new(move |image, topic| {
-            let settings = shared
-                .settings
-                .live(image, shared.id)
-                .topic(&topic.overrides);
-            settings.max_message_bytes.min(shared.sizing.frame_bytes)
-        }),
-    }
 }
 
 async fn drive_bus(shard: &Rc<Shard>) -> Result<()> {
@@ -310,14 +230,14 @@ async fn drive_partitions(shard: Rc<Shard>) {
 }
 
 /// Sockets and the disk are looked at after every slice, so a request waits for one at most.
-async fn drive_compaction(shard: Rc<Shard>) {
+async fn drive_background(shard: Rc<Shard>) {
     loop {
         let mut is_woken = false;
         poll_fn(|cx| {
             if std::mem::replace(&mut is_woken, true) {
                 return Poll::Ready(());
             }
-            if (shard.partitions.borrow_mut()).poll_compaction(cx, clock::now()) {
+            if (shard.partitions.borrow_mut()).poll_background(cx, clock::now()) {
                 shard.partitions_signal.raise();
             }
             Poll::Pending

@@ -1,11 +1,13 @@
 //! What a leader's shard and a follower's say to each other.
 //!
-//! A link is a stream of postcard-encoded messages. [`ToFollower::Push`] is followed by its batches.
+//! A link is a stream of postcard-encoded messages. One that has `bytes` is followed by that many.
 //! Postcard writes variants by position, so a new one goes at the end, under a higher version.
 
 use dhara_storage::LogKey;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+
+const MAX_MESSAGE_BYTES: usize = 80;
 
 /// One attempt to replicate one partition to one follower. A leader's shard numbers them upwards,
 /// and whatever arrives for an earlier one is ignored.
@@ -53,6 +55,53 @@ pub(crate) enum ToFollower {
     },
     /// Since version 2. It belongs to no session, and an [`Envelope`](super::Envelope) follows.
     Letter { bytes: u32 },
+    /// Since version 4. A push of batches that the leader has not looked at. They are those from `from`
+    /// on, with no gap and all of `epoch`, which their checksums do not show.
+    Splice {
+        session: Session,
+        high_watermark: i64,
+        from: i64,
+        epoch: i32,
+        bytes: u32,
+    },
+    /// Since version 4, from any replica to any other. It asks for a log's batches to repair its own
+    /// with, if that log has been compacted as far as `cleaned`.
+    Ask {
+        nonce: u64,
+        key: LogKey,
+        from: i64,
+        until: i64,
+        cleaned: i64,
+        max_bytes: u32,
+    },
+    /// Since version 4. The answer, on a link the other way.
+    Lend { nonce: u64, loan: Loan, bytes: u32 },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Loan {
+    /// They follow, from the first offset on. The log may lack tombstones before `purged`.
+    Batches {
+        purged: i64,
+    },
+    /// It has no sound batch from the first offset up to this one.
+    Nothing {
+        until: i64,
+    },
+    NotNow,
+}
+
+impl ToFollower {
+    /// How many bytes follow it.
+    pub fn payload_bytes(&self) -> usize {
+        match *self {
+            Self::Push { bytes, .. }
+            | Self::Letter { bytes }
+            | Self::Splice { bytes, .. }
+            | Self::Lend { bytes, .. } => bytes as usize,
+            _ => 0,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -88,7 +137,6 @@ pub(crate) fn encode(message: &impl Serialize, bytes: &mut Vec<u8>) {
 
 /// The message at the start of `bytes` with what follows it, or none if it is not all there yet.
 pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<Option<(T, &[u8])>, LinkError> {
-    const MAX_MESSAGE_BYTES: usize = 64;
     match postcard::take_from_bytes(bytes) {
         Ok(taken) => Ok(Some(taken)),
         Err(postcard::Error::DeserializeUnexpectedEnd) if bytes.len() < MAX_MESSAGE_BYTES => {
@@ -106,26 +154,29 @@ mod tests {
 
     #[test]
     fn the_longest_message_is_awaited_until_it_is_whole() {
-        let open = ToFollower::Open {
-            session: u64::MAX,
+        let ask = ToFollower::Ask {
+            nonce: u64::MAX,
             key: LogKey {
                 topic: Uuid::max(),
                 partition: i32::MIN,
             },
-            leader_epoch: i32::MIN,
+            from: i64::MIN,
+            until: i64::MIN,
+            cleaned: i64::MIN,
+            max_bytes: u32::MAX,
         };
         let mut bytes = Vec::new();
-        encode(&open, &mut bytes);
+        encode(&ask, &mut bytes);
         for len in 0..bytes.len() {
             assert_eq!(decode::<ToFollower>(&bytes[..len]), Ok(None));
         }
-        assert_eq!(decode(&bytes), Ok(Some((open, &[][..]))));
+        assert_eq!(decode(&bytes), Ok(Some((ask, &[][..]))));
     }
 
     #[test]
     fn a_length_cannot_make_a_reader_wait_for_more() {
         let mut bytes = vec![0, 0, 0xff, 0xff, 0xff, 0x7f];
-        bytes.resize(64, 0);
+        bytes.resize(MAX_MESSAGE_BYTES, 0);
         assert!(decode::<ToFollower>(&bytes).is_err());
     }
 }

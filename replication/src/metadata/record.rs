@@ -15,7 +15,7 @@ use super::{
 };
 
 /// The newest encoding of records that this release reads. It writes the cluster's level.
-pub const FORMAT_LEVEL: u32 = 3;
+pub const FORMAT_LEVEL: u32 = 4;
 
 /// The level from which groups have settings, and the defaults for topics can change live.
 pub const LIVE_SETTINGS_LEVEL: u32 = 2;

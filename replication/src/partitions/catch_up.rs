@@ -1,5 +1,8 @@
 //! Pushes from the log to followers that are behind: from the tail, by a direct read, or from a
 //! sealed segment by splice. The sessions of a link take turns, a chunk each.
+//!
+//! A copy is checked as it is read. A splice is not, so it is used only where the follower can be told
+//! what it must find, and damage never passes for a gap or a new epoch.
 
 use std::task::{Context, Poll};
 
@@ -13,13 +16,12 @@ use futures_util::stream::FuturesUnordered;
 use super::outbound::OutboundId;
 use super::{Now, Partitions, Ticket};
 use crate::link::Lane;
-use crate::link::message::Session;
+use crate::link::message::{Session, ToFollower};
+use crate::release::REPAIR_LEVEL;
 
 const MAX_READS_PER_LINK: usize = 4;
 const MIN_CHUNK_BYTES: usize = 16 << 10;
 const MAX_CHUNK_BYTES: usize = 1 << 20;
-/// Below this, a copy costs less than the trip through a pipe.
-const MIN_SPLICED_BYTES: usize = 64 << 10;
 /// Chunks are small enough for this many a second, so that a low rate is kept evenly.
 const PACED_CHUNKS_PER_SECOND: u64 = 8;
 
@@ -36,8 +38,8 @@ struct Chunk {
 enum Stage<H> {
     Located(Span),
     Copied(Bytes),
-    /// With the offset that follows it.
-    Opened(FileRange<H>, i64),
+    /// With the offset that follows it, and the epoch of its batches.
+    Opened(FileRange<H>, i64, i32),
 }
 
 type Read<H> = LocalBoxFuture<'static, (Chunk, Result<Stage<H>, Error>)>;
@@ -171,16 +173,19 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
         let pushed = match stage {
             Ok(Stage::Located(span)) => {
                 chunk.is_last = !span.has_more;
+                let epochs = &self.store.state(id).epochs;
+                let next = span.next_offset;
+                let epoch = (epochs.epoch_at(chunk.offset))
+                    .filter(|it| epochs.epoch_at(next - 1) == Some(*it));
                 // A splice would hold up the live lane while it waits for the disk.
                 let may_splice = self.outbound.all[chunk.link].route.lane != Lane::Live
                     && span.is_sealed
-                    && span.bytes() >= MIN_SPLICED_BYTES;
-                return if may_splice {
-                    let (step, next) = (
-                        self.store.open_sealed(id, &span, chunk.offset),
-                        span.next_offset,
-                    );
-                    self.take_step(chunk, step, move |found| Stage::Opened(found, next), now)
+                    && !span.may_have_gaps()
+                    && span.bytes() >= self.setup.min_spliced_bytes
+                    && self.image.format_level() >= REPAIR_LEVEL;
+                return if let Some(epoch) = epoch.filter(|_| may_splice) {
+                    let step = self.store.open_sealed(id, &span, chunk.offset);
+                    self.take_step(chunk, step, move |it| Stage::Opened(it, next, epoch), now)
                 } else {
                     let step = self.store.read(id, &span);
                     self.take_step(chunk, step, Stage::Copied, now)
@@ -188,13 +193,13 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
             }
             Ok(Stage::Copied(bytes)) => match batches_from(&bytes, chunk.offset) {
                 Some((batches, next)) => self
-                    .push_chunk(id, place, chunk, batches.len(), next, now)
+                    .push_chunk((id, place), chunk, batches.len(), next, None, now)
                     .map(|output| output.bytes.extend_from_slice(batches)),
                 None => Err("a stored batch is damaged".into()),
             },
-            Ok(Stage::Opened(found, next)) => {
+            Ok(Stage::Opened(found, next, epoch)) => {
                 let bytes = (found.range.end - found.range.start) as usize;
-                (self.push_chunk(id, place, chunk, bytes, next, now))
+                (self.push_chunk((id, place), chunk, bytes, next, Some(epoch), now))
                     .map(|output| output.attach(found))
             }
             Err(Error::Moved) => {
@@ -217,11 +222,11 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
     /// Accounts for a chunk that ends before `next`, and gives the output to add its `bytes` to.
     fn push_chunk(
         &mut self,
-        id: LogId,
-        place: usize,
+        (id, place): (LogId, usize),
         chunk: Chunk,
         bytes: usize,
         next: i64,
+        spliced_epoch: Option<i32>,
         now: Now,
     ) -> Result<&mut crate::link::Output<D::Handle>, String> {
         if bytes > self.outbound.all[chunk.link].max_push_bytes {
@@ -242,6 +247,20 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
         if link.route.lane == Lane::Paced {
             (self.setup.pacers.sending).charge(bytes, self.rates.sending, now.steady_ms);
         }
-        Ok(link.push(chunk.session, high_watermark, bytes))
+        let (session, bytes) = (chunk.session, bytes as u32);
+        Ok(link.push(match spliced_epoch {
+            None => ToFollower::Push {
+                session,
+                high_watermark,
+                bytes,
+            },
+            Some(epoch) => ToFollower::Splice {
+                session,
+                high_watermark,
+                from: chunk.offset,
+                epoch,
+                bytes,
+            },
+        }))
     }
 }

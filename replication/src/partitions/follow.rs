@@ -68,13 +68,44 @@ impl Partition {
 /// What a log that ends at `end`, in `epoch`, needs before a batch: a filler up to it, or for the rest
 /// of it if that is another replica's filler.
 fn filler_before(batch: &Header, end: i64, high_watermark: i64, epoch: i32) -> Option<Header> {
-    let until = match batch.base_offset().cmp(&end) {
-        Ordering::Greater => batch.base_offset(),
-        Ordering::Less if batch.record_count() == 0 => batch.next_offset(),
+    let (until, is_lost) = match batch.base_offset().cmp(&end) {
+        Ordering::Greater => (batch.base_offset(), false),
+        Ordering::Less if batch.record_count() == 0 => (batch.next_offset(), batch.is_lost()),
         _ => return None,
     };
-    (until <= high_watermark && until - end <= i32::MAX.into())
-        .then(|| batch::filler(end..until, epoch))
+    match is_lost {
+        _ if until - end > i32::MAX.into() => None,
+        true => Some(batch::lost(end..until, epoch)),
+        false => (until <= high_watermark).then(|| batch::filler(end..until, epoch)),
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Push<'a> {
+    pub session: Session,
+    pub high_watermark: i64,
+    pub batches: &'a [u8],
+    /// For batches that the leader has not looked at: the offset that they go on from, and their epoch.
+    pub promise: Option<(i64, i32)>,
+}
+
+impl<'a> Push<'a> {
+    /// Its batches, as far as they keep the promise.
+    fn trusted(self) -> &'a [u8] {
+        let Some((from, epoch)) = self.promise else {
+            return self.batches;
+        };
+        let mut next = from;
+        let kept = batch::batches(self.batches).take_while(|(header, _)| {
+            // Only a filler begins before the end of the log that it goes to.
+            let is_begun =
+                next == from && header.record_count() == 0 && header.base_offset() < from;
+            let is_next = header.base_offset() == next || (is_begun && from < header.next_offset());
+            next = header.next_offset();
+            is_next && header.leader_epoch() == epoch
+        });
+        &self.batches[..kept.map(|(_, batch)| batch.len()).sum()]
+    }
 }
 
 impl<D: Disk, T: Ticket> Partitions<D, T> {
@@ -208,19 +239,14 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
     ///
     /// Compaction leaves gaps before the leader's high watermark. Each is filled with a batch of no
     /// records, so that recovery can take any gap in what was appended for a torn write.
-    pub(super) fn handle_push(
-        &mut self,
-        link: InboundId,
-        session: Session,
-        mut bytes: &[u8],
-        high_watermark: i64,
-        now: Now,
-    ) -> Option<Wait> {
+    pub(super) fn handle_push(&mut self, link: InboundId, push: Push, now: Now) -> Option<Wait> {
+        let (session, high_watermark) = (push.session, push.high_watermark);
         let Some(id) = self.followed(link, session) else {
             self.refuse(link, session, -1);
             return None;
         };
-        'batches: for (header, batch) in batch::batches(bytes) {
+        let mut left_bytes = push.batches.len();
+        'batches: for (header, batch) in batch::batches(push.trusted()) {
             // These were appended before the last wait.
             while let end = self.store.offsets(id).end
                 && (header.base_offset() >= end || header.next_offset() > end)
@@ -244,9 +270,9 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
                     break 'batches;
                 }
             }
-            bytes = &bytes[batch.len()..];
+            left_bytes -= batch.len();
         }
-        if !bytes.is_empty() {
+        if left_bytes > 0 {
             self.refuse(link, session, -1);
         }
         None

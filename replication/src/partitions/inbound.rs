@@ -10,6 +10,8 @@ use dhara_storage::disk::Disk;
 use rustc_hash::FxHashMap;
 use slotmap::SlotMap;
 
+use super::follow::Push;
+use super::lend::Ask;
 use super::{LinkId, Now, Partitions, Ticket};
 use crate::link::letter::MAX_LETTER_BYTES;
 use crate::link::message::{self, Session, ToFollower, ToLeader};
@@ -157,82 +159,135 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
             if self.inbound.all[id].unsent.len() > MAX_UNSENT_BYTES {
                 break Wait::Answers;
             }
-            let Some((message, mut rest)) = message::decode(input)? else {
+            let Some((message, mut rest)) = message::decode::<ToFollower>(input)? else {
                 return Poll::Ready(Ok(input.len() + 1));
             };
-            match message {
-                ToFollower::Open {
-                    session,
-                    key,
-                    leader_epoch,
-                } => self.handle_open(id, session, key, leader_epoch, now),
-                ToFollower::Truncate {
-                    session,
-                    epoch,
-                    end,
-                } => self.handle_truncate(id, session, epoch, end, now),
-                ToFollower::Commit {
-                    session,
-                    high_watermark,
-                } => self.handle_commit(id, session, high_watermark, now),
-                ToFollower::Trim {
-                    session,
-                    start,
-                    everywhere,
-                } => self.handle_trim(id, session, (start, everywhere), now),
-                ToFollower::Restart {
-                    session,
-                    offset,
-                    epoch,
-                    purged,
-                } => self.handle_restart(id, session, (offset, epoch, purged), now),
-                ToFollower::Letter { bytes } => {
-                    let (bytes, garbage) =
-                        (bytes as usize, LinkError::Garbage("a malformed letter"));
-                    if bytes > MAX_LETTER_BYTES {
-                        return Poll::Ready(Err(garbage));
-                    }
-                    let Some(envelope) = rest.split_off(..bytes) else {
-                        return Poll::Ready(Ok(input.len() - rest.len() + bytes));
-                    };
-                    self.receive(postcard::from_bytes(envelope).or(Err(garbage))?, now);
-                }
-                ToFollower::Push {
-                    session,
-                    high_watermark,
-                    bytes,
-                } => {
-                    let bytes = bytes as usize;
-                    if bytes > self.setup.max_batch_bytes {
-                        return Poll::Ready(Err(LinkError::Garbage("more than it was allowed to")));
-                    }
-                    let Some(batches) = rest.split_off(..bytes) else {
-                        return Poll::Ready(Ok(input.len() - rest.len() + bytes));
-                    };
-                    let pacer = &self.setup.pacers.receiving;
-                    if lane == Lane::Paced && pacer.ready_ms() > now.steady_ms {
-                        break Wait::Rate;
-                    }
-                    if let Some(wait) = self.handle_push(id, session, batches, high_watermark, now)
-                    {
-                        break wait;
-                    }
-                    self.handle_commit(id, session, high_watermark, now);
-                    if lane == Lane::Paced {
-                        let pacer = &self.setup.pacers.receiving;
-                        pacer.charge(bytes, self.rates.receiving, now.steady_ms);
-                    }
-                    let link = &mut self.inbound.all[id];
-                    link.credit -= bytes as i64;
-                    if link.credit < window_bytes / 2 {
-                        link.wake_writer();
-                    }
-                }
+            let (bytes, most_bytes) = match message {
+                ToFollower::Letter { bytes } => (bytes as usize, MAX_LETTER_BYTES),
+                _ => (message.payload_bytes(), self.setup.max_batch_bytes),
+            };
+            if bytes > most_bytes {
+                return Poll::Ready(Err(LinkError::Garbage("more than it was allowed to")));
+            }
+            let Some(payload) = rest.split_off(..bytes) else {
+                return Poll::Ready(Ok(input.len() - rest.len() + bytes));
+            };
+            if let Some(push) = self.take_message(id, message, payload, now)?
+                && let Some(wait) = self.take_push(id, push, window_bytes, now)
+            {
+                break wait;
             }
             *input = rest;
         };
         self.inbound.all[id].reader = Some((wait, cx.waker().clone()));
         Poll::Pending
+    }
+
+    /// Acts on a message, or gives it back if it is a push, which may have to wait.
+    fn take_message<'a>(
+        &mut self,
+        id: InboundId,
+        message: ToFollower,
+        payload: &'a [u8],
+        now: Now,
+    ) -> Result<Option<Push<'a>>, LinkError> {
+        let node = self.inbound.all[id].node;
+        let push = |session, high_watermark, promise| Push {
+            session,
+            high_watermark,
+            batches: payload,
+            promise,
+        };
+        match message {
+            ToFollower::Push {
+                session,
+                high_watermark,
+                ..
+            } => return Ok(Some(push(session, high_watermark, None))),
+            ToFollower::Splice {
+                session,
+                high_watermark,
+                from,
+                epoch,
+                ..
+            } => return Ok(Some(push(session, high_watermark, Some((from, epoch))))),
+            ToFollower::Open {
+                session,
+                key,
+                leader_epoch,
+            } => self.handle_open(id, session, key, leader_epoch, now),
+            ToFollower::Truncate {
+                session,
+                epoch,
+                end,
+            } => self.handle_truncate(id, session, epoch, end, now),
+            ToFollower::Commit {
+                session,
+                high_watermark,
+            } => self.handle_commit(id, session, high_watermark, now),
+            ToFollower::Trim {
+                session,
+                start,
+                everywhere,
+            } => self.handle_trim(id, session, (start, everywhere), now),
+            ToFollower::Restart {
+                session,
+                offset,
+                epoch,
+                purged,
+            } => self.handle_restart(id, session, (offset, epoch, purged), now),
+            ToFollower::Letter { .. } => {
+                let garbage = LinkError::Garbage("a malformed letter");
+                self.receive(postcard::from_bytes(payload).or(Err(garbage))?, now);
+            }
+            ToFollower::Ask {
+                nonce,
+                key,
+                from,
+                until,
+                cleaned,
+                max_bytes,
+            } => self.lending.push(Ask {
+                node,
+                nonce,
+                key,
+                offsets: from..until,
+                cleaned,
+                max_bytes: max_bytes as usize,
+            }),
+            ToFollower::Lend { nonce, loan, .. } => {
+                self.handle_loan(node, nonce, loan, payload, now)
+            }
+        }
+        Ok(None)
+    }
+
+    /// Says what to wait for, if it cannot take all of a push now.
+    fn take_push(
+        &mut self,
+        id: InboundId,
+        push: Push,
+        window_bytes: i64,
+        now: Now,
+    ) -> Option<Wait> {
+        let is_paced = self.inbound.all[id].lane == Lane::Paced;
+        if is_paced && self.setup.pacers.receiving.ready_ms() > now.steady_ms {
+            return Some(Wait::Rate);
+        }
+        if let Some(wait) = self.handle_push(id, push, now) {
+            return Some(wait);
+        }
+        self.handle_commit(id, push.session, push.high_watermark, now);
+        let bytes = push.batches.len();
+        if is_paced {
+            (self.setup.pacers.receiving).charge(bytes, self.rates.receiving, now.steady_ms);
+        }
+        let link = &mut self.inbound.all[id];
+        link.credit -= bytes as i64;
+        if link.credit < window_bytes / 2 {
+            link.wake_writer();
+        }
+        None
     }
 
     /// Wakes the links that can be read again, and says whether one had waited for room.

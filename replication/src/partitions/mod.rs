@@ -14,15 +14,19 @@
 //! | `inbound`, `follow` | A follower's side |
 //! | `enrolment`, `markers`, `post` | Begins and ends transactions, on their coordinators' word |
 //! | `upkeep` | Decides when logs expire and are compacted |
+//! | `scrub` | Paces the check of stored batches |
+//! | `borrow`, `lend` | Gets a damaged range from another replica, and gives one |
 //! | `traffic` | Counts what clients write and read |
 //! | `start` | Replicates a log's start, and has a follower begin again |
 
 mod append;
+mod borrow;
 mod catch_up;
 mod commit;
 mod enrolment;
 mod follow;
 mod inbound;
+mod lend;
 mod markers;
 mod outbound;
 mod own;
@@ -31,6 +35,7 @@ mod producer_room;
 mod read;
 mod reading;
 mod roles;
+mod scrub;
 mod sessions;
 mod start;
 #[cfg(test)]
@@ -61,6 +66,7 @@ pub use self::outbound::Dial;
 pub use self::own::{Lead, OwnLogs};
 pub use self::producer_room::ProducerLimits;
 pub use self::read::{Bounds, Found, Position, Reach};
+pub use self::scrub::Scrubbing;
 pub use self::throttle::Pacers;
 pub use self::traffic::{Led, Volume};
 pub use self::upkeep::Intervals;
@@ -128,6 +134,7 @@ pub struct Setup {
     pub allowance: Allowance,
     pub producers: ProducerLimits,
     pub intervals: Intervals,
+    pub scrubbing: Scrubbing,
     /// The fewest aborted transactions that are moved from memory into a log together.
     pub aborts_per_page: usize,
     /// A follower that has lacked a record for this long leaves the ISR.
@@ -136,6 +143,8 @@ pub struct Setup {
     pub link_bytes: usize,
     /// The largest batch that the store has room for.
     pub max_batch_bytes: usize,
+    /// A smaller chunk of a backlog is copied.
+    pub min_spliced_bytes: usize,
     /// Disk reads in flight for followers that are behind.
     pub reads: usize,
     /// The rate of automatic moves, unless the metadata has another.
@@ -241,6 +250,9 @@ pub struct Partitions<D: Disk, T> {
     inbound: inbound::Links,
     rates: throttle::Rates,
     upkeep: upkeep::Upkeep,
+    scrub: scrub::Scrub,
+    borrowing: borrow::Borrowing,
+    lending: lend::Lending,
     enrolments: enrolment::Enrolments,
     markers: markers::Markers,
     /// Of all partitions, also those that are gone.
@@ -251,8 +263,14 @@ pub struct Partitions<D: Disk, T> {
 
 impl<D: Disk, T: Ticket> Partitions<D, T> {
     /// Nothing is served until [`Partitions::follow_image`].
-    pub fn new(store: Store<D, ReplicaState>, setup: Setup) -> Self {
+    pub fn new(mut store: Store<D, ReplicaState>, setup: Setup) -> Self {
+        if setup.scrubbing.bytes_per_second > 0 {
+            store.begin_scrub();
+        }
         Self {
+            scrub: scrub::Scrub::new(setup.scrubbing),
+            borrowing: Default::default(),
+            lending: Default::default(),
             ids: store.logs().map(|(id, key)| (key, id)).collect(),
             producers: producer_room::ProducerRoom::new(&store, setup.producers),
             setup,
@@ -336,6 +354,8 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
         self.expire_produces(now);
         self.review_replicas(now);
         self.review_enrolments(now);
+        self.review_borrowing(now);
+        self.pace_scrub(now);
         if self.keep_up(cx, now) {
             cx.waker().wake_by_ref();
         }
@@ -349,6 +369,7 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
         }
         self.events = events;
         self.catch_up(cx, now);
+        self.lend(cx, now);
         self.tend_links(now);
         self.tell_allowance();
         if self.producers.sweep(&mut self.store, now) || self.roles.take_is_unpolled() {
@@ -364,6 +385,7 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
             Event::Trimmed(id) => self.report_start(id),
             Event::Purged(id) => self.handle_purged(id, now),
             Event::Compacted(id, outcome) => self.handle_compacted(id, outcome, now),
+            Event::Wanted(id, want) => self.handle_wanted(id, want, now),
             Event::Deleted(key) => self.handle_removed(key, now),
             Event::Starved(error) => {
                 self.setup.allowance.report_starved();
@@ -396,6 +418,8 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
             self.inbound.next_deadline_ms(),
             self.upkeep.next_deadline_ms(),
             self.enrolments.next_deadline_ms(),
+            self.scrub.next_deadline_ms(),
+            self.borrowing.next_deadline_ms(),
         ];
         deadlines.into_iter().flatten().min()
     }

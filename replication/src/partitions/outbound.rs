@@ -13,7 +13,7 @@ use slotmap::SlotMap;
 
 use super::{LinkId, Now, Partitions, Ticket, owner};
 use crate::link::message::{self, Session, ToFollower, ToLeader};
-use crate::link::{Envelope, Lane, LinkError, Output, Route};
+use crate::link::{Lane, LinkError, Output, Route};
 use crate::metadata::Image;
 
 const FIRST_REDIAL_MS: u64 = 20;
@@ -22,7 +22,7 @@ const MAX_REDIAL_MS: u64 = 500;
 const UNUSED_MS: u64 = 1_000;
 /// Each holds a descriptor.
 const MAX_UNSENT_FILES: usize = 2;
-const MAX_UNSENT_LETTER_BYTES: usize = 256 << 10;
+const MAX_UNSENT_APART_BYTES: usize = 256 << 10;
 const MIN_UNSENT_BYTES: usize = 16 << 10;
 const MAX_UNSENT_BYTES: usize = 4 << 20;
 
@@ -50,8 +50,8 @@ pub(super) struct Link<H> {
     /// Zero until the follower has spoken.
     pub max_push_bytes: usize,
     output: Output<H>,
-    /// How much of the output is letters.
-    letter_bytes: usize,
+    /// How much of the output belongs to no session.
+    apart_bytes: usize,
     writer: Option<Waker>,
     /// When to dial, unless that has been done.
     dial_ms: Option<u64>,
@@ -104,14 +104,10 @@ impl<H> Link<H> {
         self.wake_writer();
     }
 
-    /// Starts a push, whose `bytes` the caller adds to the output that this gives.
-    pub fn push(&mut self, session: Session, high_watermark: i64, bytes: usize) -> &mut Output<H> {
-        self.credit -= bytes as i64;
-        self.send(ToFollower::Push {
-            session,
-            high_watermark,
-            bytes: bytes as u32,
-        });
+    /// Starts a push, whose batches the caller adds to the output that this gives.
+    pub fn push(&mut self, message: ToFollower) -> &mut Output<H> {
+        self.credit -= message.payload_bytes() as i64;
+        self.send(message);
         &mut self.output
     }
 
@@ -149,7 +145,7 @@ impl<H> Links<H> {
             credit: 0,
             max_push_bytes: 0,
             output: Output::default(),
-            letter_bytes: 0,
+            apart_bytes: 0,
             writer: None,
             dial_ms: Some(now.steady_ms + wait_ms),
             redial_ms: (2 * wait_ms).clamp(FIRST_REDIAL_MS, MAX_REDIAL_MS),
@@ -168,16 +164,16 @@ impl<H> Links<H> {
         (id, self.last_session)
     }
 
-    pub fn send_letter(&mut self, route: Route, envelope: &Envelope, now: Now) {
-        let (id, mut bytes) = (self.link_for(route, 0, now), Vec::new());
+    /// Sends a message that belongs to no session, unless too many of those wait already.
+    pub fn send_apart(&mut self, route: Route, message: ToFollower, payload: &[u8], now: Now) {
+        let id = self.link_for(route, 0, now);
         let link = &mut self.all[id];
-        message::encode(envelope, &mut bytes);
-        if link.letter_bytes < MAX_UNSENT_LETTER_BYTES {
-            (link.letter_bytes, link.used_ms) = (link.letter_bytes + bytes.len(), now.steady_ms);
-            link.send(ToFollower::Letter {
-                bytes: bytes.len() as u32,
-            });
-            link.output.bytes.append(&mut bytes);
+        if link.apart_bytes < MAX_UNSENT_APART_BYTES {
+            let before = link.output.bytes.len();
+            link.send(message);
+            link.output.bytes.extend_from_slice(payload);
+            link.apart_bytes += link.output.bytes.len() - before;
+            link.used_ms = now.steady_ms;
         }
     }
 
@@ -292,7 +288,7 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
             link.writer = Some(cx.waker().clone());
             return Poll::Pending;
         }
-        link.letter_bytes = 0;
+        link.apart_bytes = 0;
         Poll::Ready(Some(link.output.take()))
     }
 

@@ -133,11 +133,14 @@ impl<D: Disk, T: Ticket> OwnLogs for Partitions<D, T> {
         let (_, reading) = reads.get_mut(&key.topic).expect("just started");
         let outcome = ready!(reading.poll(&mut self.store, cx));
         reads.remove(&key.topic);
-        // The caller asks again, perhaps from a later start.
-        if let Err(Error::Moved) = outcome {
+        // The store has to check what a read has failed on.
+        if outcome.is_err() {
             cx.waker().wake_by_ref();
-            return Poll::Pending;
         }
-        Poll::Ready(outcome)
+        match outcome {
+            // The caller asks again, perhaps from a later start.
+            Err(Error::Moved) => Poll::Pending,
+            outcome => Poll::Ready(outcome),
+        }
     }
 }

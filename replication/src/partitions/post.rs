@@ -5,6 +5,7 @@ use dhara_storage::disk::Disk;
 
 use super::outbound::route_to;
 use super::{Now, Partitions, Ticket, owner};
+use crate::link::message::{self, ToFollower};
 use crate::link::{Envelope, Lane, Letter};
 
 impl<D: Disk, T: Ticket> Partitions<D, T> {
@@ -19,7 +20,10 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
                 .letters
                 .push((owner(to, self.setup.shards), envelope));
         } else if let Some(route) = route_to(&self.image, leader, to, Lane::Live) {
-            self.outbound.send_letter(route, &envelope, now);
+            let mut payload = Vec::new();
+            message::encode(&envelope, &mut payload);
+            let bytes = payload.len() as u32;
+            (self.outbound).send_apart(route, ToFollower::Letter { bytes }, &payload, now);
         }
     }
 

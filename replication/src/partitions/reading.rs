@@ -1,5 +1,6 @@
-//! A read of committed batches that is driven by polling, for the shard's own use.
+//! A read of batches that is driven by polling, for the shard's own use.
 
+use std::ops::Range;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
@@ -38,7 +39,17 @@ impl Reading {
         offset: i64,
         max_bytes: usize,
     ) -> Self {
-        let step = store.locate(id, offset, store.state(id).high_watermark, max_bytes);
+        Self::up_to(store, id, offset..store.state(id).high_watermark, max_bytes)
+    }
+
+    /// The same with another bound.
+    pub fn up_to<D: Disk>(
+        store: &Store<D, ReplicaState>,
+        id: LogId,
+        offsets: Range<i64>,
+        max_bytes: usize,
+    ) -> Self {
+        let step = store.locate(id, offsets.start, offsets.end, max_bytes);
         Self {
             id,
             io: start(step, Stage::Located),

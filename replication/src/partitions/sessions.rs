@@ -231,7 +231,11 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
                 && link.room(unsent_bytes) > 0
                 && bytes <= link.max_push_bytes
             {
-                let output = link.push(attempt.session, high_watermark, bytes);
+                let output = link.push(ToFollower::Push {
+                    session: attempt.session,
+                    high_watermark,
+                    bytes: bytes as u32,
+                });
                 output.bytes.extend_from_slice(header.as_bytes());
                 output.bytes.extend_from_slice(body);
                 (attempt.next, attempt.told) = (Some(header.next_offset()), high_watermark);

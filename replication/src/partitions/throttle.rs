@@ -17,6 +17,7 @@ const MOVE_RATE: &str = "auto.replica.balance.bytes.per.second";
 pub struct Pacers {
     pub(super) sending: Pacer,
     pub(super) receiving: Pacer,
+    pub(super) scrubbing: Pacer,
 }
 
 /// In bytes a second.

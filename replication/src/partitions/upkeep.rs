@@ -77,9 +77,15 @@ pub(super) struct Upkeep {
     dirty: Vec<(f64, LogId)>,
     /// Logs whose compaction has failed, with when to try again.
     failed: SparseSecondaryMap<LogId, u64>,
+    /// Logs that another replica's repair needs compacted, with how far.
+    urged: SparseSecondaryMap<LogId, i64>,
 }
 
 impl Upkeep {
+    pub fn urge(&mut self, id: LogId, cleaned: i64) {
+        self.urged.insert(id, cleaned);
+    }
+
     pub fn next_deadline_ms(&self) -> Option<u64> {
         (self.retention.due_ms.into_iter().chain(self.survey.due_ms)).min()
     }
@@ -97,6 +103,7 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
             .image
             .node_setting(self.setup.node, "log.cleaner.backoff.ms");
         self.upkeep.live_backoff_ms = live.and_then(|it| it.parse().ok());
+        (self.scrub).follow_settings(&self.image, self.setup.node, self.setup.scrubbing);
         if self.may_keep_up() {
             self.store.allow_upkeep();
         }
@@ -141,11 +148,18 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
         self.may_keep_up() && self.served.get(id).is_some_and(|it| !it.is_truncating)
     }
 
+    fn is_urged(&self, id: LogId) -> bool {
+        (self.upkeep.urged.get(id)).is_some_and(|cleaned| self.store.cleaned(id) < *cleaned)
+    }
+
     fn roll_if_aged(&mut self, id: LogId, now: Now) {
         let settings = self.served[id].settings;
         let retention_ms = settings.retention.map(|it| it.ms).filter(|ms| *ms >= 0);
         let aging = Aging {
-            since_append_ms: settings.rolling.segment_ms,
+            since_append_ms: match self.is_urged(id) {
+                true => 0,
+                false => settings.rolling.segment_ms,
+            },
             since_timestamp_ms: settings.compaction.map_or(i64::MAX, |it| it.max_lag_ms),
             without_timestamps_ms: retention_ms.unwrap_or(i64::MAX),
         };
@@ -173,8 +187,12 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
             Role::Leader(leading) => leading.replicas.everywhere(committed),
             Role::Follower(following) => following.everywhere,
         };
+        let mut policy = partition.settings.compaction?;
+        if self.is_urged(id) {
+            policy.min_dirty_ratio = 0.0;
+        }
         Some((
-            partition.settings.compaction?,
+            policy,
             Spread {
                 committed,
                 everywhere,
@@ -281,6 +299,7 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
 
     pub(super) fn handle_compacted(&mut self, id: LogId, outcome: Result<(), Error>, now: Now) {
         self.roles.note_unpolled();
+        self.upkeep.urged.remove(id);
         self.upkeep
             .failed
             .retain(|_, retry_ms| *retry_ms > now.steady_ms);
@@ -292,10 +311,10 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
         }
     }
 
-    /// Does a short slice of compaction, if there is any, and has `cx` woken when there is more. Call
+    /// Does a short slice of compaction, repair and the scrub, and has `cx` woken when there is more. Call
     /// it at a low priority, and [`Partitions::poll`] whenever it says so.
-    pub fn poll_compaction(&mut self, cx: &mut Context<'_>, now: Now) -> bool {
+    pub fn poll_background(&mut self, cx: &mut Context<'_>, now: Now) -> bool {
         self.store
-            .poll_compaction(cx, self.setup.allowance.spare_bytes(), now.wall_ms)
+            .poll_background(cx, self.setup.allowance.spare_bytes(), now.wall_ms)
     }
 }

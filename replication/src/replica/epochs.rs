@@ -1,6 +1,9 @@
 //! Where each leader epoch's batches start in a log. An epoch in which nothing was written has no
 //! entry, so the history grows only with restarts and failovers that saw writes.
 
+use std::ops::Range;
+
+use dhara_storage::EpochStarts;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -50,6 +53,16 @@ impl Epochs {
     pub fn epoch_at(&self, offset: i64) -> Option<i32> {
         let later = self.0.partition_point(|start| start.offset <= offset);
         Some(self.0[later.checked_sub(1)?].epoch)
+    }
+
+    /// Where the epochs of some offsets begin.
+    pub(super) fn starts(&self, offsets: Range<i64>) -> EpochStarts {
+        let first = self
+            .0
+            .partition_point(|start| start.offset <= offsets.start);
+        let within = self.0[first.saturating_sub(1)..].iter();
+        let within = within.take_while(|start| start.offset < offsets.end);
+        within.map(|start| (start.offset, start.epoch)).collect()
     }
 
     /// The latest epoch at or before `epoch` and the offset at which it ended, as a leader in

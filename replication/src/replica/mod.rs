@@ -7,8 +7,10 @@ mod leader;
 mod producers;
 mod transactions;
 
-use dhara_storage::LogState;
+use std::ops::Range;
+
 use dhara_storage::batch::Header;
+use dhara_storage::{EpochStarts, LogState};
 use serde::{Deserialize, Serialize};
 
 pub use self::aborts::Lookup;
@@ -82,6 +84,14 @@ impl LogState for ReplicaState {
     fn expire(&mut self, offset: i64) {
         self.epochs.expire(offset);
         self.transactions.forget_aborts(offset);
+    }
+
+    fn epoch_starts(&self, offsets: Range<i64>) -> EpochStarts {
+        self.epochs.starts(offsets)
+    }
+
+    fn committed(&self) -> i64 {
+        self.high_watermark
     }
 
     fn annex(&self) -> Vec<u8> {

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, VecDeque};
 
 use bytes::Bytes;
 use dhara_storage::batch::{Batch, Builder, Codec, HEADER_BYTES, Header};
-use dhara_storage::{LogKey, Step};
+use dhara_storage::disk::SimDisk;
+use dhara_storage::{Error, LogKey, Span, Step};
 use kafka_protocol::ResponseError;
 
 use super::World;
@@ -275,33 +276,43 @@ impl World {
         self.read(node, key, offset);
     }
 
-    /// The batches that a consumer gets from a node, which the ledger has then taken in.
-    fn read(&mut self, node: usize, key: LogKey, offset: i64) -> Option<Bytes> {
-        let disk = self.hosts[node].disk.clone();
-        let partitions = self.hosts[node]
-            .running(self.now_ms)?
-            .owner(key)
-            .partitions();
+    /// Where a consumer finds an offset on a node.
+    pub(super) fn locate(
+        &mut self,
+        node: usize,
+        key: LogKey,
+        offset: i64,
+        bytes: usize,
+    ) -> Option<Span> {
+        let process = self.hosts[node].running(self.now_ms)?;
         let reader = Position {
             offset,
             leader_epoch: -1,
         };
-        let (_, Found::Records(step)) = partitions
-            .locate(
-                key.into(),
-                reader,
-                Some(50_000),
-                Reach {
-                    may_follow: true,
-                    is_stable: false,
-                },
-            )
-            .ok()?
-        else {
-            return None;
+        let reach = Reach {
+            may_follow: true,
+            is_stable: false,
         };
-        let span = finish(&disk, step);
-        let bytes = finish(&disk, partitions.copy(key, &span).ok()?);
+        let partitions = process.owner(key).partitions();
+        match partitions.locate(key.into(), reader, Some(bytes), reach) {
+            Ok((_, Found::Records(step))) => self.finish_unless_rotten(node, step),
+            _ => None,
+        }
+    }
+
+    fn finish_unless_rotten<T>(&self, node: usize, step: Step<T>) -> Option<T> {
+        match try_finish(&self.hosts[node].disk, step) {
+            Err(Error::Unsound { .. }) if self.scenario.has_rot => None,
+            outcome => Some(outcome.expect("a read succeeds")),
+        }
+    }
+
+    /// The batches that a consumer gets from a node, which the ledger has then taken in.
+    fn read(&mut self, node: usize, key: LogKey, offset: i64) -> Option<Bytes> {
+        let span = self.locate(node, key, offset, 50_000)?;
+        let process = self.hosts[node].running(self.now_ms)?;
+        let step = process.owner(key).partitions().copy(key, &span).ok()?;
+        let bytes = self.finish_unless_rotten(node, step)?;
         for (header, batch) in dhara_storage::batch::batches(&bytes) {
             self.ledger.note(key, header.base_offset(), batch, "read");
         }
@@ -338,9 +349,13 @@ fn header(batch: &[u8]) -> &Header {
     Header::peek(batch).expect("a batch")
 }
 
-pub(super) fn finish<T>(disk: &dhara_storage::disk::SimDisk, step: Step<T>) -> T {
+fn try_finish<T>(disk: &SimDisk, step: Step<T>) -> Result<T, Error> {
     match step {
-        Step::Ready(value) => value,
-        Step::Later(io) => disk.run(io).expect("a read succeeds"),
+        Step::Ready(value) => Ok(value),
+        Step::Later(io) => disk.run(io),
     }
+}
+
+pub(super) fn finish<T>(disk: &SimDisk, step: Step<T>) -> T {
+    try_finish(disk, step).expect("a read succeeds")
 }

@@ -144,6 +144,10 @@ impl World {
                 host.stalled_until_ms = self.now_ms + self.random.u64(..400);
             }
         }
+        if self.scenario.has_rot && self.random.u8(..128) == 0 {
+            let node = self.random.usize(..self.hosts.len());
+            self.rot(node);
+        }
         if self.now_ms < self.faults.next_ms {
             return;
         }

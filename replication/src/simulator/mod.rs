@@ -9,6 +9,7 @@
 //! - a replica that may be elected, or is proposed for the ISR, lacks a committed record;
 //! - an idempotent producer's batch is written twice, out of order, or refused for good;
 //! - a key's latest value is lost, or a deleted key or record returns;
+//! - a flipped bit reaches a consumer or another replica, or is never repaired;
 //! - the end offset goes back, or two runs of a node lead in one epoch;
 //! - the cluster does not come back to full ISRs, equal logs and new acknowledgements by itself.
 
@@ -20,11 +21,12 @@ mod ledger;
 mod links;
 mod network;
 mod process;
+mod rot;
 mod seeds;
 mod upkeep;
 mod verdict;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Wake, Waker};
@@ -56,6 +58,7 @@ pub struct Report {
     pub leader_epochs: u64,
     pub spliced_chunks: u64,
     pub faults: u64,
+    pub flipped_bits: u64,
     /// Tombstones that were committed, and that no replica has in the end.
     pub dropped_tombstones: u64,
 }
@@ -70,13 +73,15 @@ struct Scenario {
     is_relaxed: bool,
     cleanup: Cleanup,
     has_deletions: bool,
+    /// Stored bits flip. No node then loses anything else.
+    has_rot: bool,
 }
 
 impl Scenario {
     /// Whether a node can lose what it has acknowledged. Records then survive only if two replicas
     /// have each, and the nodes lose theirs one at a time.
     fn needs_two_copies(self) -> bool {
-        self.has_wipes || self.is_relaxed
+        self.has_wipes || self.is_relaxed || self.has_rot
     }
 }
 
@@ -91,6 +96,8 @@ struct World {
     faults: Faults,
     ledger: Ledger,
     deletions: BTreeMap<LogKey, Deletions>,
+    /// The batches in which a bit has flipped on some node.
+    rotten: BTreeSet<(LogKey, i64)>,
     guest: Option<Box<dyn Guest>>,
     is_calm: bool,
     report: Report,
@@ -144,6 +151,7 @@ pub fn run_with(seed: u64, guest: Option<Box<dyn Guest>>) -> Report {
             world.clients.is_quiet,
             world.guest,
         ) = (1, true, guest);
+        world.scenario.has_rot = false;
     }
     world.create_topic();
     let calm_ms = world.now_ms + STORM_MS;
@@ -160,7 +168,7 @@ impl World {
     fn new(seed: u64) -> Self {
         let mut random = Rng::with_seed(seed);
         let voters = if random.u8(..8) == 0 { 5 } else { 3 };
-        let scenario = Scenario {
+        let mut scenario = Scenario {
             voters,
             nodes: voters.max(random.usize(3..=4)),
             partitions: random.i32(1..=3),
@@ -172,7 +180,9 @@ impl World {
                 _ => Cleanup::Never,
             },
             has_deletions: random.u8(..4) == 0,
+            has_rot: false,
         };
+        scenario.has_rot = !scenario.needs_two_copies() && random.bool();
         tracing::debug!("{scenario:?}");
         Self {
             hosts: (0..scenario.nodes)
@@ -184,6 +194,7 @@ impl World {
             faults: Faults::new(&mut random),
             ledger: Ledger::default(),
             deletions: BTreeMap::new(),
+            rotten: BTreeSet::new(),
             guest: None,
             is_calm: false,
             report: Report::default(),

@@ -14,7 +14,9 @@ use super::{Bell, FIRST_TICKET, Place, Scenario, TOPIC, World};
 use crate::controller::{self, Bootstrap, Command, Controller, Job, Output, Policy};
 use crate::link::Envelope;
 use crate::metadata::{Defaults, Image, Profile};
-use crate::partitions::{Intervals, Now, Pacers, Partitions, ProducerLimits, Setup, owner};
+use crate::partitions::{
+    Intervals, Now, Pacers, Partitions, ProducerLimits, Scrubbing, Setup, owner,
+};
 use crate::release::Release;
 
 /// Small, so that a few kilobytes roll segments, lap journals and fill links.
@@ -40,7 +42,7 @@ const STOP_PATIENCE_MS: u64 = 5_000;
 pub(super) struct Shard {
     partitions: Partitions<SimDisk, u64>,
     bell: Bell,
-    cleaner_bell: Bell,
+    background_bell: Bell,
     deadline_ms: Option<u64>,
     /// Letters on their way to it, each with its time, and whether it is a copy that is posted anew.
     letters: Vec<(u64, Envelope, bool)>,
@@ -174,7 +176,7 @@ impl World {
             Shard {
                 partitions: Partitions::new(store.expect("the store opens"), setup),
                 bell: Bell::default(),
-                cleaner_bell: Bell::default(),
+                background_bell: Bell::default(),
                 deadline_ms: None,
                 letters: Vec::new(),
                 images: VecDeque::new(),
@@ -297,8 +299,8 @@ impl World {
                     guest.follow_image(place, &image, &changed, now);
                 }
             }
-            let cx = &mut Context::from_waker(&shard.cleaner_bell.waker);
-            if shard.cleaner_bell.take() && shard.partitions.poll_compaction(cx, now) {
+            let cx = &mut Context::from_waker(&shard.background_bell.waker);
+            if shard.background_bell.take() && shard.partitions.poll_background(cx, now) {
                 shard.bell.ring();
             }
             if !shard.bell.take()
@@ -449,6 +451,10 @@ fn setup(
             retention_ms: random.u64(100..600),
             compaction_ms: Some(random.u64(100..600)),
         },
+        scrubbing: Scrubbing {
+            bytes_per_second: [0, 100_000, 10_000_000][random.usize(..3)],
+            interval_ms: random.u64(2_000..20_000),
+        },
         aborts_per_page: 2,
         allowance: Allowance::of(i64::MAX),
         producers: ProducerLimits {
@@ -459,6 +465,7 @@ fn setup(
         max_lag_ms: random.u64(300..2_000),
         link_bytes: if random.bool() { 0 } else { 16 << 20 },
         max_batch_bytes: 250_000,
+        min_spliced_bytes: 500,
         reads: 2,
         move_bytes_per_second: 500_000,
         pacers: pacers.clone(),

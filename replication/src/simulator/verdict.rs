@@ -17,7 +17,7 @@ impl World {
             .collect()
     }
 
-    fn replicas(&self, key: LogKey) -> Vec<usize> {
+    pub(super) fn replicas(&self, key: LogKey) -> Vec<usize> {
         let partition = &self.ledger.topic().expect("created").partitions[key.partition as usize];
         partition
             .replicas
@@ -51,6 +51,9 @@ impl World {
                 .ok_or_else(String::new)
         });
         for key in self.keys() {
+            if self.scenario.has_rot {
+                self.run_until("repairs", |world| world.check_repaired(key));
+            }
             if self.scenario.cleanup == Cleanup::Never {
                 self.check_records(key);
                 continue;

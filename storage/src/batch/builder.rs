@@ -126,6 +126,15 @@ pub fn filler(offsets: std::ops::Range<i64>, leader_epoch: i32) -> Header {
     header.emptied()
 }
 
+/// A [`filler`] for records that are damaged on every replica. Readers pass it as they do any other, but
+/// it is never taken for a good copy of those offsets.
+pub fn lost(offsets: std::ops::Range<i64>, leader_epoch: i32) -> Header {
+    let mut header = filler(offsets, leader_epoch);
+    header.base_timestamp.set(super::header::LOST_TIMESTAMP);
+    header.seal(&[]);
+    header
+}
+
 /// Readies a built batch to be sent again, without touching its records.
 ///
 /// The first record's timestamp becomes `timestamp_ms`, and the others keep their distance from it.

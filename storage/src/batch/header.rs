@@ -16,6 +16,9 @@ pub const HEADER_BYTES: usize = 61;
 /// The timestamp of a record that has none.
 pub const NO_TIMESTAMP: i64 = -1;
 
+/// The base timestamp of an empty batch that stands for lost ones. Clients do not look at it.
+pub(super) const LOST_TIMESTAMP: i64 = -2;
+
 /// The base offset and the length itself, which a batch's length does not count.
 pub(super) const PREFIX_BYTES: usize = offset_of!(Header, leader_epoch);
 /// Where every message format, old or new, states its version.
@@ -180,6 +183,20 @@ impl Header {
         self.attributes.get() & CONTROL != 0
     }
 
+    /// Whether the batch [stands for](super::lost) records that no replica has.
+    #[inline]
+    pub fn is_lost(&self) -> bool {
+        self.record_count() == 0 && self.base_timestamp.get() == LOST_TIMESTAMP
+    }
+
+    /// Begins to check the batch against its checksum, for a body that comes in pieces.
+    pub(crate) fn checksum(&self) -> Checksum {
+        Checksum {
+            claimed: self.crc.get(),
+            so_far: crc32c::crc32c(&self.as_bytes()[CHECKSUMMED_FROM..]),
+        }
+    }
+
     /// Places the batch in a log. The checksum still holds.
     #[inline]
     pub fn set_base_offset(&mut self, offset: i64) {
@@ -227,8 +244,24 @@ impl Header {
     pub(super) fn seal(&mut self, body: &[u8]) {
         let length = i32::try_from(HEADER_BYTES - PREFIX_BYTES + body.len());
         self.length.set(length.expect("a batch is under 2 GiB"));
-        let crc = crc32c::crc32c(&self.as_bytes()[CHECKSUMMED_FROM..]);
-        self.crc.set(crc32c::crc32c_append(crc, body));
+        let mut checksum = self.checksum();
+        checksum.add(body);
+        self.crc.set(checksum.so_far);
+    }
+}
+
+pub(crate) struct Checksum {
+    claimed: u32,
+    so_far: u32,
+}
+
+impl Checksum {
+    pub fn add(&mut self, piece: &[u8]) {
+        self.so_far = crc32c::crc32c_append(self.so_far, piece);
+    }
+
+    pub fn holds(&self) -> bool {
+        self.so_far == self.claimed
     }
 }
 

@@ -22,7 +22,7 @@ mod unpacked;
 mod validate;
 mod varint;
 
-pub use builder::{Builder, filler, restamp};
+pub use builder::{Builder, filler, lost, restamp};
 pub use codec::{Codec, Compression};
 pub use header::{HEADER_BYTES, Header, NO_TIMESTAMP, batches, checksum_holds};
 pub use marker::{Aborted, Marker, Producer, Stamp};

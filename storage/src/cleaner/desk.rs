@@ -1,12 +1,16 @@
-//! What a compaction shares with the store that polls it: its requests, and its pace.
+//! What a compaction or a repair shares with the store that polls it: its requests, and its pace.
 
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
 use std::io;
+use std::ops::Range;
 use std::path::Path;
 use std::rc::Rc;
 use std::task::Poll;
 
+use bytes::Bytes;
+
+use crate::damage::walk::Fault;
 use crate::error::{During, Error};
 use crate::files::Permit;
 use crate::layout::Name;
@@ -29,12 +33,38 @@ pub(crate) enum Request {
         end: i64,
         purged: i64,
     },
+    /// It has met damage in a segment.
+    Repair(Name, Fault),
+    /// For another replica's batches. The answer is left in [`Desk::supply`].
+    Copy { offsets: Range<i64>, cleaned: i64 },
+}
+
+/// Records that a repair needs from another replica.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Want {
+    /// Names it among those of its store.
+    pub serial: u64,
+    pub offsets: Range<i64>,
+    /// The replica must have been compacted this far.
+    pub cleaned: i64,
+}
+
+/// What the other replicas have for a [`Want`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Supply {
+    /// Sound batches from the first offset on, of a log that lacks tombstones before `purged`.
+    Batches { bytes: Bytes, purged: i64 },
+    /// Every one has answered, and none has a record from the first offset up to this one.
+    Nothing { until: i64 },
+    /// One that may have them has not answered.
+    Unknown,
 }
 
 pub(crate) struct Desk {
     pub permit: Rc<Permit>,
     pub requests: RefCell<Vec<Request>>,
     pub draft: Cell<Option<Name>>,
+    pub supply: RefCell<Option<Supply>>,
     pub read_bytes: Cell<u64>,
     pub written_bytes: Cell<u64>,
     /// The disk space that appends may still take.
@@ -48,6 +78,7 @@ impl Desk {
             permit,
             requests: RefCell::default(),
             draft: Cell::new(None),
+            supply: RefCell::default(),
             read_bytes: Cell::new(0),
             written_bytes: Cell::new(0),
             spare_bytes: Cell::new(u64::MAX),
@@ -85,12 +116,18 @@ impl Desk {
     pub(super) async fn draft(&self, base_offset: i64) -> Result<Name, Error> {
         self.ask(Request::Draft { base_offset })?;
         self.draft.set(None);
-        poll_fn(|_| match self.draft.get() {
-            None => self
-                .permit
-                .check()
-                .map_or_else(|error| Poll::Ready(Err(error)), |()| Poll::Pending),
-            Some(name) => Poll::Ready(Ok(name)),
+        self.wait_for(|| self.draft.get()).await
+    }
+
+    pub(super) async fn copy(&self, offsets: Range<i64>, cleaned: i64) -> Result<Supply, Error> {
+        self.ask(Request::Copy { offsets, cleaned })?;
+        self.wait_for(|| self.supply.take()).await
+    }
+
+    async fn wait_for<T>(&self, answer: impl Fn() -> Option<T>) -> Result<T, Error> {
+        poll_fn(|_| {
+            self.permit.check()?;
+            answer().map_or(Poll::Pending, |answer| Poll::Ready(Ok(answer)))
         })
         .await
     }

@@ -8,10 +8,13 @@
 //!
 //! A tombstone is dropped only by a later pass than the one that dropped what it deleted, and
 //! a transaction's marker than the one that dropped the last of its records.
-//! The work borrows nothing from the store, and asks for what it needs at a [`Desk`].
+//! The work borrows nothing from the store, and asks for what it needs at a [`Desk`]. So does [`mend`],
+//! which writes a segment anew to repair it.
 
 mod desk;
 mod input;
+pub(crate) mod mend;
+mod output;
 mod plan;
 mod rewrite;
 mod sieve;
@@ -23,8 +26,11 @@ use std::path::PathBuf;
 use std::rc::Rc;
 
 pub(crate) use self::desk::{Desk, Request};
+pub use self::desk::{Supply, Want};
 use self::tape::Scratch;
 use crate::batch::{Aborted, Header, Record};
+use crate::damage::holes::Hole;
+use crate::damage::outline::EpochStarts;
 use crate::disk::Disk;
 use crate::error::Error;
 use crate::files::{Files, Home, SegmentFiles};
@@ -46,6 +52,9 @@ pub(crate) struct Job<D: Disk> {
     pub purge_before: i64,
     /// Whether a batch's header must stay when its records have gone.
     pub is_needed: Box<dyn Fn(&Header) -> bool>,
+    pub epochs: EpochStarts,
+    /// Damage that no replica can repair. Each becomes a batch that says so.
+    pub lost: Vec<Hole>,
     /// Sorted.
     pub aborted: Vec<Aborted>,
     pub segment_bytes: u32,
@@ -68,6 +77,10 @@ impl<D: Disk> Job<D> {
         self.inputs
             .get(number)
             .map_or(self.end, |it| it.base_offset)
+    }
+
+    fn needs(&self, batch: &Header) -> bool {
+        batch.is_lost() || (self.is_needed)(batch)
     }
 
     fn is_aborted(&self, batch: &Header) -> bool {

@@ -44,9 +44,8 @@ pub(super) async fn run<D: Disk>(job: &Job<D>, scratch: &Scratch<D>) -> Result<S
             } else if header.is_transactional() && !is_spare {
                 unmarked.insert(header.producer_id());
             }
-            tally.has_spare_headers |= is_spare
-                && header.next_offset() < job.boundary(number + 1)
-                && !(job.is_needed)(&header);
+            tally.has_spare_headers |=
+                is_spare && header.next_offset() < job.boundary(number + 1) && !job.needs(&header);
             let is_aborted = job.is_aborted(&header);
             while !header.is_control()
                 && let Some(record) = batch.next().map_err(|_| input.damage())?

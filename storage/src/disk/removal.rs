@@ -51,8 +51,7 @@ pub(super) fn remove(path: &Path) -> io::Result<()> {
 /// A huge page, the page cache's largest unit. A cut inside a unit would zero bytes that a splice has
 /// left in a socket.
 fn piece_bytes() -> u64 {
-    // SAFETY: it reads a constant.
-    let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as u64;
+    let page = rustix::param::page_size() as u64;
     page * (page / 8)
 }
 

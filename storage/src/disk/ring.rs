@@ -68,7 +68,9 @@ impl Ring {
         let mut probe = Probe::new();
         uring.submitter().register_probe(&mut probe)?;
         uring.submitter().register_files(&[guard.as_raw_fd()])?;
-        confine_workers(&uring);
+        if let Err(error) = confine_workers(&uring) {
+            tracing::debug!("io_uring workers are not pinned: {error}");
+        }
         let ring = Self(Rc::new(Shared {
             uring: RefCell::new(uring),
             operations: RefCell::default(),
@@ -100,13 +102,7 @@ impl Ring {
     ///
     /// If `cpus` overlaps the thread's mask, the kernel uses only the overlap.
     pub fn move_workers(&self, cpus: &[usize]) -> io::Result<()> {
-        // SAFETY: all zeroes is an empty CPU set, and `CPU_SET` checks its index.
-        let set = unsafe {
-            let mut set: libc::cpu_set_t = std::mem::zeroed();
-            cpus.iter().for_each(|&cpu| libc::CPU_SET(cpu, &mut set));
-            set
-        };
-        self.0.uring.borrow().submitter().register_iowq_aff(&set)
+        place_workers(&self.0.uring.borrow(), cpus.iter().copied())
     }
 
     /// Moves up to `len` bytes between a pipe and another descriptor without copying them.
@@ -192,18 +188,22 @@ fn enter(uring: &mut IoUring, awaited: usize) -> io::Result<usize> {
     uring.submit_and_wait(awaited)
 }
 
+fn place_workers(uring: &IoUring, cpus: impl Iterator<Item = usize>) -> io::Result<()> {
+    // SAFETY: all zeroes is an empty CPU set, and `CPU_SET` checks its index.
+    let set = unsafe {
+        let mut set: libc::cpu_set_t = std::mem::zeroed();
+        cpus.for_each(|cpu| libc::CPU_SET(cpu, &mut set));
+        set
+    };
+    uring.submitter().register_iowq_aff(&set)
+}
+
 /// Keeps the kernel's workers for this ring on the CPUs of the thread that made it. Kernels before
 /// 5.14 cannot, and then they roam.
-fn confine_workers(uring: &IoUring) {
-    // SAFETY: all zeroes is an empty CPU set, and the call writes no more than the size given.
-    let cpus = unsafe {
-        let mut cpus: libc::cpu_set_t = std::mem::zeroed();
-        libc::sched_getaffinity(0, size_of_val(&cpus), &raw mut cpus);
-        cpus
-    };
-    if let Err(error) = uring.submitter().register_iowq_aff(&cpus) {
-        tracing::debug!("io_uring workers are not pinned: {error}");
-    }
+fn confine_workers(uring: &IoUring) -> io::Result<()> {
+    let own = rustix::thread::sched_getaffinity(None)?;
+    let cpus = (0..rustix::thread::CpuSet::MAX_CPU).filter(|cpu| own.is_set(*cpu));
+    place_workers(uring, cpus)
 }
 
 impl Shared {

@@ -24,6 +24,7 @@ struct Inode {
     bytes: Vec<u8>,
     durable: Vec<u8>,
     unsynced: BTreeSet<usize>,
+    unreadable: Range<u64>,
 }
 
 /// Adds zeros up to `len`. In a test build, `resize` does that a byte at a time.
@@ -116,6 +117,7 @@ struct State {
     erratic: bool,
     full: bool,
     failing: bool,
+    max_file_bytes: usize,
 }
 
 impl State {
@@ -136,6 +138,13 @@ impl State {
     fn check_space(&self) -> io::Result<()> {
         match self.full {
             true => Err(io::Error::from_raw_os_error(libc::ENOSPC)),
+            false => Ok(()),
+        }
+    }
+
+    fn check_length(&self, file_bytes: usize) -> io::Result<()> {
+        match file_bytes > self.max_file_bytes {
+            true => Err(io::Error::from_raw_os_error(libc::EFBIG)),
             false => Ok(()),
         }
     }
@@ -185,6 +194,7 @@ impl SimDisk {
             erratic: false,
             full: false,
             failing: false,
+            max_file_bytes: usize::MAX,
         })))
     }
 
@@ -262,6 +272,11 @@ impl SimDisk {
         self.0.borrow_mut().full = full;
     }
 
+    /// Refuses to make any file longer. One that would be sparse on a real disk takes memory here.
+    pub fn limit_files_to(&self, bytes: usize) {
+        self.0.borrow_mut().max_file_bytes = bytes;
+    }
+
     /// Has the next write or sync fail, or calls that off.
     pub fn set_failing(&self, failing: bool) {
         self.0.borrow_mut().failing = failing;
@@ -278,12 +293,22 @@ impl SimDisk {
 
     /// Changes a file for good, as a failing disk or a careless operator would.
     pub fn damage(&self, path: &Path, change: impl FnOnce(&mut Vec<u8>)) {
-        let Some(Node::File(inode)) = self.0.borrow().tree.get(path).cloned() else {
-            panic!("{path:?} is not a file");
-        };
+        let inode = self.inode(path);
         let inode = &mut *inode.borrow_mut();
         change(&mut inode.bytes);
         inode.durable.clone_from(&inode.bytes);
+    }
+
+    /// Has every read that overlaps a range of a file fail. An empty range calls that off.
+    pub fn set_unreadable(&self, path: &Path, range: Range<u64>) {
+        self.inode(path).borrow_mut().unreadable = range;
+    }
+
+    fn inode(&self, path: &Path) -> Rc<RefCell<Inode>> {
+        match self.0.borrow().tree.get(path) {
+            Some(Node::File(inode)) => Rc::clone(inode),
+            _ => panic!("{path:?} is not a file"),
+        }
     }
 
     async fn turn(&self) {
@@ -338,6 +363,10 @@ impl Disk for SimDisk {
         file.check_alignment(position, range.len());
         self.turn().await;
         let inode = file.inode.borrow();
+        let end = position + range.len() as u64;
+        if position.max(inode.unreadable.start) < end.min(inode.unreadable.end) {
+            return Err(io::Error::from_raw_os_error(libc::EIO));
+        }
         let rest = inode.bytes.get(position as usize..).unwrap_or_default();
         let count = rest.len().min(range.len());
         buffer[range][..count].copy_from_slice(&rest[..count]);
@@ -357,6 +386,7 @@ impl Disk for SimDisk {
         file.check_alignment(position, bytes.len());
         let range = position as usize..position as usize + bytes.len();
         self.turn().await;
+        self.0.borrow().check_length(range.end)?;
         if range.end > file.inode.borrow().bytes.len() {
             self.0.borrow().check_space()?;
         }
@@ -378,6 +408,7 @@ impl Disk for SimDisk {
 
     async fn allocate(&self, file: &SimFile, range: Range<u64>) -> io::Result<()> {
         self.turn().await;
+        self.0.borrow().check_length(range.end as usize)?;
         let mut inode = file.inode.borrow_mut();
         if range.end as usize > inode.bytes.len() {
             self.0.borrow().check_space()?;
@@ -388,6 +419,7 @@ impl Disk for SimDisk {
 
     async fn truncate(&self, file: &SimFile, len: u64) -> io::Result<()> {
         self.turn().await;
+        self.0.borrow().check_length(len as usize)?;
         let mut inode = file.inode.borrow_mut();
         let cut = len as usize..inode.bytes.len();
         if !cut.is_empty() {

@@ -8,13 +8,12 @@
 use zerocopy::little_endian::{I64, U32};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
-use super::{Entry, Index};
+use super::Entry;
 use crate::block::BLOCK;
-use crate::disk::{Disk, Flush, Mode};
+use crate::disk::{Disk, File, Flush, Mode};
 use crate::error::Error;
 use crate::files::SegmentFiles;
-use crate::layout::Part;
-use crate::window::Window;
+use crate::layout::{Name, Part};
 
 /// The magic and the format version, in the place of an entry.
 const HEADER: [u8; SLOT_BYTES] = *b"DHIX\x01\0\0\0\0\0\0\0\0\0\0\0";
@@ -37,7 +36,25 @@ pub(crate) struct Point {
     pub position: u32,
 }
 
+impl Point {
+    pub fn start_of(segment: Name) -> Self {
+        Self {
+            key: segment.base_offset,
+            position: 0,
+        }
+    }
+}
+
 impl Entry {
+    /// For the place where a batch of a segment ends.
+    pub(crate) fn at(end: Point, segment: Name, earlier_max_timestamp: i64) -> Self {
+        Self {
+            offset_delta: (end.key - segment.base_offset) as u32,
+            position: end.position,
+            earlier_max_timestamp,
+        }
+    }
+
     pub(crate) fn point(&self, part: Part, base_offset: i64) -> Point {
         Point {
             key: match part {
@@ -99,22 +116,13 @@ async fn try_store<D: Disk>(
     Ok(())
 }
 
-/// Reads the stored entries in the block that holds entry `number`, with the number of the first.
-/// Gives none if any of them is bad or missing.
-pub(crate) async fn load_block<D: Disk>(
-    segment: &SegmentFiles<D>,
-    part: Part,
-    number: u32,
-    stored: u32,
-) -> Result<Option<(u32, Vec<Point>)>, Error> {
-    let first_slot = (number + 1) / SLOTS_PER_BLOCK * SLOTS_PER_BLOCK;
-    let file = match segment.open(part, Mode::BUFFERED).await {
-        Err(error) if error.is_not_found() => return Ok(None),
-        opened => opened?,
-    };
-    let position = u64::from(first_slot) * SLOT_BYTES as u64;
-    let (block, _) = file.read(position, BLOCK).await?;
-    let slots = <[Slot]>::ref_from_bytes(&block).expect("a block is whole slots");
+/// The entries in the block that starts at `first_slot`, with the number of the first. Gives none if
+/// any of them is bad or missing.
+fn parse_block(block: &[u8], first_slot: u32, stored: u32) -> Option<(u32, Vec<Point>)> {
+    if first_slot == 0 && !block.starts_with(&HEADER) {
+        return None;
+    }
+    let slots = <[Slot]>::ref_from_bytes(block).expect("a block is whole slots");
     let numbers = first_slot.saturating_sub(1)..stored.min(first_slot + SLOTS_PER_BLOCK - 1);
     let point = |number: u32| {
         let slot = &slots[(number + 1 - first_slot) as usize];
@@ -123,36 +131,49 @@ pub(crate) async fn load_block<D: Disk>(
             position: slot.position.get(),
         })
     };
-    let points: Option<Vec<Point>> = numbers.clone().map(point).collect();
-    Ok(points.map(|points| (numbers.start, points)))
+    Some((numbers.start, numbers.map(point).collect::<Option<_>>()?))
 }
 
-/// Works out the first `count` entries from the segment's batches, and stores them.
-pub(crate) async fn rebuild<D: Disk>(
-    segment: &SegmentFiles<D>,
-    count: u32,
-) -> Result<Vec<Entry>, Error> {
-    let mut window = Window::over(segment.log().await?).await?;
-    let path = window.file.path.clone();
-    tracing::warn!("rebuilding the indexes of {path:?}, which are missing or damaged");
-    let mut index = Index::default();
-    let (mut position, mut offset, mut max_timestamp) = (0, segment.name.base_offset, i64::MIN);
-    while index.len() < count {
-        let Some(header) = window
-            .batch(position, segment.offsets_after(offset))
-            .await?
-        else {
-            return Err(Error::broken_batch(&path, position.into()));
-        };
-        position += header.total_bytes() as u32;
-        offset = header.next_offset();
-        max_timestamp = max_timestamp.max(header.greatest_timestamp());
-        index.offer(Entry {
-            offset_delta: (offset - segment.name.base_offset) as u32,
-            position,
-            earlier_max_timestamp: max_timestamp,
-        });
+/// A file that is missing or cannot be read is as good as a damaged one.
+fn unless_damaged<T>(outcome: Result<T, Error>) -> Result<Option<T>, Error> {
+    match outcome {
+        Err(error) if error.casts_doubt() => Ok(None),
+        outcome => outcome.map(Some),
     }
-    store(segment, 0, &index.recent).await;
-    Ok(index.recent)
+}
+
+/// Reads the stored entries in the block that holds entry `number`, as [`parse_block`] gives them.
+pub(crate) async fn load_block<D: Disk>(
+    segment: &SegmentFiles<D>,
+    part: Part,
+    number: u32,
+    stored: u32,
+) -> Result<Option<(u32, Vec<Point>)>, Error> {
+    let first_slot = (number + 1) / SLOTS_PER_BLOCK * SLOTS_PER_BLOCK;
+    let read = async {
+        let file = segment.open(part, Mode::BUFFERED).await?;
+        (file.read(u64::from(first_slot) * SLOT_BYTES as u64, BLOCK)).await
+    };
+    let block = unless_damaged(read.await)?;
+    Ok(block.and_then(|(block, _)| parse_block(&block, first_slot, stored)))
+}
+
+/// Whether both files have so many good entries. It leaves no descriptor in the cache.
+pub(crate) async fn are_whole<D: Disk>(
+    segment: &SegmentFiles<D>,
+    stored: u32,
+) -> Result<bool, Error> {
+    let read = async {
+        for part in [Part::Index, Part::TimeIndex] {
+            let file = File::open(segment.files.disk(), segment.path(part), Mode::BUFFERED).await?;
+            for first_slot in (0..=stored).step_by(SLOTS_PER_BLOCK as usize) {
+                let position = u64::from(first_slot) * SLOT_BYTES as u64;
+                if parse_block(&file.read(position, BLOCK).await?.0, first_slot, stored).is_none() {
+                    return Ok(false);
+                }
+            }
+        }
+        Ok(true)
+    };
+    Ok(unless_damaged(read.await)?.unwrap_or(false))
 }

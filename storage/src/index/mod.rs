@@ -5,6 +5,7 @@
 //! checkpoint, and older ones in the `.index` and `.timeindex` files.
 
 pub(crate) mod file;
+pub(crate) mod rebuild;
 pub(crate) mod search;
 
 use serde::{Deserialize, Serialize};

@@ -2,7 +2,7 @@
 //! it is not. Files are read through the ring, so a cold index never stalls the shard.
 
 use super::file::{self, Point};
-use super::{Entry, Index};
+use super::{Entry, Index, rebuild};
 use crate::disk::Disk;
 use crate::error::Error;
 use crate::files::SegmentFiles;
@@ -29,6 +29,7 @@ pub(crate) fn in_memory(
 pub(crate) async fn up_to<D: Disk>(
     segment: &SegmentFiles<D>,
     index: &Index,
+    end: Entry,
     offset: i64,
 ) -> Result<Index, Error> {
     let base_offset = segment.name.base_offset;
@@ -36,7 +37,7 @@ pub(crate) async fn up_to<D: Disk>(
     let mut kept = index.clone();
     (kept.recent).retain(|entry| is_kept(entry.point(Part::Index, base_offset)));
     if kept.recent.is_empty() && kept.first_recent > 0 {
-        let search = |part| Search::new(segment.clone(), index.clone(), part);
+        let search = |part| Search::new(segment.clone(), index.clone(), end, part);
         let (count, (Some(last), _)) = search(Part::Index).bisect(is_kept).await? else {
             return Ok(Index::default());
         };
@@ -56,16 +57,19 @@ pub(crate) async fn up_to<D: Disk>(
 pub(crate) struct Search<D: Disk> {
     segment: SegmentFiles<D>,
     index: Index,
+    /// Where the segment's batches end.
+    end: Entry,
     part: Part,
     /// The block last read, as the number of its first entry and its entries.
     block: (u32, Vec<Point>),
 }
 
 impl<D: Disk> Search<D> {
-    pub fn new(segment: SegmentFiles<D>, index: Index, part: Part) -> Self {
+    pub fn new(segment: SegmentFiles<D>, index: Index, end: Entry, part: Part) -> Self {
         Self {
             segment,
             index,
+            end,
             part,
             block: (0, Vec::new()),
         }
@@ -110,9 +114,10 @@ impl<D: Disk> Search<D> {
         {
             return Ok(block);
         }
-        let entries = file::rebuild(segment, index.stored).await?;
-        let older = entries.iter().take(index.first_recent as usize);
-        let points = older.map(|entry| entry.point(self.part, segment.name.base_offset));
+        let older = rebuild::run(segment, index, self.end).await?;
+        let points = older
+            .iter()
+            .map(|entry| entry.point(self.part, segment.name.base_offset));
         Ok((0, points.collect()))
     }
 }

@@ -269,6 +269,21 @@ impl Journal {
         Some((position, buffer))
     }
 
+    /// A header that says how far the journal is durable, for the next frame's place, and where in the
+    /// file that is. It is no frame, and the next one overwrites it.
+    pub fn voucher(&mut self) -> Option<(u64, Blocks)> {
+        let mut buffer = self.draft()?.buffer;
+        buffer.resize(BLOCK);
+        let label = Label {
+            version: frame::FIRST_VERSION,
+            salt: self.salt,
+            place: u64::MAX,
+            mark: self.durable.0,
+        };
+        frame::seal(&mut buffer, 0, label);
+        Some((self.next.0 % self.ring_bytes, buffer))
+    }
+
     /// Adds zeroes to a frame, up to `room`, which is free space in the ring.
     fn prime(&mut self, position: u64, frame: &mut Blocks, room: usize) {
         let len = frame.len();

@@ -5,7 +5,9 @@ use serde::{Deserialize, Serialize};
 
 use super::sealed::Sealed;
 use crate::batch::Header;
+use crate::index::file::Point;
 use crate::index::{Entry, Index};
+use crate::layout::Name;
 
 /// A segment that may still grow.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -47,14 +49,28 @@ impl Contents {
         if self.bytes == 0 {
             (self.first_timestamp, self.first_append_ms) = (batch.max_timestamp(), now_ms);
         }
-        self.index.offer(Entry {
-            offset_delta: (self.next_offset - self.base_offset) as u32,
+        let bytes = batch.total_bytes() as u32;
+        self.extend(bytes, batch.next_offset(), batch.greatest_timestamp());
+    }
+
+    /// Adds a batch, or a damaged stretch that may have records up to `max_timestamp`.
+    pub fn extend(&mut self, bytes: u32, next_offset: i64, max_timestamp: i64) {
+        self.index.offer(self.end_entry());
+        self.next_offset = next_offset;
+        self.bytes += bytes;
+        self.max_timestamp = self.max_timestamp.max(max_timestamp);
+    }
+
+    pub fn end(&self) -> Point {
+        Point {
+            key: self.next_offset,
             position: self.bytes,
-            earlier_max_timestamp: self.max_timestamp,
-        });
-        self.next_offset = batch.next_offset();
-        self.bytes += batch.total_bytes() as u32;
-        self.max_timestamp = self.max_timestamp.max(batch.greatest_timestamp());
+        }
+    }
+
+    pub fn end_entry(&self) -> Entry {
+        let name = Name::appended(self.base_offset);
+        Entry::at(self.end(), name, self.max_timestamp)
     }
 
     /// Whether a batch belongs in a new segment. Age counts by the records' time, as in Kafka, and
@@ -71,9 +87,10 @@ impl Contents {
     }
 
     /// An earlier segment, to be cut [back](Contents::back_to) and take this one's place and age.
-    pub fn reopen(&self, sealed: &Sealed) -> Self {
+    pub fn reopen(&self, sealed: &Sealed, next_offset: i64) -> Self {
         Self {
             base_offset: sealed.base_offset,
+            next_offset,
             bytes: sealed.bytes,
             max_timestamp: sealed.max_timestamp,
             index: Index::all_stored(sealed.index_entries),

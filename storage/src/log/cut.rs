@@ -1,8 +1,9 @@
 //! The I/O of a truncation: finding a log's new end, and ending its files there.
 
 use super::contents::Contents;
-use crate::batch::{HEADER_BYTES, Header};
 use crate::block::floor;
+use crate::damage::outline::Outline;
+use crate::damage::walk::{Piece, Walk};
 use crate::disk::{self, Disk, File, Mode};
 use crate::error::Error;
 use crate::files::SegmentFiles;
@@ -17,32 +18,34 @@ pub(crate) struct Kept {
     pub head: Vec<u8>,
 }
 
-/// Finds the batches that end at or before an offset, in a segment that is all in its file.
+/// Finds the batches that end at or before an offset, in a segment that is all in its file. Damage that
+/// begins before the offset stays, to be repaired, so that it never costs the log a committed offset.
 pub(crate) async fn find<D: Disk>(
     segment: SegmentFiles<D>,
     whole: Contents,
     offset: i64,
 ) -> Result<Kept, Error> {
-    let index = index::search::up_to(&segment, &whole.index, offset).await?;
+    let index = index::search::up_to(&segment, &whole.index, whole.end_entry(), offset).await?;
     let mut contents = whole.back_to(index);
-    let mut window = Window::over(segment.log().await?).await?;
+    let window = Window::over(segment.log().await?).await?;
     (window.file).check_length(window.file_bytes, whole.bytes.into())?;
+    let outline = Outline {
+        end: whole.end(),
+        may_have_gaps: false,
+        epochs: Vec::new(),
+    };
+    let mut walk = Walk::over(window, contents.end(), outline);
     while contents.next_offset < offset {
-        let (position, room) = (contents.bytes.into(), whole.bytes - contents.bytes);
-        let fits = |batch: &&Header| {
-            batch.base_offset() == contents.next_offset && batch.total_bytes() <= room as usize
-        };
-        let front = window.get(position, HEADER_BYTES).await?;
-        let Some(batch) = front.and_then(Header::peek).filter(fits) else {
-            return Err(Error::broken_batch(&window.file.path, position));
-        };
-        if batch.next_offset() > offset {
-            break;
+        match walk.next().await?.expect("the segment holds the offset") {
+            Piece::Batch(_, batch) if batch.next_offset() > offset => break,
+            Piece::Batch(_, batch) => contents.add(&batch, whole.first_append_ms),
+            Piece::Fault(fault) => {
+                let bytes = fault.positions().len() as u32;
+                contents.extend(bytes, fault.end.key.min(offset), whole.max_timestamp);
+            }
         }
-        contents.add(batch, whole.first_append_ms);
     }
-    let head = floor(contents.bytes)..contents.bytes;
-    let head = window.get(head.start.into(), head.len()).await?;
+    let head = walk.bytes(floor(contents.bytes)..contents.bytes).await?;
     Ok(Kept {
         head: head.expect("within the file").to_vec(),
         contents,

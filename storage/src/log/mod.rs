@@ -32,7 +32,9 @@ use self::write::{Purpose, Write};
 use crate::batch::Header;
 use crate::block::{BLOCK, floor};
 use crate::checkpoint::{Entry, OpenEntry};
+use crate::damage::outline::{EpochStarts, Outline};
 use crate::files::Home;
+use crate::index::file::Point;
 use crate::journal::{self, Draft, Lsn};
 use crate::layout::Name;
 use zerocopy::IntoBytes;
@@ -52,6 +54,16 @@ pub trait LogState: Default + Serialize + DeserializeOwned {
 
     /// Takes in that the batches before `offset` have been dropped.
     fn expire(&mut self, _offset: i64) {}
+
+    /// Where the leader epochs of some offsets begin, as far as it knows. A batch of another is damaged.
+    fn epoch_starts(&self, _offsets: Range<i64>) -> EpochStarts {
+        Vec::new()
+    }
+
+    /// No truncation is expected to drop a record before this.
+    fn committed(&self) -> i64 {
+        i64::MAX
+    }
 
     /// What it derives from transactional batches, which the first format of checkpoints has no
     /// place for. Empty if there is nothing.
@@ -197,6 +209,29 @@ impl<S: LogState> Log<S> {
         let sealed = (self.sealed).partition_point(|sealed| sealed.base_offset <= offset);
         let open = (self.open).partition_point(|open| open.base_offset() <= offset);
         sealed + open - 1
+    }
+
+    /// A segment by its number, as it stands now, and where it ends.
+    pub fn numbered(&self, number: usize) -> (Sealed, Point) {
+        match self.sealed.get(number) {
+            Some(&sealed) => {
+                let (key, position) = (self.boundary(number + 1), sealed.bytes);
+                (sealed, Point { key, position })
+            }
+            None => {
+                let contents = &self.open[number - self.sealed.len()].contents;
+                (contents.sealed(0), contents.end())
+            }
+        }
+    }
+
+    /// What is known of the batches between two places in a segment.
+    pub fn outline(&self, segment: Name, start: Point, end: Point) -> Outline {
+        Outline {
+            end,
+            may_have_gaps: segment.may_have_gaps(),
+            epochs: self.state.epoch_starts(start.key..end.key),
+        }
     }
 
     pub fn segment(&self, base_offset: i64) -> Option<&OpenSegment> {

@@ -67,8 +67,9 @@ impl<S: LogState> Log<S> {
         assert!(self.is_at_rest());
         (self.phase, self.busy) = (Phase::Loading, true);
         let active = &self.open[0].contents;
-        match self.sealed.get(self.segment_number(offset)) {
-            Some(sealed) => active.reopen(sealed),
+        let number = self.segment_number(offset);
+        match self.sealed.get(number) {
+            Some(sealed) => active.reopen(sealed, self.boundary(number + 1)),
             None => active.clone(),
         }
     }

@@ -8,18 +8,22 @@
 //! |---|---|---|
 //! | A run without all of its checkpoints | an interrupted start | the run before it is used |
 //! | A broken last frame in a checkpoint or journal | a torn write | the file ends before it |
-//! | A broken frame that a later one shows was durable | damage | the start is refused |
+//! | A damaged or missing checkpoint file | damage | its mirror is used, and both are written anew |
+//! | A broken journal frame that was durable, or has a flipped bit | damage | the start is refused |
 //! | Partitions, but no complete run | damage | the start is refused |
 //! | A segment shorter than its checkpointed end | damage | the start is refused |
 //! | A broken batch or a gap past the checkpointed end | never acknowledged | the log is cut there |
 //! | A log that its checkpoint calls cut | an interrupted truncation | it is finished |
 //! | Segments that a checkpoint calls garbage | an interrupted expiry or compaction | the store removes them |
 //! | The folder of a deleted log | an interrupted deletion | it is removed |
+//!
+//! Where a start is refused for a journal or a segment, [`salvage`] goes on with what is left.
 
 mod overlay;
 mod runs;
 mod verify;
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::PathBuf;
@@ -28,7 +32,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use uuid::Uuid;
 
 use self::overlay::Overlay;
-use crate::checkpoint::{self, Entry, OpenEntry, Preamble, Record};
+use crate::checkpoint::{Entry, OpenEntry, Preamble, Record};
 use crate::disk::{Disk, File, Mode, sync_folder};
 use crate::error::{During, Error};
 use crate::files::{Files, Home};
@@ -87,7 +91,7 @@ pub(crate) struct Rested<S> {
 }
 
 /// What recovery did.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Report {
     pub logs: usize,
     /// Logs that were not at rest.
@@ -95,6 +99,10 @@ pub struct Report {
     pub replayed_bytes: u64,
     /// Logs that ended in bytes which were never acknowledged.
     pub cut_logs: usize,
+    /// Damage that cost nothing, since a checkpoint's other file was whole.
+    pub rebuilt: Vec<String>,
+    /// Damage that [`salvage`] has passed over.
+    pub salvaged: Vec<String>,
 }
 
 /// A log as the checkpoints and journals describe it so far.
@@ -142,6 +150,29 @@ struct Survey<'a, S> {
     deleted: BTreeMap<LogKey, u32>,
     /// The folders that exist.
     folders: BTreeMap<LogKey, String>,
+    damage: Tolerance,
+}
+
+/// What becomes of damage that may have cost acknowledged records.
+struct Tolerance(Option<RefCell<Vec<String>>>);
+
+impl Tolerance {
+    fn is_salvaging(&self) -> bool {
+        self.0.is_some()
+    }
+
+    /// Gives none for damage that is passed over.
+    fn pass<T>(&self, outcome: Result<T, Error>) -> Result<Option<T>, Error> {
+        match (outcome, &self.0) {
+            (Err(error), Some(passed))
+                if error.is_not_found() || matches!(error, Error::Damaged { .. }) =>
+            {
+                passed.borrow_mut().push(error.without_advice());
+                Ok(None)
+            }
+            (outcome, _) => outcome.map(Some),
+        }
+    }
 }
 
 impl<S: LogState> Survey<'_, S> {
@@ -236,11 +267,16 @@ impl<S: LogState> Survey<'_, S> {
         let (mut overlay, mut replayed_bytes) = (Overlay::default(), 0);
         for (preamble, from) in journals {
             let path = self.layout.journal(preamble.shard);
-            let file = File::open(files.disk(), path, Mode::DIRECT).await?;
-            // Blocks are rewritten on the strength of these frames, which may not be flushed yet.
-            file.sync().await?;
-            let window = Window::over(file).await?;
-            let mut replay = Replay::new(window, preamble.salt, preamble.journal_bytes, from)?;
+            let opened = async {
+                let file = File::open(files.disk(), path, Mode::DIRECT).await?;
+                // Blocks are rewritten on the strength of these frames, which may not be flushed yet.
+                file.sync().await?;
+                let window = Window::over(file).await?;
+                Replay::new(window, preamble.salt, preamble.journal_bytes, from)
+            };
+            let Some(mut replay) = self.damage.pass(opened.await)? else {
+                continue;
+            };
             let mut has_more = true;
             while has_more {
                 let take = |payload: &[u8]| {
@@ -249,11 +285,15 @@ impl<S: LogState> Survey<'_, S> {
                         self.take_journal_record(&record, &mut overlay);
                     }
                 };
-                has_more = replay.next(take).await?;
+                let next = replay.next(take).await;
+                has_more = match self.damage.pass(next)? {
+                    Some(has_more) => has_more,
+                    None => replay.skip().await?,
+                };
                 if !has_more || overlay.bytes() > self.plan.memory_bytes {
                     let home = |key| self.home(key, self.logs[&key].entry.generation);
                     std::mem::take(&mut overlay)
-                        .apply(files, self.plan.concurrency, home)
+                        .apply(files, self.plan.concurrency, home, &self.damage)
                         .await?;
                 }
             }
@@ -283,6 +323,24 @@ pub async fn recover<D: Disk, S: LogState>(
     disk: &D,
     plan: &Plan<'_>,
 ) -> Result<(Vec<Handover<S>>, Report), Error> {
+    recover_with(disk, plan, Tolerance(None)).await
+}
+
+/// The same for a folder whose journals or active segments are damaged. It keeps every sound batch that
+/// it can place. What is missing between them is left for the scrub to find, but **a log may end
+/// earlier than what it had acknowledged.**
+pub async fn salvage<D: Disk, S: LogState>(
+    disk: &D,
+    plan: &Plan<'_>,
+) -> Result<(Vec<Handover<S>>, Report), Error> {
+    recover_with(disk, plan, Tolerance(Some(RefCell::default()))).await
+}
+
+async fn recover_with<D: Disk, S: LogState>(
+    disk: &D,
+    plan: &Plan<'_>,
+    damage: Tolerance,
+) -> Result<(Vec<Handover<S>>, Report), Error> {
     let layout = Layout {
         root: plan.root.clone(),
     };
@@ -299,33 +357,32 @@ pub async fn recover<D: Disk, S: LogState>(
         logs: BTreeMap::new(),
         deleted: BTreeMap::new(),
         folders: names.into_iter().filter_map(keyed).collect(),
+        damage,
     };
 
-    let last_run = runs::last(disk, &layout).await?;
+    let mut report = Report::default();
+    let last_run = runs::last(disk, &layout, &mut report.rebuilt).await?;
+    for damage in &report.rebuilt {
+        tracing::warn!("{damage}. It is rebuilt from the checkpoint's other file");
+    }
     if last_run.is_empty() && !survey.folders.is_empty() {
         let what = "there are partitions, but checkpoint files are missing";
         return Err(Error::damaged(&layout.journals(), 0, what));
     }
-    let run = last_run.first().map_or(1, |preamble| preamble.run + 1);
-    let versions = last_run.iter().map(|preamble| preamble.version);
+    let run = last_run.first().map_or(1, |it| it.preamble.run + 1);
+    let versions = last_run.iter().map(|it| it.preamble.version);
     let mut version = versions.fold(frame::FIRST_VERSION, u32::max);
     let mut journals = Vec::new();
-    for preamble in last_run {
-        let mut window = runs::open_checkpoint(disk, &layout, preamble.run, preamble.shard).await?;
-        window.file.sync().await?;
+    for checkpoint in last_run {
         let take = |record| survey.take_checkpoint_record(record);
-        let from = checkpoint::read_records(&mut window, preamble, take).await?;
-        journals.push((preamble, from));
+        journals.push((checkpoint.preamble, checkpoint.read(disk, take).await?));
     }
     (survey.logs).retain(|key, _| !matches!((plan.topic)(key.topic), Topic::Deleted));
     // First, since the replay may need the space.
     (survey.remove_folders(disk, Survey::topic_is_deleted)).await?;
 
     let files = Files::new(disk.clone(), plan.concurrency);
-    let mut report = Report {
-        replayed_bytes: survey.replay(&files, journals).await?,
-        ..Report::default()
-    };
+    report.replayed_bytes = survey.replay(&files, journals).await?;
     // Only now, since the journal may show that a later log has the folder of a deleted one.
     (survey.remove_folders(disk, |survey, key| survey.deleted.contains_key(&key))).await?;
     for &key in survey.folders.keys() {
@@ -338,7 +395,7 @@ pub async fn recover<D: Disk, S: LogState>(
     let mut verified = stream::iter(found.into_values())
         .map(|log| {
             let home = survey.home(log.entry.key, log.entry.generation);
-            verify::bring_to_rest(&files, home, log, plan.now_ms)
+            verify::bring_to_rest(&files, home, log, plan.now_ms, &survey.damage)
         })
         .buffer_unordered(plan.concurrency);
     let mut shards: Vec<Vec<Rested<S>>> = (0..plan.shards).map(|_| Vec::new()).collect();
@@ -349,6 +406,7 @@ pub async fn recover<D: Disk, S: LogState>(
         }
         shards[(plan.owner)(log.home.key)].push(log);
     }
+    report.salvaged = (survey.damage.0.as_ref().map(RefCell::take)).unwrap_or_default();
     sync_folder(disk, &partitions).await?;
     Ok((
         runs::start(disk, &layout, plan, (run, version), shards).await?,

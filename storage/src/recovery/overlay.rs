@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 
+use super::Tolerance;
 use crate::block::{BLOCK, Blocks, floor};
 use crate::disk::{Disk, File, Flush};
 use crate::error::Error;
@@ -82,6 +83,7 @@ impl Overlay {
         files: &Files<D>,
         concurrency: usize,
         home: impl Fn(LogKey) -> Home,
+        damage: &Tolerance,
     ) -> Result<(), Error> {
         let segments = (self.segments.into_iter()).filter(|(_, layer)| !layer.stretches.is_empty());
         stream::iter(segments)
@@ -90,7 +92,8 @@ impl Overlay {
                 async move {
                     let file = write::create(&segment).await?;
                     // Writing past a file that has lost its end would hide the loss behind zeroes.
-                    file.check_length(file.len().await?, floor(layer.synced).into())?;
+                    damage
+                        .pass(file.check_length(file.len().await?, floor(layer.synced).into()))?;
                     for stretch in layer.stretches {
                         stretch.lay_over(&file).await?;
                     }

@@ -3,45 +3,46 @@
 //! A run is one start's checkpoint files, one a shard. It takes effect when the last of them is in
 //! place, so the switch is atomic although the number of shards may change.
 
+use std::collections::BTreeSet;
+
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::{Handover, Plan, Rested};
-use crate::checkpoint::{self, Entry, OpenEntry, Preamble, Record, Writer};
+use crate::checkpoint::{self, Chosen, Entry, OpenEntry, Preamble, Record, Writer};
 use crate::disk::{Disk, File, Mode, sync_folder};
 use crate::error::{During, Error};
 use crate::journal::Lsn;
 use crate::layout::Layout;
 use crate::log::LogState;
-use crate::window::Window;
 
-pub(super) async fn open_checkpoint<D: Disk>(
+/// The checkpoints of the last complete run, or none in a new folder. `rebuilt` gets the damage that
+/// their mirrors make up for.
+pub(super) async fn last<D: Disk>(
     disk: &D,
     layout: &Layout,
-    run: u64,
-    shard: u32,
-) -> Result<Window<D>, Error> {
-    Window::over(File::open(disk, layout.checkpoint(run, shard), Mode::DIRECT).await?).await
-}
-
-/// The preambles of the last complete run, or none in a new folder. All other runs are removed.
-pub(super) async fn last<D: Disk>(disk: &D, layout: &Layout) -> Result<Vec<Preamble>, Error> {
+    rebuilt: &mut Vec<String>,
+) -> Result<Vec<Chosen>, Error> {
     let folder = layout.journals();
     // What is seen now must be what a power cut would leave.
     sync_folder(disk, &folder).await?;
-    let mut preambles = Vec::new();
-    for name in disk.list(&folder).await.during("list", &folder)? {
-        if let Some((run, shard)) = Layout::parse_checkpoint(&name) {
-            let mut window = open_checkpoint(disk, layout, run, shard).await?;
-            preambles.push(checkpoint::read_preamble(&mut window).await?);
+    let names = disk.list(&folder).await.during("list", &folder)?;
+    let all = BTreeSet::from_iter(names.iter().filter_map(|it| Layout::parse_checkpoint(it)));
+    let all = Vec::from_iter(all);
+    for run in all.chunk_by(|a, b| a.0 == b.0).rev() {
+        let mut checkpoints = Vec::new();
+        for &name in run {
+            let (chosen, damage) = checkpoint::choose(disk, layout, name).await?;
+            rebuilt.extend(damage.map(|error| error.without_advice()));
+            checkpoints.push(chosen);
+        }
+        if checkpoints.len() == checkpoints[0].preamble.shards as usize {
+            return Ok(checkpoints);
         }
     }
-    preambles.sort_by_key(|preamble| (preamble.run, preamble.shard));
-    let is_complete = |run: &&[Preamble]| run.len() == run[0].shards as usize;
-    let complete = preambles.chunk_by(|a, b| a.run == b.run).rfind(is_complete);
-    if complete.is_none() && preambles.iter().any(|preamble| preamble.run > 1) {
-        return Err(Error::damaged(&folder, 0, "checkpoint files are missing"));
+    match all.iter().any(|(run, _)| *run > 1) {
+        true => Err(Error::damaged(&folder, 0, "checkpoint files are missing")),
+        false => Ok(Vec::new()),
     }
-    Ok(complete.unwrap_or_default().to_vec())
 }
 
 /// Removes the drafts, the checkpoints of every other run, and the journals from `shards` on.

@@ -5,18 +5,22 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use super::{Found, Rested};
+use super::{Found, Rested, Tolerance};
 use crate::batch::{HEADER_BYTES, Header};
 use crate::block::{ceil, floor};
 use crate::checkpoint::OpenEntry;
-use crate::disk::{Disk, sync_folder};
+use crate::damage::outline::Outline;
+use crate::damage::walk::{Piece, Walk};
+use crate::disk::{Disk, File, sync_folder};
 use crate::error::{During, Error};
 use crate::files::{Files, Home, SegmentFiles};
 use crate::index;
+use crate::index::file::Point;
 use crate::layout::{Name, Part};
 use crate::log::LogState;
 use crate::log::contents::Contents;
 use crate::log::cut::Cut;
+use crate::log::write;
 use crate::window::Window;
 
 /// An active segment's index is left in the checkpoint up to this many entries.
@@ -28,6 +32,7 @@ pub(super) async fn bring_to_rest<D: Disk, S: LogState>(
     home: Home,
     found: Found<S>,
     now_ms: i64,
+    damage: &Tolerance,
 ) -> Result<(Rested<S>, bool), Error> {
     let (entry, mut journalled) = (found.entry, found.journalled);
     let mut open = (entry.open.into_iter()).map(|OpenEntry { contents, .. }| contents);
@@ -44,6 +49,7 @@ pub(super) async fn bring_to_rest<D: Disk, S: LogState>(
             open_whole(
                 &SegmentFiles::new(files, &log.home, log.active.base_offset),
                 &log.active,
+                damage,
             )
             .await?;
         }
@@ -57,7 +63,7 @@ pub(super) async fn bring_to_rest<D: Disk, S: LogState>(
     let parts: Vec<(i64, Part)> = names.iter().filter_map(|name| Part::parse(name)).collect();
     if entry.is_cut {
         let segment = SegmentFiles::new(files, &log.home, log.active.base_offset);
-        open_whole(&segment, &log.active).await?;
+        open_whole(&segment, &log.active, damage).await?;
         let later =
             (parts.iter().map(|part| part.0)).filter(|base| *base > segment.name.base_offset);
         let dropped = Vec::from_iter(later.collect::<BTreeSet<_>>());
@@ -75,30 +81,19 @@ pub(super) async fn bring_to_rest<D: Disk, S: LogState>(
         if log.active.bytes == 0 && !segments.contains(&segment.name.base_offset) {
             break;
         }
-        let mut window = open_whole(&segment, &log.active).await?;
+        let mut window = open_whole(&segment, &log.active, damage).await?;
         let mut next = open.next();
-        while next.is_none()
-            && let Some(batch) = (window.batch(
-                log.active.bytes,
-                segment.offsets_after(log.active.next_offset),
-            ))
-            .await?
-        {
-            let whole = window
-                .get(log.active.bytes.into(), batch.total_bytes())
-                .await?;
-            log.state.apply(
-                &batch,
-                &whole.expect("just checked")[HEADER_BYTES..],
-                now_ms,
-            );
-            log.active.add(&batch, now_ms);
+        if next.is_none() {
+            take_batches(&mut window, &mut log, now_ms).await?;
+            while damage.is_salvaging() && pass_gap(&window.file, &mut log.active).await? {
+                take_batches(&mut window, &mut log, now_ms).await?;
+            }
         }
         let next_offset = log.active.next_offset;
         if next.is_none() && log.active.bytes > 0 && segments.contains(&next_offset) {
             let following = SegmentFiles::new(files, &log.home, next_offset);
             let mut following = Window::over(following.log().await?).await?;
-            let first = following.batch(0, next_offset..next_offset + 1).await?;
+            let first = following.batch(0, next_offset).await?;
             next = first.map(|_| Contents::empty(next_offset));
         }
 
@@ -139,20 +134,68 @@ pub(super) async fn bring_to_rest<D: Disk, S: LogState>(
     Ok((log, was_cut))
 }
 
-/// Opens a segment, which must have all that its checkpoint says.
+/// Adds the sound batches that follow the active segment's contents.
+async fn take_batches<D: Disk, S: LogState>(
+    window: &mut Window<D>,
+    log: &mut Rested<S>,
+    now_ms: i64,
+) -> Result<(), Error> {
+    while let Some(batch) = (window.batch(log.active.bytes, log.active.next_offset)).await? {
+        let whole = window.get(log.active.bytes.into(), batch.total_bytes());
+        let body = &whole.await?.expect("just checked")[HEADER_BYTES..];
+        log.state.apply(&batch, body, now_ms);
+        log.active.add(&batch, now_ms);
+    }
+    Ok(())
+}
+
+/// Adds the broken stretch that follows a segment's contents, if a sound batch follows that.
+async fn pass_gap<D: Disk>(file: &File<D>, contents: &mut Contents) -> Result<bool, Error> {
+    let window = Window::over(file.clone()).await?;
+    let end = Point {
+        key: contents.base_offset + i64::from(i32::MAX),
+        position: u32::MAX,
+    };
+    let outline = Outline {
+        end,
+        may_have_gaps: false,
+        epochs: Vec::new(),
+    };
+    match Walk::over(window, contents.end(), outline).next().await? {
+        Some(Piece::Fault(gap)) if gap.end != end => {
+            let bytes = gap.positions().len() as u32;
+            contents.extend(bytes, gap.end.key, contents.max_timestamp);
+            Ok(true)
+        }
+        _ => Ok(false),
+    }
+}
+
+/// Opens a segment, which must have all that its checkpoint says. A salvage makes that up with zeroes.
 async fn open_whole<D: Disk>(
     segment: &SegmentFiles<D>,
     contents: &Contents,
+    damage: &Tolerance,
 ) -> Result<Window<D>, Error> {
-    let path = || segment.path(Part::Log);
-    let window = match segment.log().await {
-        Err(error) if error.is_not_found() => {
-            return Err(Error::damaged(&path(), 0, "the file is missing"));
-        }
-        opened => Window::over(opened?).await?,
+    let opened = async {
+        let window = match segment.log().await {
+            Err(error) if error.is_not_found() => {
+                let path = segment.path(Part::Log);
+                return Err(Error::damaged(&path, 0, "the file is missing"));
+            }
+            opened => Window::over(opened?).await?,
+        };
+        (window.file).check_length(window.file_bytes, contents.bytes.into())?;
+        Ok(window)
     };
-    (window.file).check_length(window.file_bytes, contents.bytes.into())?;
-    Ok(window)
+    if let Some(window) = damage.pass(opened.await)? {
+        return Ok(window);
+    }
+    let file = write::create(segment).await?;
+    file.truncate(contents.bytes.into()).await?;
+    file.sync().await?;
+    sync_folder(segment.files.disk(), &segment.home.folder).await?;
+    Window::over(file).await
 }
 
 /// Ends a segment's file after its contents, and syncs it. Says whether that cut more than reserved

@@ -387,7 +387,7 @@ impl<D: Disk, S: LogState> Store<D, S> {
                 self.review_trimming(receipt.log);
             }
         }
-        self.cleaning.wake();
+        self.wake_passes();
         self.journal.release(replay_from);
         self.deletions.handle_checkpointed(replay_from);
         self.counters.checkpoints += 1;

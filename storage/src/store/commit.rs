@@ -1,5 +1,8 @@
 //! The group commit: everything small that is pending on the shard goes into one journal write, as
 //! soon as the last one has finished. There is no linger timer.
+//!
+//! Each frame says how far the journal was durable, which is how recovery tells damage from a torn
+//! write. When no frame follows soon, a voucher says that of the last one.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -14,6 +17,8 @@ use crate::log::LogState;
 
 /// A relaxed journal is synced early when this many records wait for it.
 const MAX_UNSYNCED_RECORDS: usize = 16_384;
+/// So long after the last commit began, the next is unlikely to have to wait for a voucher.
+const VOUCH_MS: u64 = 5;
 
 /// A record in a frame that is not durable yet.
 struct Piece {
@@ -40,11 +45,17 @@ pub(super) struct Commit {
     is_small: bool,
     /// Set while a job is in flight, to whether it makes the journal durable.
     syncing: Option<bool>,
+    /// Nothing on the disk says that the last frame is durable.
+    is_unvouched: bool,
 }
 
 impl Commit {
     pub fn has_unsynced(&self) -> bool {
         !self.pieces.is_empty()
+    }
+
+    pub fn is_unvouched(&self) -> bool {
+        self.is_unvouched
     }
 }
 
@@ -66,7 +77,7 @@ impl<D: Disk, S: LogState> Store<D, S> {
         self.commit.is_small = false;
         let frame = self.fill_frame(&mut sync);
         if frame.is_none() && !sync {
-            return;
+            return self.start_voucher();
         }
         (self.commit.syncing, self.commit.began_ms) = (Some(sync), self.now_ms);
         self.commit.began_us = self.files.disk().now_us();
@@ -86,6 +97,26 @@ impl<D: Disk, S: LogState> Store<D, S> {
             }
             Ok(Done::Committed(buffer))
         }));
+    }
+
+    fn start_voucher(&mut self) {
+        if !self.commit.is_unvouched || self.now_ms < self.commit.began_ms + VOUCH_MS {
+            return;
+        }
+        self.commit.is_unvouched = false;
+        let Some((position, buffer)) = self.journal.voucher() else {
+            return;
+        };
+        self.commit.syncing = Some(false);
+        let file = self.journal_file.clone();
+        self.jobs.push(Box::pin(async move {
+            (file.write(position, buffer, Flush::Later).await).map(Done::Vouched)
+        }));
+    }
+
+    pub(super) fn finish_voucher(&mut self, buffer: Blocks) {
+        self.commit.syncing = None;
+        self.journal.handle_written(buffer);
     }
 
     fn fill_frame(&mut self, sync: &mut bool) -> Option<(u64, Blocks)> {
@@ -161,6 +192,7 @@ impl<D: Disk, S: LogState> Store<D, S> {
             self.journal.handle_synced();
             pieces.clear();
         }
+        self.commit.is_unvouched = synced;
         (self.commit.written, self.commit.pieces) = (pieces.len(), pieces);
     }
 }

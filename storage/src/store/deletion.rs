@@ -91,7 +91,8 @@ impl<D: Disk, S: LogState> Store<D, S> {
         self.journal_debt -= slot.journal_debt;
         self.writes.release(&mut slot.write);
         slot.permits.get().inspect(|permits| permits.revoke_all());
-        self.cleaning.wake();
+        self.wake_passes();
+        self.mending.holes.remove(&id);
         slot.close_files(&self.files);
         let log = slot.log;
         self.truncations.count -= usize::from(log.stage().is_some());
@@ -112,7 +113,8 @@ impl<D: Disk, S: LogState> Store<D, S> {
     }
 
     pub(super) fn start_removal(&mut self) {
-        let busy = [self.compacting(), self.trimming.sweeping];
+        let ([compacted, mended], swept) = (self.passing(), self.trimming.sweeping);
+        let busy = [compacted, mended, swept];
         let state = &mut self.deletions;
         if !state.has_work() || state.removing || self.now_ms < state.retry_ms {
             return;

@@ -11,27 +11,38 @@
 mod checkpointing;
 mod cleaning;
 mod commit;
+mod counters;
 mod deletion;
 mod lengthening;
+mod limits;
+mod mending;
+mod passes;
 mod read;
 mod reclaim;
+mod scrubbing;
+mod span;
 mod trimming;
 mod truncation;
 mod writes;
 
 use std::cell::OnceCell;
 use std::ops::Range;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, Waker};
 
 use futures_util::StreamExt;
 use futures_util::future::LocalBoxFuture;
 use futures_util::stream::FuturesUnordered;
 use slotmap::SlotMap;
 
-pub use self::read::{FileRange, Span, Step};
+pub use self::counters::Counters;
+pub use self::limits::Limits;
+pub use self::mending::Damage;
+pub use self::read::{FileRange, Step};
+pub use self::span::Span;
 use crate::batch::Header;
 use crate::block::{BLOCK, Blocks};
 use crate::checkpoint;
+use crate::cleaner::Want;
 use crate::courtesy::Courtesy;
 use crate::disk::{Disk, File, Mode};
 use crate::error::Error;
@@ -41,64 +52,17 @@ use crate::layout::{Layout, LogKey};
 use crate::log::contents::{Contents, Rolling};
 use crate::log::page::Pool;
 use crate::log::write::{Progress, Write};
-use crate::log::{Log, LogState, Thresholds};
+use crate::log::{Log, LogState};
 use crate::recovery::Handover;
-use crate::timings::Timings;
 
 /// How soon `poll` wants to be called again while work waits only for the time.
 const BUSY_TICK_MS: u64 = 10;
 /// The same while there are only buffers and files to let go of.
 const QUIET_TICK_MS: u64 = 1_000;
 
-const MAX_AHEAD_BYTES: u64 = 16 << 20;
-const MAX_CLEANER_BYTES: usize = 32 << 20;
-
 slotmap::new_key_type! {
     /// A log of one [`Store`]. It is never given to another log.
     pub struct LogId;
-}
-
-/// What a store may use, and when it changes how it writes.
-#[derive(Clone, Copy, Debug)]
-pub struct Limits {
-    /// For tails and the read cache. A batch must be well below it.
-    pub memory_bytes: usize,
-    /// For a compaction's keys. More only saves it some I/O.
-    pub cleaner_bytes: usize,
-    /// Segment and index files kept open, and a bound on the writes in flight.
-    pub open_files: usize,
-    pub thresholds: Thresholds,
-    /// Direct writes between checkpoints, which recovery has to check.
-    pub unchecked_bytes: u64,
-    /// The size below which the checkpoint file is not written afresh.
-    pub checkpoint_file_bytes: u64,
-    /// The journal is lengthened to have this much for each log that is awake, up to the longest.
-    pub journal_bytes_per_log: u64,
-    pub longest_journal_bytes: u64,
-    /// A log with no append for this long is put to rest.
-    pub idle_ms: u64,
-}
-
-impl Limits {
-    /// The measured defaults, within a shard's memory and descriptors.
-    pub fn within(memory_bytes: usize, open_files: usize) -> Self {
-        Self {
-            memory_bytes,
-            cleaner_bytes: (memory_bytes / 4).min(MAX_CLEANER_BYTES),
-            open_files,
-            thresholds: Thresholds {
-                direct_bytes: 128 << 10,
-                drain_bytes: 128 << 10,
-                index_entries: 96,
-                ahead_bytes: MAX_AHEAD_BYTES,
-            },
-            unchecked_bytes: 32 << 20,
-            checkpoint_file_bytes: 4 << 20,
-            journal_bytes_per_log: 256 << 10,
-            longest_journal_bytes: (2 * memory_bytes as u64).min(2 << 30),
-            idle_ms: 10_000,
-        }
-    }
 }
 
 /// What [`Store::poll`] has to tell.
@@ -115,6 +79,8 @@ pub enum Event {
     Purged(LogId),
     /// A [compaction](Store::compact) has ended. An error is not final: the log is whole.
     Compacted(LogId, Result<(), Error>),
+    /// A repair needs records from the log's other replicas, and waits for [`Store::supply`].
+    Wanted(LogId, Want),
     /// A deleted log's files are gone for good.
     Deleted(LogKey),
     /// Disk space or descriptors have run out. Nothing is lost, and the store keeps trying.
@@ -131,27 +97,6 @@ pub struct Offsets {
     pub end: i64,
 }
 
-/// Running totals, in bytes unless the name says otherwise.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Counters {
-    /// Written to segments without passing through the journal.
-    pub direct_bytes: u64,
-    /// Written to segments after the journal had them.
-    pub drained_bytes: u64,
-    pub journal_bytes: u64,
-    pub journal_frames: u64,
-    pub journal_lengthenings: u64,
-    pub checkpoints: u64,
-    pub cached_read_bytes: u64,
-    pub disk_read_bytes: u64,
-    pub expired_bytes: u64,
-    /// Of segments, for compaction.
-    pub cleaner_read_bytes: u64,
-    pub cleaner_written_bytes: u64,
-    /// How long the journal's writes and syncs have taken.
-    pub commits: Timings,
-}
-
 /// A log, and its place in the store's queues.
 struct Slot<S> {
     log: Log<S>,
@@ -161,6 +106,8 @@ struct Slot<S> {
     reclaim: reclaim::Place,
     checkpoint: checkpointing::Place,
     trimming: trimming::Place,
+    /// The records before this were there at the start, and the scrub has yet to check them.
+    unchecked_before: i64,
     /// Made by the first read that needs the disk.
     permits: OnceCell<Box<Permits>>,
 }
@@ -184,6 +131,7 @@ impl<S: LogState> Slot<S> {
 
 enum Done<D: Disk> {
     Committed(Option<Blocks>),
+    Vouched(Blocks),
     Write(LogId, Write, Progress),
     Checkpoint(
         Box<checkpoint::Writer<D>>,
@@ -220,6 +168,10 @@ pub struct Store<D: Disk, S> {
     deletions: deletion::Deletions,
     trimming: trimming::Trimming,
     cleaning: cleaning::Cleaning,
+    scrub: scrubbing::Scrub<D>,
+    mending: mending::Mending,
+    /// That of [`Store::poll_background`].
+    background: Option<Waker>,
     events: Vec<Event>,
     counters: Counters,
     now_ms: u64,
@@ -254,6 +206,9 @@ impl<D: Disk, S: LogState> Store<D, S> {
             deletions: deletion::Deletions::default(),
             trimming: trimming::Trimming::default(),
             cleaning: cleaning::Cleaning::new(preamble),
+            scrub: scrubbing::Scrub::default(),
+            mending: mending::Mending::default(),
+            background: None,
             events: Vec::new(),
             counters: Counters::default(),
             now_ms: 0,
@@ -276,6 +231,7 @@ impl<D: Disk, S: LogState> Store<D, S> {
             write: writes::Place::default(),
             reclaim: reclaim::Place::default(),
             trimming: trimming::Place::default(),
+            unchecked_before: i64::MIN,
             permits: OnceCell::new(),
         })
     }
@@ -361,7 +317,7 @@ impl<D: Disk, S: LogState> Store<D, S> {
     pub fn set_spare_bytes(&mut self, bytes: u64) {
         self.lengthening.spare_bytes = bytes;
         let share = bytes / 4 / self.awake_logs().max(16) as u64;
-        self.limits.thresholds.ahead_bytes = share.min(MAX_AHEAD_BYTES);
+        self.limits.thresholds.ahead_bytes = share.min(limits::MAX_AHEAD_BYTES);
     }
 
     /// Has this store heed the small commits of all that are given a clone.
@@ -451,6 +407,7 @@ impl<D: Disk, S: LogState> Store<D, S> {
             while let Poll::Ready(Some(done)) = self.jobs.poll_next_unpin(cx) {
                 match done? {
                     Done::Committed(buffer) => self.finish_commit(buffer),
+                    Done::Vouched(buffer) => self.finish_voucher(buffer),
                     Done::Write(id, write, progress) => self.finish_write(id, write, progress),
                     Done::Checkpoint(writer, draft, shortage) => {
                         self.finish_checkpoint(writer, draft, shortage);
@@ -471,15 +428,29 @@ impl<D: Disk, S: LogState> Store<D, S> {
             self.start_checkpoint();
             self.start_removal();
             if self.jobs.len() == running {
-                (self.cleaning).follow_writes(self.writes.is_under_way(), now_ms);
+                self.review_background();
                 events.append(&mut self.events);
                 return Ok(());
             }
         }
     }
 
+    fn review_background(&mut self) {
+        if (self.cleaning).follow_writes(self.writes.is_under_way(), self.now_ms) {
+            self.wake_passes();
+        }
+        if self.scrub.is_due() || self.mending.due_ms().is_some_and(|it| it <= self.now_ms) {
+            self.wake_background();
+        }
+    }
+
     /// When to call [`Store::poll`] at the latest. An idle store needs no call.
     pub fn next_deadline_ms(&self) -> Option<u64> {
+        let repair_ms = self.mending.due_ms().filter(|it| *it > self.now_ms);
+        self.next_tick_ms().into_iter().chain(repair_ms).min()
+    }
+
+    fn next_tick_ms(&self) -> Option<u64> {
         if let Some(resume_ms) = self.writes.paused_until().filter(|&at| at > self.now_ms) {
             Some(resume_ms.min(self.now_ms + BUSY_TICK_MS))
         } else if self.has_timed_work() || self.reclaim.is_pressed() {
@@ -493,6 +464,7 @@ impl<D: Disk, S: LogState> Store<D, S> {
 
     fn has_timed_work(&self) -> bool {
         self.commit.has_unsynced()
+            || self.commit.is_unvouched()
             || self.writes.has_starved()
             || self.checkpoints.has_work()
             || self.truncations.count > 0
@@ -506,6 +478,8 @@ impl<D: Disk, S: LogState> Store<D, S> {
     pub fn close(&mut self) {
         self.reclaim.close();
         self.trimming.close();
+        self.stop_scrub();
+        self.mending.close();
         self.stop_compacting();
     }
 
@@ -514,7 +488,7 @@ impl<D: Disk, S: LogState> Store<D, S> {
         let at_rest = |id: &LogId| self.logs.get(*id).is_none_or(|slot| slot.log.is_at_rest());
         self.jobs.is_empty()
             && !self.has_timed_work()
-            && self.compacting().is_none()
+            && self.passing() == [None; 2]
             && self.reclaim.awake.iter().all(at_rest)
     }
 

@@ -4,24 +4,34 @@
 //! A span starts and ends between batches. A step that needs the disk gives a future that borrows
 //! nothing, so the store goes on meanwhile. A truncation or deletion makes the log's spans and
 //! futures end in [`Error::Stale`], and the expiry or compaction of their segment in [`Error::Moved`].
+//!
+//! No span has known damage in it. Whatever is copied from the disk is checked, and so is a splice of
+//! what the scrub has yet to reach, or that a reader keeps asking for. A read that fails has the scrub
+//! look there.
 
 use std::borrow::Cow;
 use std::ops::Range;
 
 use bytes::Bytes;
 use futures_util::future::LocalBoxFuture;
+use zerocopy::IntoBytes;
 
+use super::scrubbing::Suspect;
+use super::span::{Extent, Kind, Span};
 use super::{LogId, Store};
 use crate::batch::{self, Header};
 use crate::block::{Blocks, ceil, floor};
-use crate::disk::{Disk, Mode};
+use crate::damage::outline::{Outline, epoch_at};
+use crate::damage::walk::{Piece, Walk};
+use crate::disk::{Disk, File, Mode};
 use crate::error::Error;
 use crate::files::SegmentFiles;
 use crate::index::file::Point;
-use crate::index::search::{self, Neighbours, Search};
-use crate::index::{INTERVAL, Index};
+use crate::index::search::{self, Search};
+use crate::index::{Entry, INTERVAL, Index};
 use crate::layout::{Name, Part};
 use crate::log::{Log, LogState, Mark};
+use crate::window::Window;
 
 /// What a search by time reads at once where the index cannot help it.
 const SCAN_BYTES: usize = 256 << 10;
@@ -45,135 +55,24 @@ impl<T: 'static> Step<T> {
     }
 }
 
-/// Whole batches of one segment. The one that was asked for starts within 4 KiB of their start.
-#[derive(Clone, Debug)]
-pub struct Span {
-    generation: u32,
-    segment: Name,
-    range: Range<u32>,
-    /// Whether the first batch is the one that was asked for.
-    is_exact: bool,
-    /// Set if the range runs past the reader's bound, to that bound.
-    until: Option<i64>,
-    /// For a span found by offset, the offset after its last batch within the reader's bound.
-    pub next_offset: i64,
-    /// Whether batches within the reader's bound follow the span.
-    pub has_more: bool,
-    /// Whether the segment is sealed and checkpointed, and the span within the reader's bound. Only
-    /// then may it be read through the page cache, since no direct write can follow.
-    pub is_sealed: bool,
-}
-
-impl Span {
-    pub fn bytes(&self) -> usize {
-        self.range.len()
-    }
-
-    /// The most memory that [`Store::read`] takes for it: aligned blocks, and the part in the tail.
-    pub fn memory_bytes(&self) -> usize {
-        self.bytes() + 3 * crate::BLOCK
-    }
-
-    /// The least that is left once the batches before the wanted one are dropped. It may count a few
-    /// past the reader's bound.
-    pub fn wanted_bytes(&self) -> usize {
-        match self.is_exact {
-            true => self.bytes(),
-            false => self.bytes().saturating_sub(INTERVAL as usize),
-        }
-    }
-}
-
 /// Whole batches in a sealed segment, with a descriptor that reads through the page cache.
 pub struct FileRange<H> {
     pub file: H,
     pub range: Range<u64>,
 }
 
-/// The part of a segment that a search looks at.
-#[derive(Clone, Copy)]
-struct Extent {
-    generation: u32,
-    name: Name,
-    end: Point,
-    max_timestamp: i64,
-    /// The reader's bound.
-    until: i64,
-    is_sealed: bool,
-}
-
-impl Extent {
-    /// An index entry, or the end if that comes first.
-    fn clamp(self, entry: Option<Point>) -> Point {
-        let within = entry.filter(|entry| entry.position < self.end.position);
-        within.unwrap_or(self.end)
-    }
-
-    /// The furthest position that a span from an entry may reach.
-    fn reach(first: Option<Point>, max_bytes: usize) -> usize {
-        max_bytes.saturating_add(first.map_or(0, |first| first.position as usize))
-    }
-
-    /// Whether a span may go on past an index entry.
-    fn may_pass(self, reach: usize) -> impl Fn(Point) -> bool {
-        move |entry| entry.position as usize <= reach && entry.key < self.until
-    }
-
-    /// The span for an offset, from the entries `around` it and those where it must `stop`.
-    fn span(self, offset: i64, around: Neighbours, stop: Neighbours, reach: usize) -> Span {
-        let (least, furthest) = (self.clamp(around.1), self.clamp(stop.1));
-        let end = match stop.0 {
-            _ if furthest.position as usize <= reach => furthest,
-            Some(last) if last.position > least.position => last,
-            _ => least,
-        };
-        Span {
-            generation: self.generation,
-            segment: self.name,
-            range: around.0.map_or(0, |first| first.position)..end.position,
-            is_exact: around.0.map_or(self.name.base_offset, |first| first.key) == offset,
-            until: (end.key > self.until).then_some(self.until),
-            next_offset: end.key.min(self.until),
-            has_more: end.key < self.until,
-            is_sealed: self.is_sealed && end.key <= self.until,
-        }
-    }
-
-    /// The span from one entry of the time index to the next.
-    fn between(self, (before, after): Neighbours) -> Span {
-        let end = self.clamp(after).position;
-        Span {
-            generation: self.generation,
-            segment: self.name,
-            range: before.map_or(0, |before| before.position)..end,
-            is_exact: false,
-            until: None,
-            next_offset: -1,
-            has_more: end < self.end.position || self.end.key < self.until,
-            is_sealed: false,
-        }
-    }
-}
-
 impl<S: LogState> Log<S> {
     /// A segment, as far as it lies before a mark.
     fn extent(&self, number: usize, mark: Mark) -> Extent {
-        let segment = |number: usize| match self.sealed.get(number) {
-            Some(sealed) => *sealed,
-            None => self.open[number - self.sealed.len()].contents.sealed(0),
-        };
-        let whole = segment(number);
+        let (whole, end) = self.numbered(number);
         let (key, position, max_timestamp) = match whole.base_offset == mark.segment {
             true => (mark.next_offset, mark.position, mark.max_timestamp),
-            false => (
-                segment(number + 1).base_offset,
-                whole.bytes,
-                whole.max_timestamp,
-            ),
+            false => (end.key, end.position, whole.max_timestamp),
         };
         Extent {
             generation: self.home.generation,
             name: whole.name(),
+            start: Point::start_of(whole.name()),
             end: Point { key, position },
             max_timestamp,
             until: mark.next_offset,
@@ -188,15 +87,26 @@ impl<S: LogState> Log<S> {
         extents.take_while(|(_, extent)| extent.end.position > 0)
     }
 
-    /// Says why a span can no longer be read, if it cannot.
-    fn check_span(&self, span: &Span) -> Result<(), Error> {
-        let Name { base_offset, .. } = span.segment;
-        if span.generation != self.home.generation || self.stage().is_some() {
+    /// Says why a segment can no longer be read, if it cannot.
+    pub(super) fn check_segment(&self, generation: u32, name: Name) -> Result<(), Error> {
+        if generation != self.home.generation || self.stage().is_some() {
             return Err(Error::Stale);
         }
         let is_there =
-            base_offset >= self.open[0].base_offset() || self.sealed.named(span.segment).is_some();
+            name.base_offset >= self.open[0].base_offset() || self.sealed.named(name).is_some();
         is_there.then_some(()).ok_or(Error::Moved)
+    }
+
+    fn outline_of(&self, span: &Span) -> Outline {
+        let mut outline = self.outline(span.segment, span.start, span.end);
+        outline.may_have_gaps |= span.kind == Kind::ByTime;
+        outline
+    }
+
+    /// Where a segment's batches end, as an entry of its index.
+    fn end_entry(&self, number: usize) -> Entry {
+        let (whole, end) = self.numbered(number);
+        Entry::at(end, whole.name(), whole.max_timestamp)
     }
 
     fn index(&self, number: usize) -> Cow<'_, Index> {
@@ -221,25 +131,36 @@ impl<D: Disk, S: LogState> Store<D, S> {
             false => log.end(),
         };
         let number = log.segment_number(offset);
-        let extent = Extent {
+        let mut extent = Extent {
             until,
             is_sealed: offset < self.logs[id].checkpoint.durable.sealed_before,
             ..log.extent(number, mark)
         };
+        match (self.mending.holes.get(&id)).map(|holes| holes.around(extent.name, offset)) {
+            None => {}
+            Some(Ok(clearing)) => extent = extent.within(clearing),
+            Some(Err(hole)) if hole.is_lost => {
+                return Step::Ready(extent.lost(hole.fault.offsets()));
+            }
+            Some(Err(hole)) => {
+                let path = Part::Log.path(&log.home.folder, extent.name);
+                return Step::failed(hole.fault.error(&path));
+            }
+        }
         let (index, base_offset) = (log.index(number), extent.name.base_offset);
         let at_or_before = move |point: Point| point.key <= offset;
 
         if let Some(around) = search::in_memory(&index, Part::Index, base_offset, at_or_before) {
-            let reach = Extent::reach(around.0, max_bytes);
+            let reach = extent.reach(around.0, max_bytes);
             let stop = search::in_memory(&index, Part::Index, base_offset, extent.may_pass(reach));
             let stop = stop.expect("the end is after the start");
             return Step::Ready(extent.span(offset, around, stop, reach));
         }
-        let index = index.into_owned();
-        self.later(id, extent.name, async move |segment| {
-            let mut search = Search::new(segment, index, Part::Index);
+        let (index, end) = (index.into_owned(), log.end_entry(number));
+        self.later(id, extent.name, None, async move |segment| {
+            let mut search = Search::new(segment, index, end, Part::Index);
             let around = search.neighbours(at_or_before).await?;
-            let reach = Extent::reach(around.0, max_bytes);
+            let reach = extent.reach(around.0, max_bytes);
             let stop = match extent.end.position as usize <= reach && extent.end.key <= until {
                 true => (None, None),
                 false => search.neighbours(extent.may_pass(reach)).await?,
@@ -263,13 +184,16 @@ impl<D: Disk, S: LogState> Store<D, S> {
         let (number, extent) = (log.acknowledged_extents(first))
             .find(|(_, extent)| extent.max_timestamp >= timestamp_ms)?;
         let (index, base_offset) = (log.index(number), extent.name.base_offset);
+        if (self.mending.of(id).iter()).any(|hole| hole.segment == extent.name) {
+            return Some(self.locate(id, from.max(base_offset), until, SCAN_BYTES));
+        }
         let earlier = move |point: Point| point.key < timestamp_ms;
         let by_time = match search::in_memory(&index, Part::TimeIndex, base_offset, earlier) {
             Some(found) => Step::Ready(extent.between(found)),
             None => {
-                let index = index.into_owned();
-                self.later(id, extent.name, async move |segment| {
-                    let mut search = Search::new(segment, index, Part::TimeIndex);
+                let (index, end) = (index.into_owned(), log.end_entry(number));
+                self.later(id, extent.name, None, async move |segment| {
+                    let mut search = Search::new(segment, index, end, Part::TimeIndex);
                     Ok(extent.between(search.neighbours(earlier).await?))
                 })
             }
@@ -282,7 +206,7 @@ impl<D: Disk, S: LogState> Store<D, S> {
         Some(Step::Later(Box::pin(async move {
             let (by_time, by_offset) = (by_time.finish().await?, by_offset.finish().await?);
             Ok(std::cmp::max_by_key(by_time, by_offset, |span| {
-                span.range.start
+                span.start.position
             }))
         })))
     }
@@ -297,9 +221,14 @@ impl<D: Disk, S: LogState> Store<D, S> {
 
     /// A copy of a span's bytes: from the tail as far as it has them, the rest by a direct read.
     pub fn read(&mut self, id: LogId, span: &Span) -> Step<Bytes> {
-        let (log, Range { start, end }) = (&self.logs[id].log, span.range.clone());
-        if let Err(error) = log.check_span(span) {
+        let (log, Range { start, end }) = (&self.logs[id].log, span.range());
+        if let Err(error) = log.check_segment(span.generation, span.segment) {
             return Step::failed(error);
+        }
+        if span.kind == Kind::Lost {
+            let epoch = epoch_at(&log.outline_of(span).epochs, span.start.key).unwrap_or(0);
+            let stand_in = batch::lost(span.start.key..span.end.key, epoch);
+            return Step::Ready(Bytes::copy_from_slice(stand_in.as_bytes()));
         }
         let tail = log
             .segment(span.segment.base_offset)
@@ -310,65 +239,128 @@ impl<D: Disk, S: LogState> Store<D, S> {
             (tail.slices(cached.clone())).for_each(|slice| from_tail.extend_from_slice(slice));
         }
         self.counters.cached_read_bytes += cached.len() as u64;
-        let until = span.until;
-        if cached.start == start {
+        let (first, until) = (span.start, span.until);
+        // A tail's first block may have been read back from the disk.
+        if cached.start == start && first.key >= self.logs[id].unchecked_before {
             return Step::Ready(batches_before(from_tail.into(), until));
         }
         if tail.is_some() && !log.is_at_rest() {
             self.reclaim.note_miss((cached.start - start) as usize);
         }
         self.counters.disk_read_bytes += u64::from(cached.start - start);
-        self.later(id, span.segment, async move |segment| {
-            let mut blocks = read_blocks(&segment, start..cached.start, end).await?;
-            let within = |position: u32| (position - floor(start)) as usize;
-            blocks[within(cached.start)..within(end)].copy_from_slice(&from_tail);
-            let bytes = Bytes::from_owner(blocks).slice(within(start)..within(end));
-            Ok(batches_before(bytes, until))
+        let outline = log.outline_of(span);
+        self.later(id, span.segment, Some(span), async move |segment| {
+            let mut bytes = Bytes::from(from_tail);
+            if cached.start > start {
+                let mut blocks = read_blocks(&segment, start..cached.start, end).await?;
+                let within = |position: u32| (position - floor(start)) as usize;
+                blocks[within(cached.start)..within(end)].copy_from_slice(&bytes);
+                bytes = Bytes::from_owner(blocks).slice(within(start)..within(end));
+            }
+            match outline.holds_for(&bytes, first) {
+                true => Ok(batches_before(bytes, until)),
+                false => Err(Error::broken_batch(&segment.path(Part::Log), start)),
+            }
         })
     }
 
     /// A [sealed](Span::is_sealed) span from the batch that holds `offset` on, as a range to splice.
     /// The kernel reads ahead in it, into larger pages than it would on our advice.
     pub fn open_sealed(&self, id: LogId, span: &Span, offset: i64) -> Step<FileRange<D::Handle>> {
-        let log = &self.logs[id].log;
+        let (slot, log) = (&self.logs[id], &self.logs[id].log);
         assert!(span.is_sealed);
-        if let Err(error) = log.check_span(span) {
+        if let Err(error) = log.check_segment(span.generation, span.segment) {
             return Step::failed(error);
         }
-        let segment_bytes = log.sealed.named(span.segment).expect("checked").bytes;
-        let (mut range, is_exact) = (span.range.clone(), span.is_exact);
-        self.later(id, span.segment, async move |segment| {
-            if !is_exact {
-                range.start += distance_to(&segment, &range, offset).await?;
-            }
+        let is_doubted =
+            span.start.key < slot.unchecked_before || self.scrub.is_repeated(id, offset);
+        let outline = is_doubted.then(|| log.outline_of(span));
+        let (range, first, is_exact) = (span.range(), span.start, span.is_exact);
+        self.later(id, span.segment, Some(span), async move |segment| {
             let file = segment.open(Part::Log, Mode::BUFFERED).await?;
-            file.check_length(file.len().await?, segment_bytes.into())?;
+            check_length(&file, file.len().await?, range.end)?;
+            let start = match outline {
+                Some(outline) => check_cached(file.clone(), first, outline, offset).await?,
+                None if is_exact => range.start,
+                None => range.start + distance_to(&segment, &range, offset).await?,
+            };
             Ok(FileRange {
                 file: file.handle,
-                range: range.start.into()..range.end.into(),
+                range: start.into()..range.end.into(),
             })
         })
     }
 
-    /// I/O on a segment's files, whose outcome counts only if they were the log's throughout.
+    /// A segment's files, for as long as they are the log's.
+    pub(super) fn permitted(&self, id: LogId, name: Name) -> SegmentFiles<D> {
+        let slot = &self.logs[id];
+        SegmentFiles {
+            permit: Some(slot.permits().grant(Some(name.base_offset))),
+            ..SegmentFiles::named(&self.files, &slot.log.home, name)
+        }
+    }
+
+    /// I/O on a segment's files, whose outcome counts only if they were the log's throughout. If it
+    /// fails, the scrub looks at its span, or with none at the segment.
     fn later<T: 'static>(
         &self,
         id: LogId,
         name: Name,
+        span: Option<&Span>,
         io: impl AsyncFnOnce(SegmentFiles<D>) -> Result<T, Error> + 'static,
     ) -> Step<T> {
-        let slot = &self.logs[id];
-        if slot.log.stage().is_some() {
+        let log = &self.logs[id].log;
+        if log.stage().is_some() {
             return Step::failed(Error::Stale);
         }
-        let permit = slot.permits().grant(Some(name.base_offset));
-        let mut segment = SegmentFiles::named(&self.files, &slot.log.home, name);
-        segment.permit = Some(permit.clone());
+        let suspect = Suspect {
+            log: id,
+            generation: log.home.generation,
+            segment: name,
+            stretch: (span.filter(|it| it.kind == Kind::ByOffset)).map(|it| (it.start, it.end)),
+        };
+        let (segment, suspects) = (self.permitted(id, name), self.scrub.suspects.clone());
+        let permit = segment.permit.clone().expect("permitted");
         Step::Later(Box::pin(async move {
             let outcome = io(segment).await;
-            permit.check().and(outcome)
+            let outcome = permit.check().and(outcome);
+            if outcome.as_ref().is_err_and(Error::casts_doubt) {
+                suspects.add(suspect);
+            }
+            outcome
         }))
     }
+}
+
+fn check_length<D: Disk>(file: &File<D>, len: u64, needed: u32) -> Result<(), Error> {
+    match len < needed.into() {
+        true => Err(Error::unsound(
+            &file.path,
+            len as u32,
+            "the file ends early",
+        )),
+        false => Ok(()),
+    }
+}
+
+/// Checks some batches in the page cache, where a splice will take them from, and says where the one
+/// that holds an offset starts.
+async fn check_cached<D: Disk>(
+    file: File<D>,
+    first: Point,
+    outline: Outline,
+    offset: i64,
+) -> Result<u32, Error> {
+    let (path, mut start) = (file.path.clone(), first.position);
+    let mut walk = Walk::over(Window::over(file).await?.in_pieces(), first, outline);
+    while let Some(piece) = walk.next().await? {
+        match piece {
+            Piece::Batch(_, header) if header.last_offset() < offset => start = walk.at.position,
+            Piece::Batch(..) => {}
+            Piece::Fault(fault) => return Err(fault.error(&path)),
+        }
+    }
+    Ok(start)
 }
 
 /// Drops the batches from `until` on.
@@ -391,7 +383,7 @@ async fn read_blocks<D: Disk>(
     let buffer = Blocks::holding((buffer_end - first) as usize);
     let target = 0..(ceil(range.end) - first) as usize;
     let (blocks, filled) = file.read_into(first.into(), buffer, target).await?;
-    file.check_length(u64::from(first) + filled as u64, range.end.into())?;
+    check_length(&file, u64::from(first) + filled as u64, range.end)?;
     Ok(blocks)
 }
 
@@ -411,8 +403,5 @@ async fn distance_to<D: Disk>(
         }
         distance += header.total_bytes();
     }
-    Err(Error::broken_batch(
-        &segment.path(Part::Log),
-        span.start.into(),
-    ))
+    Err(Error::broken_batch(&segment.path(Part::Log), span.start))
 }

@@ -11,6 +11,7 @@ use std::rc::Rc;
 use super::{Done, LogId, Store};
 use crate::disk::{Disk, sync_folder};
 use crate::files::SegmentFiles;
+use crate::layout::Name;
 use crate::log::LogState;
 use crate::log::sealed::{Sealed, bytes_of};
 use crate::log::upkeep::{Aging, Retention};
@@ -96,6 +97,15 @@ impl<D: Disk, S: LogState> Store<D, S> {
         }
     }
 
+    /// Has a segment sealed soon if it is the active one, and says whether that is news.
+    pub(super) fn seal(&mut self, id: LogId, segment: Name, now_ms: i64) -> bool {
+        let queued = self.trimming.to_roll.len();
+        if self.logs[id].log.active().base_offset == segment.base_offset {
+            self.roll(id, now_ms);
+        }
+        self.trimming.to_roll.len() > queued
+    }
+
     fn roll(&mut self, id: LogId, now_ms: i64) {
         let slot = &mut self.logs[id];
         let active = slot.log.active();
@@ -111,7 +121,7 @@ impl<D: Disk, S: LogState> Store<D, S> {
         let expired = log.sealed_by(log.upkeep.start.min(durable.sealed_before));
         let count = expired.min(MAX_GARBAGE.saturating_sub(log.upkeep.garbage.len()));
         // A long compaction could otherwise be cut short again and again.
-        if count > 0 && log.stage().is_none() && self.compacting() != Some(id) {
+        if count > 0 && log.stage().is_none() && !self.passing().contains(&Some(id)) {
             self.counters.expired_bytes += bytes_of(&log.sealed[..count]);
             self.discard(id, 0..count, None);
         }
@@ -138,6 +148,7 @@ impl<D: Disk, S: LogState> Store<D, S> {
         if replacement.is_some() {
             slot.checkpoint.relist_from(offsets.start);
         }
+        (self.mending).retain(id, |hole| !offsets.contains(&hole.segment.base_offset));
         slot.permits.get().inspect(|it| it.revoke(offsets));
         slot.log.discard(numbers, replacement);
         self.note_hurried(id);

@@ -55,8 +55,8 @@ impl<D: Disk, S: LogState> Store<D, S> {
             return self.events.push(Event::Truncated(id));
         }
         slot.permits.get().inspect(|permits| permits.revoke_all());
-        self.cleaning.wake();
         slot.log.enter(Stage::Resting { offset });
+        self.wake_passes();
         self.truncations.count += 1;
         self.review(id);
     }
@@ -179,6 +179,11 @@ impl<D: Disk, S: LogState> Store<D, S> {
                 slot.close_files(&self.files);
                 slot.log.handle_found(kept, &self.pool);
                 slot.checkpoint.start_generation(&slot.log);
+                let end = slot.log.end().next_offset;
+                self.mending.retain(id, |hole| {
+                    hole.fault.end.key = hole.fault.end.key.min(end);
+                    hole.fault.start.key < end
+                });
                 self.note_awaited(id);
             }
             Outcome::Cut => {

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use bytes::Bytes;
 use dhara_storage::batch;
 use dhara_storage::disk::SimDisk;
-use dhara_storage::{Error, Event, LogKey, RELAXED_FLUSH_MS, Span, Step};
+use dhara_storage::{Error, Event, LogKey, RELAXED_FLUSH_MS, Span, Step, Store};
 
 use crate::node::{Digest, Node, ROLLING, aligning_batch, header, key, random_batch};
 
@@ -73,7 +73,12 @@ impl History {
         for _ in 0..5 {
             let mut node = history.restart();
             history.disk.set_erratic(history.random.bool());
+            if history.random.bool() {
+                node.stores.iter_mut().for_each(Store::begin_scrub);
+            }
             let failed = history.live(&mut node).is_err();
+            let damage = node.stores.iter().flat_map(Store::damage).next();
+            assert_eq!(damage, None, "the scrub takes sound batches for damaged");
             history.disk.set_erratic(false);
             history.disk.set_full(false);
             history.disk.set_failing(false);

@@ -3,6 +3,8 @@
 mod campaign;
 mod journal;
 mod node;
+mod recovery;
+mod repair;
 mod scenarios;
 mod truncation;
 mod upkeep;

@@ -10,7 +10,7 @@ use dhara_storage::batch::{self, Builder, Codec, Header};
 use dhara_storage::disk::SimDisk;
 use dhara_storage::{
     BLOCK, Courtesy, Error, Event, Limits, LogId, LogKey, LogState, Plan, Report, Rolling, Span,
-    Step, Store, Thresholds, Topic, recover,
+    Step, Store, Thresholds, Topic, recover, salvage,
 };
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -120,6 +120,15 @@ pub struct Node {
 
 impl Node {
     pub async fn start(disk: SimDisk, shards: usize, seed: u64) -> Result<Self, Error> {
+        Self::start_by(disk, shards, seed, false).await
+    }
+
+    pub async fn start_by(
+        disk: SimDisk,
+        shards: usize,
+        seed: u64,
+        salvages: bool,
+    ) -> Result<Self, Error> {
         let plan = Plan {
             root: "/".into(),
             shards,
@@ -131,7 +140,10 @@ impl Node {
             seed,
             now_ms: 0,
         };
-        let (handovers, report) = recover(&disk, &plan).await?;
+        let (handovers, report) = match salvages {
+            true => salvage(&disk, &plan).await?,
+            false => recover(&disk, &plan).await?,
+        };
         let mut stores = Vec::new();
         for handover in handovers {
             stores.push(Store::open(disk.clone(), handover, LIMITS).await?);
@@ -192,7 +204,10 @@ impl Node {
             if let Some(bytes) = self.window_bytes {
                 store.share_disk(Courtesy::narrowed_to(bytes));
             }
-            store.poll_compaction(cx, self.spare_bytes, self.wall_ms);
+            if store.awaits_scrub() {
+                store.allow_scrub();
+            }
+            store.poll_background(cx, self.spare_bytes, self.wall_ms);
             store.poll(cx, self.now_ms, &mut events)?;
             (self.events).extend(events.into_iter().map(|event| (shard, event)));
         }

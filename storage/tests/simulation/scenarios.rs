@@ -1,5 +1,5 @@
 //! Short named cases: which path a write takes, what an idle log costs, and what recovery makes of
-//! each kind of damage.
+//! an unfinished write.
 
 use dhara_storage::disk::SimDisk;
 use dhara_storage::{BLOCK, Error, Event};
@@ -111,59 +111,6 @@ fn damaged_indexes_are_rebuilt() {
 }
 
 #[test]
-fn recovery_tells_a_torn_journal_from_a_damaged_one() {
-    for (name, frame, kept) in [
-        ("the last frame", 2, Some(2)),
-        ("an earlier frame", 1, None),
-    ] {
-        for byte in [30, 100] {
-            let (node, batches) = node_with(3, 100);
-            let disk = { node }.disk;
-            disk.damage(&paths(&disk, "journal")[0], |file| {
-                file[frame * BLOCK + byte] ^= 1
-            });
-            match (start(&disk), kept) {
-                (Ok(mut node), Some(kept)) => {
-                    assert!(node.read_all(key(0)).unwrap() == batches[..kept], "{name}");
-                }
-                (Err(Error::Damaged { .. }), None) => {}
-                (outcome, _) => panic!("{name}, byte {byte}: {:?}", outcome.err()),
-            }
-        }
-    }
-}
-
-#[test]
-fn damage_to_durable_data_refuses_the_start_and_changes_no_segment() {
-    type Damage = fn(&mut Vec<u8>);
-    let cases: [(&str, Damage, &str); 5] = [
-        ("checkpoint", |file| file[50] ^= 1, "preamble is broken"),
-        (
-            "checkpoint",
-            |file| file[BLOCK + 20] ^= 1,
-            "frame is broken",
-        ),
-        ("checkpoint", |file| file[4] = 99, "format version 99"),
-        ("journal", |file| file.clear(), "journal ends early"),
-        ("log", |file| file.truncate(10), "file ends early"),
-    ];
-    for (suffix, damage, complaint) in cases {
-        let (mut node, _) = node_with(1, 20_480 - 78);
-        let checkpoints = node.stores[0].counters().checkpoints;
-        node.run_until("a checkpoint", |node| {
-            node.stores[0].counters().checkpoints > checkpoints
-        });
-        let disk = { node }.disk;
-        let segment = paths(&disk, "log").remove(0);
-        disk.damage(&paths(&disk, suffix)[0], damage);
-        let before = disk.files().remove(&segment).unwrap();
-        let error = start(&disk).err().expect(complaint).to_string();
-        assert!(error.contains(complaint), "{error}");
-        assert!(disk.files()[&segment].starts_with(&before), "{complaint}");
-    }
-}
-
-#[test]
 fn recovery_never_rewrites_a_block_that_only_the_segment_has() {
     for seed in 0..400 {
         let (disk, mut random) = (SimDisk::new(seed), fastrand::Rng::with_seed(seed));
@@ -246,18 +193,6 @@ fn a_deletion_does_not_wait_for_a_checkpoint_that_lacks_space() {
             .any(|event| matches!(event.1, Event::Deleted(_)))
     });
     assert!(!node.is_caught_up(key(0)));
-}
-
-#[test]
-fn a_log_at_rest_whose_segment_is_short_refuses_the_start() {
-    let (mut node, _) = node_with(2, 100);
-    node.close();
-    let disk = { node }.disk;
-    disk.damage(&paths(&disk, "log")[0], |file| file.truncate(10));
-    assert!(matches!(
-        start(&disk),
-        Err(Error::Damaged { position: 10, .. })
-    ));
 }
 
 #[test]

@@ -527,9 +527,11 @@ fn a_damaged_segment_is_not_compacted_and_nothing_is_dropped_for_it() {
     history.compact();
     history.node.run_until("a failure", |node| {
         (node.events.iter())
-            .any(|it| matches!(it.1, Event::Compacted(_, Err(Error::Damaged { .. }))))
+            .any(|it| matches!(it.1, Event::Compacted(_, Err(Error::Unsound { .. }))))
     });
     disk.damage(&last, flip);
+    // A start forgets the damage, which otherwise keeps readers away until the scrub looks again.
+    history.crash(false);
     assert_eq!(history.check(), before);
 }
 

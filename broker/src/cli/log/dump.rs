@@ -10,7 +10,8 @@ use dhara_storage::Finding;
 use dhara_storage::batch::{self, HEADER_BYTES, Header, Marker};
 use serde_json::json;
 
-use super::{Damage, Source, Whose};
+use super::Damage;
+use super::source::{Source, Whose};
 use crate::cli::output::{self, verdict};
 use crate::cli::record::{JsonRecord, put_details, put_json};
 use crate::cli::terminal::note;

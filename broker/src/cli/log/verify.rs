@@ -8,7 +8,8 @@ use bytesize::ByteSize;
 use dhara_storage::Finding;
 use serde::Serialize;
 
-use super::{Damage, Opened, Refused, Source};
+use super::Damage;
+use super::source::{Opened, Refused, Source};
 use crate::cli::output::{Output, verdict};
 use crate::cli::terminal::progress;
 use crate::text::{counted, plain};
@@ -30,6 +31,8 @@ struct Tally {
     unfinished: usize,
     /// At the end of a single file. Only a segment that was taking writes may have them.
     trailing_zero_bytes: u64,
+    /// Files that are damaged, and that a start does without.
+    rebuilt: Vec<String>,
     damaged: usize,
     damage: Vec<Damage>,
 }
@@ -43,7 +46,7 @@ pub(super) fn run(source: &Source) -> Result<ExitCode> {
         },
         Err(error) => return Err(error),
     };
-    tally.whole = tally.refusal.is_none() && tally.damaged == 0;
+    tally.whole = tally.refusal.is_none() && tally.damaged == 0 && tally.rebuilt.is_empty();
     Output {
         is_json: source.json,
     }
@@ -62,6 +65,9 @@ impl Tally {
                 snapshot.report.cut_logs,
             ),
         };
+        if let Opened::Folder { snapshot, .. } = opened {
+            tally.rebuilt.clone_from(&snapshot.report.rebuilt);
+        }
         let bar = progress(
             "{wide_bar} {bytes} of {total_bytes}, {eta} left",
             Some(logs.iter().map(|it| it.bytes()).sum()),
@@ -103,6 +109,7 @@ impl Tally {
                 .iter()
                 .map(|it| format!("{}\n", plain(&it.to_string()))),
         );
+        text.extend(self.rebuilt.iter().map(|it| format!("{}\n", plain(it))));
         text += &format!(
             "Read {}, {} and {}: {}.\n",
             counted(self.partitions, "partition"),
@@ -122,9 +129,10 @@ impl Tally {
                  was taking writes: verify its folder to know.",
                 self.trailing_zero_bytes
             ),
-            0 => "All is whole.".into(),
+            0 if self.whole => "All is whole.".into(),
+            0 => "No record is affected, and the next start mends that DAMAGE.".into(),
             count => format!(
-                "It is DAMAGED in {}. If other nodes have these partitions, start this one with an empty folder.",
+                "It is DAMAGED in {}. Started, the node repairs what other replicas have whole.",
                 counted(count, "place")
             ),
         }

@@ -12,7 +12,9 @@ use dhara_storage::{Allowance, BLOCK, Limits, LogKey, Plan, Rolling, Store, reco
 use kafka_protocol::ResponseError::{self, *};
 use uuid::Uuid;
 
-use super::{Acks, Append, Intervals, LogSettings, Now, Partitions, ProducerLimits, Setup};
+use super::{
+    Acks, Append, Intervals, LogSettings, Now, Partitions, ProducerLimits, Scrubbing, Setup,
+};
 use crate::metadata::{Image, Partition, Record, Tombstone, Topic};
 use crate::replica::PRODUCER_BYTES;
 
@@ -90,9 +92,14 @@ impl Rig {
                 retention_ms: 300_000,
                 compaction_ms: None,
             },
+            scrubbing: Scrubbing {
+                bytes_per_second: 0,
+                interval_ms: 0,
+            },
             max_lag_ms: 5_000,
             link_bytes: LINK_BYTES,
             max_batch_bytes: LARGE + BLOCK,
+            min_spliced_bytes: 64 << 10,
             reads: 1,
             move_bytes_per_second: 1 << 20,
             pacers: Default::default(),

@@ -1,0 +1,327 @@
+//! Decides which stored batches are checked next. What a read has failed on goes first, and at once.
+//! A *round* then takes every log's segments, newest first and one of each log in turn, as fast as the
+//! owner [allows](Store::allow_scrub).
+//!
+//! Until the first round has been over them, the batches that a start found are checked by each read.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::hash::BuildHasher;
+use std::rc::Rc;
+use std::task::{Context, Poll};
+
+use futures_util::FutureExt;
+use futures_util::future::LocalBoxFuture;
+use rustc_hash::FxBuildHasher;
+
+use super::{LogId, Store};
+use crate::damage::check::{Check, Slice};
+use crate::damage::holes::Hole;
+use crate::disk::Disk;
+use crate::error::Error;
+use crate::index::file::Point;
+use crate::layout::{Name, Part};
+use crate::log::{Log, LogState};
+
+/// Further ones are dropped. Their readers will try again.
+const MAX_SUSPECTS: usize = 64;
+const REMEMBERED_SPLICES: usize = 256;
+/// A splice is checked when it is the third from one offset, and then every so many times. Two are
+/// usual, for two groups that read together.
+const SUSPICIOUS_REPEATS: u8 = 3;
+const RECHECKED_REPEATS: u8 = 16;
+/// What a turn that came to nothing costs, so that its retries are paced too.
+const PUT_OFF_BYTES: u64 = 64 << 10;
+
+/// A segment, or the batches between two places in it, that may be damaged.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Suspect {
+    pub log: LogId,
+    pub generation: u32,
+    pub segment: Name,
+    pub stretch: Option<(Point, Point)>,
+}
+
+/// Reads add to it while they run apart from the store.
+#[derive(Clone, Default)]
+pub(super) struct Suspects(Rc<RefCell<VecDeque<Suspect>>>);
+
+impl Suspects {
+    pub fn add(&self, suspect: Suspect) {
+        let queue = &mut *self.0.borrow_mut();
+        if queue.len() < MAX_SUSPECTS && !queue.contains(&suspect) {
+            queue.push_back(suspect);
+        }
+    }
+
+    fn len(&self) -> usize {
+        self.0.borrow().len()
+    }
+}
+
+/// What a round has yet to check of one log.
+#[derive(Clone, Copy)]
+struct Turn {
+    log: LogId,
+    generation: u32,
+    before: Point,
+}
+
+impl Turn {
+    /// For all of a log that no write will change.
+    fn first<S: LogState>(id: LogId, log: &Log<S>) -> Self {
+        let (open, base_offset) = (&log.open[0], log.open[0].base_offset());
+        let entries = open.contents.index.recent.iter();
+        let settled = (entries.map(|entry| entry.point(Part::Index, base_offset)))
+            .chain([open.contents.end()])
+            .rfind(|point| point.position <= open.synced);
+        Self {
+            log: id,
+            generation: log.home.generation,
+            before: settled.unwrap_or(Point::start_of(Name::appended(base_offset))),
+        }
+    }
+}
+
+struct Task<D: Disk> {
+    log: LogId,
+    check: Check<D>,
+    /// None if it is a suspect's.
+    turn: Option<Turn>,
+}
+
+type Running<D> = LocalBoxFuture<'static, (Box<Task<D>>, Result<Slice, Error>)>;
+
+pub(super) struct Scrub<D: Disk> {
+    pub suspects: Suspects,
+    /// A hash of a log and an offset, and how often that was spliced from.
+    splices: Box<[Cell<(u64, u8)>]>,
+    turns: VecDeque<Turn>,
+    /// The round's task, between slices.
+    paused: Option<Box<Task<D>>>,
+    running: Option<Running<D>>,
+    is_in_round: bool,
+    has_had_round: bool,
+    is_allowed: bool,
+    cost_bytes: u64,
+}
+
+impl<D: Disk> Default for Scrub<D> {
+    fn default() -> Self {
+        Self {
+            suspects: Suspects::default(),
+            splices: vec![Cell::default(); REMEMBERED_SPLICES].into(),
+            turns: VecDeque::new(),
+            paused: None,
+            running: None,
+            is_in_round: false,
+            has_had_round: false,
+            is_allowed: false,
+            cost_bytes: 0,
+        }
+    }
+}
+
+impl<D: Disk> Scrub<D> {
+    /// Whether [`Store::poll_scrub`] has something to start.
+    pub fn is_due(&self) -> bool {
+        self.running.is_none() && (self.is_allowed || self.suspects.len() > 0)
+    }
+
+    /// Counts a splice, and says whether its reader seems to be stuck there.
+    pub fn is_repeated(&self, id: LogId, offset: i64) -> bool {
+        let hash = FxBuildHasher.hash_one((id, offset));
+        let place = &self.splices[hash as usize % REMEMBERED_SPLICES];
+        let count = match place.get() {
+            (last, count) if last == hash => count.wrapping_add(1),
+            _ => 1,
+        };
+        place.set((hash, count));
+        count % RECHECKED_REPEATS == SUSPICIOUS_REPEATS
+    }
+
+    fn run(&mut self, mut task: Box<Task<D>>) {
+        self.running = Some(Box::pin(async move {
+            let slice = task.check.next_slice().await;
+            (task, slice)
+        }));
+    }
+
+    fn put_off(&mut self, turn: Turn) {
+        self.turns.push_back(turn);
+        self.cost_bytes += PUT_OFF_BYTES;
+    }
+}
+
+impl<D: Disk, S: LogState> Store<D, S> {
+    /// Begins a round, unless one is under way.
+    pub fn begin_scrub(&mut self) {
+        let scrub = &mut self.scrub;
+        if std::mem::replace(&mut scrub.is_in_round, true) {
+            return;
+        }
+        let is_first = !std::mem::replace(&mut scrub.has_had_round, true);
+        for (id, slot) in &mut self.logs {
+            let turn = Turn::first(id, &slot.log);
+            if turn.before.key > slot.log.boundary(0) {
+                scrub.turns.push_back(turn);
+                if is_first {
+                    slot.unchecked_before = turn.before.key;
+                }
+            }
+        }
+    }
+
+    /// Ends the round that is under way. What it has not reached is then taken to be sound.
+    pub fn stop_scrub(&mut self) {
+        let scrub = &mut self.scrub;
+        if std::mem::take(&mut scrub.is_in_round) {
+            (scrub.turns, scrub.paused) = (VecDeque::new(), None);
+            (self.logs.values_mut()).for_each(|slot| slot.unchecked_before = i64::MIN);
+        }
+    }
+
+    pub fn is_scrubbing(&self) -> bool {
+        self.scrub.is_in_round
+    }
+
+    /// Whether a round waits for [`Store::allow_scrub`].
+    pub fn awaits_scrub(&self) -> bool {
+        let scrub = &self.scrub;
+        scrub.is_in_round && scrub.running.is_none() && !scrub.is_allowed
+    }
+
+    /// Lets the round read one slice more.
+    pub fn allow_scrub(&mut self) {
+        self.scrub.is_allowed = true;
+    }
+
+    /// What the scrub has cost since the last call, as so many bytes of a long read.
+    pub fn take_scrub_cost(&mut self) -> u64 {
+        std::mem::take(&mut self.scrub.cost_bytes)
+    }
+
+    /// Says whether [`Store::poll`] has to follow.
+    pub(super) fn poll_scrub(&mut self, cx: &mut Context<'_>, wall_ms: i64) -> bool {
+        let mut has_news = false;
+        if self.scrub.running.is_none() {
+            has_news = self.start_on_suspect(wall_ms);
+        }
+        if self.scrub.running.is_none() && std::mem::take(&mut self.scrub.is_allowed) {
+            self.go_on_with_round();
+            has_news |= self.scrub.running.is_none();
+        }
+        let running = self.scrub.running.as_mut();
+        let Some(Poll::Ready((task, slice))) = running.map(|it| it.poll_unpin(cx)) else {
+            return has_news;
+        };
+        self.scrub.running = None;
+        let slice = task.check.segment.check_permit().and(slice);
+        self.finish_slice(task, slice);
+        if self.scrub.running.is_some() {
+            cx.waker().wake_by_ref();
+        }
+        true
+    }
+
+    /// Starts on the first suspect whose bytes are all in its file. The others' segments are sealed
+    /// first. Says whether it asked for that.
+    fn start_on_suspect(&mut self, wall_ms: i64) -> bool {
+        let mut has_rolled = false;
+        for _ in 0..self.scrub.suspects.len() {
+            let suspect = (self.scrub.suspects.0.borrow_mut().pop_front()).expect("counted");
+            let Suspect {
+                log: id, segment, ..
+            } = suspect;
+            let log = self.logs.get(id).map(|slot| &slot.log);
+            let Some(log) =
+                log.filter(|log| log.check_segment(suspect.generation, segment).is_ok())
+            else {
+                continue;
+            };
+            let (_, end) = log.numbered(log.segment_number(segment.base_offset));
+            let (start, end) = suspect.stretch.unwrap_or((Point::start_of(segment), end));
+            if (log.segment(segment.base_offset)).is_some_and(|open| open.synced < end.position) {
+                has_rolled |= self.seal(id, segment, wall_ms);
+                self.scrub.suspects.add(suspect);
+                continue;
+            }
+            let outline = log.outline(segment, start, end);
+            let check = Check::new(self.permitted(id, segment), start, outline, None);
+            self.scrub.run(Box::new(Task {
+                log: id,
+                check,
+                turn: None,
+            }));
+            break;
+        }
+        has_rolled
+    }
+
+    fn go_on_with_round(&mut self) {
+        if let Some(task) = self.scrub.paused.take() {
+            return self.scrub.run(task);
+        }
+        while let Some(mut turn) = self.scrub.turns.pop_front() {
+            let Some(log) = self.logs.get(turn.log).map(|slot| &slot.log) else {
+                continue;
+            };
+            if log.stage().is_some() {
+                return self.scrub.put_off(turn);
+            }
+            if turn.generation != log.home.generation {
+                turn = Turn::first(turn.log, log);
+            }
+            if turn.before.key <= log.boundary(0) {
+                continue;
+            }
+            let number = log.segment_number(turn.before.key - 1);
+            let (sealed, end) = log.numbered(number);
+            let (name, start) = (sealed.name(), Point::start_of(sealed.name()));
+            let (end, index) = match number < log.sealed.len() {
+                true => (end, Some((sealed.index_entries, sealed.max_timestamp))),
+                false => (turn.before, None),
+            };
+            let outline = log.outline(name, start, end);
+            let check = Check::new(self.permitted(turn.log, name), start, outline, index);
+            return self.scrub.run(Box::new(Task {
+                log: turn.log,
+                check,
+                turn: Some(turn),
+            }));
+        }
+        self.scrub.turns.shrink_to_fit();
+        self.counters.scrub_rounds += u64::from(std::mem::take(&mut self.scrub.is_in_round));
+    }
+
+    fn finish_slice(&mut self, task: Box<Task<D>>, slice: Result<Slice, Error>) {
+        let (id, name) = (task.log, task.check.segment.name);
+        let Ok(slice) = slice else {
+            // It was overtaken or lacked a descriptor, or an index waits for a disk that cannot be read.
+            return match (task.turn.filter(|_| self.scrub.is_in_round), slice) {
+                (Some(turn), Err(error)) if error.casts_doubt() => self.finish_turn(turn, name),
+                (Some(turn), _) => self.scrub.put_off(turn),
+                (None, _) => {}
+            };
+        };
+        self.scrub.cost_bytes += slice.cost;
+        self.counters.scrubbed_bytes += slice.bytes;
+        for fault in slice.faults {
+            self.add_hole(id, Hole::new(name, fault));
+        }
+        match (task.turn, slice.is_last) {
+            (Some(_), _) if !self.scrub.is_in_round => {}
+            (Some(turn), true) => self.finish_turn(turn, name),
+            (Some(_), false) => self.scrub.paused = Some(task),
+            (None, false) => self.scrub.run(task),
+            (None, true) => {}
+        }
+    }
+
+    fn finish_turn(&mut self, mut turn: Turn, checked: Name) {
+        turn.before = Point::start_of(checked);
+        let slot = &mut self.logs[turn.log];
+        slot.unchecked_before = slot.unchecked_before.min(checked.base_offset);
+        self.scrub.turns.push_back(turn);
+    }
+}

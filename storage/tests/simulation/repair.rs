@@ -1,0 +1,372 @@
+//! The scrub and repair of one log, with the test in the place of its other replicas.
+
+use std::ops::Range;
+use std::path::PathBuf;
+
+use dhara_storage::batch::{self, Builder, Codec};
+use dhara_storage::disk::{Disk, SimDisk};
+use dhara_storage::{BLOCK, Compaction, Error, Event, Spread, Supply};
+
+use crate::node::{Node, header, key, node_with, paths, start};
+
+/// A stopped node's log of two sealed segments and an active one.
+struct Stored {
+    disk: SimDisk,
+    batches: Vec<Vec<u8>>,
+}
+
+impl Stored {
+    fn new() -> Self {
+        let (mut node, batches) = node_with(300, 1_500);
+        node.close();
+        assert_eq!(paths(&node.disk, "log").len(), 3);
+        let disk = node.disk;
+        Self { disk, batches }
+    }
+
+    /// The file of a batch, and its position there.
+    fn find(&self, number: usize) -> (PathBuf, usize) {
+        let mut position = self.batches[..number].concat().len();
+        let files = self.disk.files();
+        for path in paths(&self.disk, "log") {
+            match position.checked_sub(files[&path].len()) {
+                Some(rest) => position = rest,
+                None => return (path, position),
+            }
+        }
+        unreachable!("it is stored")
+    }
+
+    fn flip(&self, number: usize, byte: usize, bit: u8) {
+        let (path, position) = self.find(number);
+        (self.disk).damage(&path, |file| file[position + byte] ^= 1 << bit);
+    }
+
+    fn blank(&self, numbers: Range<usize>) {
+        let (path, position) = self.find(numbers.start);
+        let bytes = self.batches[numbers].concat().len();
+        (self.disk).damage(&path, |file| file[position..][..bytes].fill(0));
+    }
+
+    fn offsets(&self, numbers: Range<usize>) -> Range<i64> {
+        let batches = &self.batches[numbers];
+        header(&batches[0]).base_offset()..header(&batches[batches.len() - 1]).next_offset()
+    }
+
+    fn without(&self, numbers: Range<usize>) -> Vec<Vec<u8>> {
+        [&self.batches[..numbers.start], &self.batches[numbers.end..]].concat()
+    }
+
+    fn segments(&self) -> Vec<u8> {
+        let files = self.disk.files();
+        Vec::from_iter(paths(&self.disk, "log").iter().map(|path| &files[path][..])).concat()
+    }
+}
+
+/// Answers what the store wants, a few batches at a time. With no copy, a replica is silent.
+fn serve(node: &mut Node, copy: Option<&[Vec<u8>]>) {
+    for (_, event) in std::mem::take(&mut node.events) {
+        let Event::Wanted(_, want) = event else {
+            continue;
+        };
+        let supply = copy.map_or(Supply::Unknown, |copy| {
+            let mut next = want.offsets.start;
+            let later = &copy[copy.partition_point(|it| header(it).next_offset() <= next)..];
+            let run = later.iter().take(3).take_while(|it| {
+                std::mem::replace(&mut next, header(it).next_offset()) == header(it).base_offset()
+            });
+            match Vec::from_iter(run.flatten().copied()) {
+                bytes if bytes.is_empty() => Supply::Nothing {
+                    until: later
+                        .first()
+                        .map_or(i64::MAX, |it| header(it).base_offset()),
+                },
+                bytes => Supply::Batches {
+                    bytes: bytes.into(),
+                    purged: 0,
+                },
+            }
+        });
+        node.stores[0].supply(want.serial, supply);
+    }
+}
+
+fn run_for(node: &mut Node, ms: u64, copy: Option<&[Vec<u8>]>) -> Vec<(Range<i64>, bool)> {
+    let until_ms = node.now_ms + ms;
+    node.run_until("repairs", |node| {
+        serve(node, copy);
+        node.now_ms >= until_ms && !node.stores[0].is_scrubbing()
+    });
+    let damage = node.stores[0].damage();
+    damage.map(|it| (it.offsets, it.is_lost)).collect()
+}
+
+/// Scrubs and repairs. Gives the offsets that are still damaged, with whether they are lost.
+pub fn settle(node: &mut Node, copy: Option<&[Vec<u8>]>) -> Vec<(Range<i64>, bool)> {
+    node.stores[0].begin_scrub();
+    run_for(node, 6_000, copy)
+}
+
+fn records(node: &mut Node) -> Vec<Vec<u8>> {
+    let mut all = node.read_all(key(0)).unwrap();
+    all.retain(|batch| header(batch).record_count() > 0);
+    all
+}
+
+#[test]
+fn each_kind_of_damage_is_found_to_the_batch_and_repaired_to_the_byte() {
+    type Case = (&'static str, fn(&Stored) -> Range<usize>);
+    let cases: [Case; 11] = [
+        ("a record", |it| (it.flip(40, 500, 0), 40..41).1),
+        ("the first batch", |it| (it.flip(0, 70, 0), 0..1).1),
+        ("the last batch", |it| (it.flip(299, 70, 0), 299..300).1),
+        ("the active segment", |it| (it.flip(280, 70, 0), 280..281).1),
+        ("an offset, a little", |it| (it.flip(40, 7, 0), 40..41).1),
+        ("an offset, much", |it| (it.flip(40, 0, 7), 40..41).1),
+        ("a length, a little", |it| (it.flip(40, 11, 3), 40..41).1),
+        ("a length, much", |it| (it.flip(40, 8, 6), 40..41).1),
+        ("a magic", |it| (it.flip(40, 16, 0), 40..41).1),
+        ("a record count", |it| (it.flip(40, 26, 0), 40..41).1),
+        ("zeroes", |it| (it.blank(40..60), 40..60).1),
+    ];
+    for (name, damage) in cases {
+        let stored = Stored::new();
+        let numbers = damage(&stored);
+        let mut node = start(&stored.disk).unwrap();
+        let offsets = stored.offsets(numbers);
+        assert_eq!(settle(&mut node, None), [(offsets, false)], "{name}");
+        assert_eq!(settle(&mut node, Some(&stored.batches)), [], "{name}");
+        assert!(stored.segments() == stored.batches.concat(), "{name}");
+        assert!(records(&mut node) == stored.batches, "{name}");
+    }
+}
+
+#[test]
+fn a_sealed_segment_that_is_short_missing_or_unreadable_is_fetched() {
+    type Case = (&'static str, fn(&SimDisk, &PathBuf));
+    let cases: [Case; 3] = [
+        ("short", |disk, path| {
+            disk.damage(path, |it| it.truncate(70_000))
+        }),
+        ("missing", |disk, path| disk.run(disk.remove(path)).unwrap()),
+        ("unreadable", |disk, path| {
+            disk.set_unreadable(path, 9_000..9_001)
+        }),
+    ];
+    for (name, damage) in cases {
+        let stored = Stored::new();
+        damage(&stored.disk, &stored.find(0).0);
+        let mut node = start(&stored.disk).unwrap();
+        assert_eq!(settle(&mut node, Some(&stored.batches)), [], "{name}");
+        assert!(stored.segments() == stored.batches.concat(), "{name}");
+        assert!(records(&mut node) == stored.batches, "{name}");
+    }
+}
+
+#[test]
+fn with_no_good_copy_the_bytes_stay_and_the_rest_is_served_until_one_turns_up() {
+    let stored = Stored::new();
+    stored.flip(40, 500, 0);
+    stored.flip(299, 500, 0);
+    let (before, mut node) = (stored.segments(), start(&stored.disk).unwrap());
+    let lost = [40..41, 299..300].map(|it| (stored.offsets(it), true));
+    assert_eq!(settle(&mut node, Some(&[])), lost);
+    assert!(stored.segments() == before);
+    assert!(records(&mut node) == stored.without(40..41)[..298]);
+    assert_eq!(run_for(&mut node, 61_000, Some(&stored.batches)), []);
+    assert!(records(&mut node) == stored.batches);
+}
+
+#[test]
+fn readers_wait_at_damage_while_a_replica_is_silent_or_the_disk_may_come_back() {
+    let stored = Stored::new();
+    let (path, position) = stored.find(40);
+    (stored.disk).set_unreadable(&path, position as u64..position as u64 + 1);
+    let mut node = start(&stored.disk).unwrap();
+    let end = stored.offsets(0..300).end;
+    for copy in [None, Some(&[][..])] {
+        let [(offsets, false)] = &settle(&mut node, copy)[..] else {
+            panic!("it is given up");
+        };
+        assert!(
+            offsets.end - offsets.start <= 4 * 3,
+            "a block has parts of four batches at most"
+        );
+        let read = node.read(key(0), offsets.start..end, BLOCK);
+        assert!(matches!(read, Err(Error::Unsound { .. })));
+        assert!(node.read(key(0), offsets.end + 9..end, BLOCK).is_ok());
+    }
+    stored.disk.set_unreadable(&path, 0..0);
+    assert_eq!(run_for(&mut node, 6_000, None), []);
+    assert!(records(&mut node) == stored.batches);
+}
+
+#[test]
+fn what_can_be_had_of_a_hole_is_fetched_and_its_bytes_are_set_aside() {
+    let stored = Stored::new();
+    let (path, position) = stored.find(40);
+    let bytes = stored.batches[40..50].concat().len();
+    (stored.disk).damage(&path, |file| file[position..][..bytes].fill(7));
+    let (mut node, copy) = (start(&stored.disk).unwrap(), stored.without(43..45));
+    let lost = [(stored.offsets(43..45), true)];
+    assert_eq!(settle(&mut node, Some(&copy)), lost);
+    assert!(stored.disk.files()[&paths(&stored.disk, "damaged")[0]] == vec![7; bytes]);
+    node.close();
+    let mut node = start(&stored.disk).unwrap();
+    assert_eq!(settle(&mut node, None), lost);
+    assert!(records(&mut node) == copy);
+    assert_eq!(run_for(&mut node, 61_000, Some(&stored.batches)), []);
+    assert!(records(&mut node) == stored.batches);
+}
+
+#[test]
+fn no_read_gives_damage_that_a_start_found_and_one_that_fails_has_it_repaired() {
+    let stored = Stored::new();
+    stored.flip(40, 500, 0);
+    let mut node = start(&stored.disk).unwrap();
+    let (id, offsets) = (node.log(key(0)), stored.offsets(35..200));
+    node.stores[0].begin_scrub();
+    let span = node.locate(key(0), offsets.clone(), 70_000).unwrap();
+    let store = &mut node.stores[0];
+    let (copy, splice) = (
+        store.read(id, &span),
+        store.open_sealed(id, &span, offsets.start),
+    );
+    store.stop_scrub();
+    assert!(matches!(node.finish(copy), Err(Error::Unsound { .. })));
+    assert!(matches!(node.finish(splice), Err(Error::Unsound { .. })));
+    assert_eq!(run_for(&mut node, 1_000, Some(&stored.batches)), []);
+    assert!(stored.segments() == stored.batches.concat());
+}
+
+#[test]
+fn a_range_that_keeps_being_spliced_is_checked() {
+    let stored = Stored::new();
+    let mut node = start(&stored.disk).unwrap();
+    assert_eq!(settle(&mut node, None), []);
+    stored.flip(40, 500, 0);
+    let (id, offsets) = (node.log(key(0)), stored.offsets(40..200));
+    let span = node.locate(key(0), offsets.clone(), 70_000).unwrap();
+    let is_served = |_| {
+        let step = node.stores[0].open_sealed(id, &span, offsets.start);
+        node.finish(step).is_ok()
+    };
+    assert_eq!([1, 2, 3].map(is_served), [true, true, false]);
+    assert_eq!(run_for(&mut node, 1_000, Some(&stored.batches)), []);
+    assert!(stored.segments() == stored.batches.concat());
+}
+
+#[test]
+fn a_power_cut_during_a_repair_harms_nothing_more() {
+    for (steps, has_loss) in (0..260).step_by(5).zip([true, false].into_iter().cycle()) {
+        let stored = Stored::new();
+        stored.blank(40..43);
+        let copy = stored.without(41..41 + usize::from(has_loss));
+        let mut node = start(&stored.disk).unwrap();
+        node.stores[0].begin_scrub();
+        for _ in 0..steps {
+            serve(&mut node, Some(&copy));
+            node.step().unwrap();
+        }
+        drop(node);
+        stored.disk.lose_power();
+        let mut node = start(&stored.disk).unwrap();
+        let left = settle(&mut node, Some(&stored.batches[40..43]));
+        assert!(
+            left.is_empty() && records(&mut node) == stored.batches,
+            "{steps}"
+        );
+        assert_eq!(paths(&stored.disk, "log").len(), 3, "{steps}");
+    }
+}
+
+#[test]
+fn the_scrub_rebuilds_an_index_also_around_damage() {
+    for is_batch_damaged in [false, true] {
+        let stored = Stored::new();
+        let (whole, index) = (
+            stored.disk.files(),
+            paths(&stored.disk, "timeindex").remove(0),
+        );
+        stored.disk.damage(&index, |file| file[100] ^= 1);
+        if is_batch_damaged {
+            stored.blank(40..60);
+        }
+        let mut node = start(&stored.disk).unwrap();
+        settle(&mut node, None);
+        assert_eq!(
+            stored.disk.files()[&index] == whole[&index],
+            !is_batch_damaged
+        );
+        let later = node.read(key(0), stored.offsets(61..300), 1).unwrap();
+        assert!(later[0] == stored.batches[61]);
+        assert_eq!(settle(&mut node, Some(&stored.batches)), []);
+        assert!(stored.disk.files()[&index] == whole[&index]);
+    }
+}
+
+#[test]
+fn a_truncation_keeps_the_offsets_of_damage_before_its_end() {
+    for (damaged, kept) in [(278..279, 280), (280..281, 280), (278..283, 280)] {
+        let stored = Stored::new();
+        stored.blank(damaged);
+        let mut node = start(&stored.disk).unwrap();
+        let (id, end) = (node.log(key(0)), stored.offsets(0..kept).end);
+        node.stores[0].truncate(id, end);
+        node.run_until("the truncation", |node| {
+            matches!(node.events.pop(), Some((_, Event::Truncated(_))))
+        });
+        assert_eq!(node.stores[0].offsets(id).end, end);
+        assert_eq!(settle(&mut node, Some(&stored.batches)), []);
+        assert!(records(&mut node) == stored.batches[..kept]);
+    }
+}
+
+#[test]
+fn compaction_waits_for_a_repair_and_goes_on_past_what_is_lost() {
+    let (mut node, _) = node_with(0, 0);
+    let keyed = |number: u8| {
+        let (key, value) = ([number % 100], [number; 3_000]);
+        (Builder::new(Codec::None).push(0, Some(&key), Some(&value))).finish()
+    };
+    let batches = Vec::from_iter((0..200).map(|number| node.append(key(0), keyed(number))));
+    node.close();
+    let disk = node.disk;
+    let stored = Stored { disk, batches };
+    stored.flip(150, 500, 0);
+    let mut node = start(&stored.disk).unwrap();
+    let id = node.log(key(0));
+    let policy = Compaction {
+        min_dirty_ratio: 0.0,
+        min_lag_ms: 0,
+        max_lag_ms: i64::MAX,
+        delete_retention_ms: 0,
+        retention_ms: None,
+        segment_bytes: 1 << 20,
+    };
+    let spread = Spread {
+        committed: 200,
+        everywhere: 200,
+    };
+    for (copy, is_lost) in [(None, false), (Some(&[][..]), true), (None, true)] {
+        node.stores[0].compact(id, policy, spread, |_| false, Vec::new(), 0);
+        assert_eq!(run_for(&mut node, 6_000, copy), [(150..151, is_lost)]);
+    }
+    let (cleaned, found) = (node.stores[0].cleaned(id) as usize, records(&mut node));
+    let is_kept = |it: &usize| *it != 150 && (*it == 50 || it + 100 >= cleaned);
+    assert!(cleaned > 150);
+    assert!(
+        found
+            == Vec::from_iter(
+                (0..200)
+                    .filter(is_kept)
+                    .map(|it| stored.batches[it].clone())
+            )
+    );
+    let aside = stored
+        .disk
+        .files()
+        .remove(&paths(&stored.disk, "damaged")[0])
+        .unwrap();
+    assert!(aside.len() == stored.batches[150].len() && !batch::checksum_holds(&aside));
+}
