@@ -1,7 +1,4 @@
 //! librdkafka, as the `rdkafka` crate ships it, writes and reads back in every codec.
-//!
-//! This stands apart from `binary/` because `rdkafka` brings in `serde_json`, whose comparisons with
-//! integers keep the compiler from inferring the types in other tests' assertions.
 
 #[expect(dead_code, reason = "`binary/` uses the rest")]
 #[path = "binary/broker.rs"]

@@ -7,7 +7,7 @@ use dhara_storage::batch::{Builder, Codec};
 use kafka_protocol::ResponseError::MessageTooLarge;
 use kafka_protocol::messages::ApiKey;
 
-use crate::broker::Broker;
+use crate::broker::{Broker, proc_field};
 use crate::requests::*;
 use crate::versions::{ADVERTISED, Sample, answered};
 
@@ -161,9 +161,8 @@ fn the_broker_survives_mutations_of_every_request() {
         counts.iter().all(|count| *count > 500),
         "answered and closed: {counts:?}"
     );
-    let status = std::fs::read_to_string(format!("/proc/{}/status", broker.pid())).unwrap();
-    let (_, peak) = status.split_once("VmHWM:").unwrap();
-    let peak_kib: u64 = peak.split_whitespace().next().unwrap().parse().unwrap();
+    let peak = proc_field(format!("/proc/{}/status", broker.pid()), "VmHWM").unwrap();
+    let peak_kib: u64 = peak.strip_suffix(" kB").unwrap().parse().unwrap();
     assert!(peak_kib < 256 << 10, "{peak_kib} KiB is more than --memory");
     assert!(broker.stop().success());
 }

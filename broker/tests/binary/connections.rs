@@ -1,8 +1,5 @@
 //! The limits on connections, and who gives way when they are reached.
 
-use std::io::Write;
-use std::net::TcpStream;
-
 use dhara_net::client::{Connection, Resource};
 
 use crate::access_requests::{Guarded, PASSWORD, connect, scram};
@@ -38,11 +35,7 @@ fn connections_that_never_log_in_lock_nobody_out() {
         "--set=connection.login.timeout.ms=600000",
     ]);
     guarded.admin.nodes().unwrap();
-    let hold = |_| {
-        let mut stream = TcpStream::connect(&guarded.address).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
-        stream.write_all(&[0, 0, 0, 9, 0]).map(|()| stream).unwrap()
-    };
+    let hold = |_| send_raw_to(&guarded.address, &[0, 0, 0, 9, 0]);
     let mut crowd = Vec::from_iter((0..200).map(hold));
     // On a host that stalls, this client can itself fall silent for too long.
     eventually("a login", || {

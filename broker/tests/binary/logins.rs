@@ -1,7 +1,6 @@
 //! SASL on the wire: what comes before a login, refusals, tokens, and logging in again.
 
 use std::io::Write;
-use std::net::TcpStream;
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
@@ -86,14 +85,7 @@ fn what_comes_before_a_login_is_bounded_in_kind_size_and_time() {
         "--set=connection.login.timeout.ms=3000",
     ];
     let mut guarded = Guarded::start(&flags);
-    let open = || {
-        let stream = TcpStream::connect(&guarded.address).unwrap();
-        stream
-            .set_read_timeout(Some(PATIENCE))
-            .map(|()| stream)
-            .unwrap()
-    };
-    let silent = open();
+    let silent = send_raw_to(&guarded.address, &[]);
     let mut client = Connection::connect(&guarded.address, PATIENCE).unwrap();
     let reply = client.call(&handshake("PLAIN")).unwrap();
     assert_eq!(outcome(reply.error_code, ()), Err(UnsupportedSaslMechanism));
@@ -110,9 +102,7 @@ fn what_comes_before_a_login_is_bounded_in_kind_size_and_time() {
             "keeps asking for versions",
         ),
     ] {
-        let mut stream = open();
-        stream.write_all(&bytes).unwrap();
-        read_until_closed(stream);
+        read_until_closed(send_raw_to(&guarded.address, &bytes));
         guarded.broker.await_line(logged);
     }
     assert_eq!(read_until_closed(silent), b"");

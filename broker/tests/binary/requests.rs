@@ -4,7 +4,6 @@ use std::fmt::Debug;
 use std::io::{ErrorKind, Read, Write};
 use std::net::TcpStream;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::{Duration, Instant, SystemTime};
 
 use bytes::Bytes;
 use dhara_net::client::{Connection, Error, NewTopic, topic_name};
@@ -27,8 +26,10 @@ use kafka_protocol::messages::{
 use tempfile::TempDir;
 use uuid::Uuid;
 
+pub use crate::broker::eventually as until;
 use crate::broker::{Broker, PATIENCE, scratch};
 use crate::traffic;
+pub use crate::traffic::now_ms;
 
 pub type Outcome<T> = Result<T, ResponseError>;
 
@@ -53,19 +54,6 @@ pub fn crash(broker: Broker, flags: &[&str]) -> (Broker, Connection) {
     let broker = Broker::start(&folder, flags);
     let client = broker.connect();
     (broker, client)
-}
-
-pub fn now_ms() -> i64 {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap().as_millis() as i64
-}
-
-/// Asks again and again, until something holds that the broker does not announce.
-pub fn until(what: &str, mut holds: impl FnMut() -> bool) {
-    let deadline = Instant::now() + PATIENCE;
-    while !holds() {
-        assert!(Instant::now() < deadline, "gave up waiting until {what}");
-        std::thread::sleep(Duration::from_millis(10));
-    }
 }
 
 pub fn outcome<T>(code: i16, value: T) -> Outcome<T> {
@@ -300,7 +288,11 @@ pub fn raw_request(key: i16, version: i16, client_id: &[u8], body: &[u8]) -> Vec
 
 /// A new connection on which these bytes were sent.
 pub fn send_raw(broker: &Broker, bytes: &[u8]) -> TcpStream {
-    let mut stream = TcpStream::connect(&broker.address).unwrap();
+    send_raw_to(&broker.address, bytes)
+}
+
+pub fn send_raw_to(address: &str, bytes: &[u8]) -> TcpStream {
+    let mut stream = TcpStream::connect(address).unwrap();
     stream.set_read_timeout(Some(PATIENCE)).unwrap();
     stream.write_all(bytes).unwrap();
     stream

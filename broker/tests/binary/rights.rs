@@ -10,8 +10,7 @@ use kafka_protocol::ResponseError::{self, *};
 use kafka_protocol::messages::ApiKey;
 
 use crate::access_requests::{DENY, Guarded, allow};
-use crate::broker::PATIENCE;
-use crate::requests::{read_payload, read_until_closed};
+use crate::requests::{read_payload, read_until_closed, send_raw_to};
 use crate::versions::{Sample, answered, prepare};
 
 /// An operation on a resource, and what shows that it is lacking.
@@ -149,9 +148,7 @@ fn every_api_needs_a_login_and_just_the_rights_that_kafka_asks_for() {
                 needs(api, version, &topic.name),
             );
             if !matches!(api, ApiKey::ApiVersions | ApiKey::SaslHandshake) {
-                let mut stranger = TcpStream::connect(&guarded.address).unwrap();
-                stranger.set_read_timeout(Some(PATIENCE)).unwrap();
-                stranger.write_all(&sample.frame).unwrap();
+                let stranger = send_raw_to(&guarded.address, &sample.frame);
                 assert_eq!(read_until_closed(stranger), b"", "{api:?}");
             }
 

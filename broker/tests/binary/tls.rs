@@ -1,7 +1,6 @@
 //! Listeners with TLS: their data, their clients' certificates, and their own.
 
 use std::io::Write;
-use std::net::TcpStream;
 
 use dhara_net::client::{Connection, Security};
 use kafka_protocol::messages::MetadataRequest;
@@ -53,9 +52,7 @@ fn records_cross_whole_and_each_listener_gives_out_its_own_address() {
         assert_eq!(written(&produced(reply)), Ok(offset));
     }
     // Plain text costs only its own connection.
-    let mut stranger = TcpStream::connect(&broker.address).unwrap();
-    stranger.write_all(&raw_request(18, 0, b"", b"")).unwrap();
-    read_until_closed(stranger);
+    read_until_closed(send_raw(&broker, &raw_request(18, 0, b"", b"")));
     broker.await_line("TLS failed: the other end does not speak it");
     for (offset, batch) in (0..).zip(&batches) {
         let found = topic.read(&mut client, 0, offset).records.unwrap();
