@@ -165,3 +165,17 @@ def test_a_member_that_began_at_the_end_reads_all_of_an_added_partition(dhara, t
         dhara("produce -p 1", topic, stdin=b"early")
         member.send_signal(signal.SIGCONT)
         assert member.communicate(timeout=TIMEOUT_S)[0] == b"early\n"
+
+
+def test_a_consumer_whose_terminal_hangs_up_leaves_its_group(broker):
+    dhara = Cli(broker.address)
+    dhara("produce hung-up", stdin=b"read")
+    # The tests themselves may be run under nohup, which the consumer would inherit.
+    inherited = signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    with dhara.started("consume hung-up -g hung-up", stdout=subprocess.PIPE) as consumer:
+        signal.signal(signal.SIGHUP, inherited)
+        assert consumer.stdout.readline() == b"read\n"
+        consumer.send_signal(signal.SIGHUP)
+        assert consumer.wait(TIMEOUT_S) == 130
+    group = dhara.json("group describe hung-up")
+    assert (group["members"], group["lag"]) == ([], 0)

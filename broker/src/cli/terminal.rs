@@ -10,7 +10,7 @@ use anyhow::{Result, bail, ensure};
 use clap::Args;
 use indicatif::{ProgressBar, ProgressStyle};
 use rustix::termios::{LocalModes, OptionalActions, tcgetattr, tcsetattr};
-use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use crate::text::plain_lines;
 
@@ -84,7 +84,7 @@ impl Bulletin {
     }
 }
 
-/// Lets a command tidy up after SIGINT or SIGTERM. A second one ends the process at once.
+/// Lets a command tidy up after SIGINT, SIGTERM or a hang-up. A second signal ends the process at once.
 pub(super) struct Interruption(Arc<AtomicBool>);
 
 impl Interruption {
@@ -97,6 +97,10 @@ impl Interruption {
                 flag.clone(),
             )?;
             signal_hook::flag::register(signal, flag.clone())?;
+        }
+        // A terminal that closes may send two of these, so none counts as a second signal.
+        if !dhara_tuning::ignores_hang_ups() {
+            signal_hook::flag::register(SIGHUP, flag.clone())?;
         }
         Ok(Self(flag))
     }
