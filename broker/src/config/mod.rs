@@ -28,7 +28,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use dhara_tuning::Profile;
 
-pub use describe::{Described, Synonym, describe_live};
+pub use describe::{Described, describe_live};
 pub use edit::{Edit, Wish};
 pub use groups::GroupSettings;
 pub use in_force::{InForce, Source};
@@ -36,15 +36,13 @@ pub use kind::Kind;
 pub use listeners::Listener;
 pub use peering::Peering;
 pub use security::{
-    ConnectionLimits, Demand, KeyFiles, PeerTlsMode, SecurityOptions, SecuritySettings,
-    TokenSettings,
+    ConnectionLimits, Demand, KeyFiles, PeerTlsMode, SecurityOptions, TokenSettings,
 };
 pub use settings::{SettingError, Settings};
 pub use sources::{BOOTSTRAP_VARIABLE, Flags};
 pub use suggest::likely_meant;
-pub use table::{DRAIN, Effect, Reach, Setting, Timing};
+pub use table::DRAIN;
 pub use topic::TopicSettings;
-pub use transactions::TransactionSettings;
 pub use watching::{Http, LogOptions, is_loopback};
 
 use settings::Given;

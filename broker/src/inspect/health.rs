@@ -128,7 +128,8 @@ mod tests {
 
     #[test]
     fn only_a_replica_that_should_be_in_sync_is_missed() {
-        let cases: [(&[i32], &[i32], usize, &[Trouble]); 7] = [
+        type Ids = &'static [i32];
+        let cases: [(Ids, Ids, usize, &[Trouble]); 7] = [
             (&[1, 2, 3], &[], 5, &[]),
             (&[1, 2], &[], 2, &[UnderReplicated]),
             (&[1], &[], 2, &[UnderMinIsr, UnderReplicated]),
