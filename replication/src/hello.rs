@@ -6,7 +6,7 @@
 //! |---|---|
 //! | 8 | `DHARAHI?` in a greeting, `DHARAHI!` in an answer |
 //! | 4 and 4 | The lowest and the highest protocol version that the sender speaks, little-endian |
-//! | 4 | The length of the body, at most [`MAX_BODY_BYTES`] |
+//! | 4 | The length of the body, at most 1,024 |
 //! | the rest | The body, in postcard's format. A later version may only add fields at its end |
 //!
 //! Parsing says how many bytes are missing, so a reader never takes any that follow.
@@ -17,13 +17,18 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::link::Route;
+use crate::metadata::Founding;
 
-pub const MAX_BODY_BYTES: usize = 1024;
+const MAX_BODY_BYTES: usize = 1024;
 const HEADER_BYTES: usize = 20;
 const GREETING_MAGIC: &[u8; 8] = b"DHARAHI?";
 const ANSWER_MAGIC: &[u8; 8] = b"DHARAHI!";
 /// Of a stranger's cluster id, as a refusal quotes it.
 const MAX_QUOTED_CHARS: usize = 40;
+
+/// How the reason begins when a node is refused because its cluster has gone on without it. That node
+/// must end even if it has a quorum, so these words are part of the protocol.
+pub(crate) const SUPERSEDED: &str = "the cluster has been refounded";
 
 /// What a socket is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -39,7 +44,7 @@ pub enum Purpose {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Greeting {
     pub protocols: RangeInclusive<u32>,
-    /// `None` until the node has founded or joined a cluster.
+    /// With the mark of any refounding. `None` until the node has founded or joined a cluster.
     pub cluster_id: Option<String>,
     pub node: i32,
     pub purpose: Purpose,
@@ -141,12 +146,7 @@ impl Identity {
         if let (Some(ours), Some(theirs)) = (&self.cluster_id, &greeting.cluster_id)
             && ours != theirs
         {
-            let theirs: String = theirs.escape_debug().take(MAX_QUOTED_CHARS).collect();
-            let reason = format!(
-                "node {them} belongs to another cluster, {theirs}, and node {us} to cluster \
-                 {ours}. Correct --voters, or give the stray node an empty data folder"
-            );
-            return refuse(reason, true);
+            return refuse_stranger((us, Founding::parse(ours)), (them, Founding::parse(theirs)));
         }
         match greeting.purpose {
             Purpose::Replication(route)
@@ -167,6 +167,30 @@ impl Identity {
             _ => Answer::Welcome(version),
         }
     }
+}
+
+fn refuse_stranger((us, ours): (i32, Founding), (them, theirs): (i32, Founding)) -> Answer {
+    let superseded = |new: i32, old: i32| {
+        format!(
+            "{SUPERSEDED}: node {new} has the new metadata, and node {old} the old. Stop node \
+             {old}, and run `dhara recover rejoin` on its data folder"
+        )
+    };
+    let (reason, is_final) = if ours.cluster_id != theirs.cluster_id {
+        let theirs = String::from_iter(theirs.cluster_id.escape_debug().take(MAX_QUOTED_CHARS));
+        let reason = format!(
+            "node {them} belongs to another cluster, {theirs}, and node {us} to cluster {}. \
+             Correct --voters, or give the stray node an empty data folder",
+            ours.cluster_id
+        );
+        (reason, true)
+    } else if ours > theirs {
+        (superseded(us, them), true)
+    } else {
+        // Only an answer to its own call ends this node. A caller may be a copy under test elsewhere.
+        (superseded(them, us), false)
+    };
+    Answer::Refused { reason, is_final }
 }
 
 fn encode(magic: &[u8; 8], protocols: &RangeInclusive<u32>, body: &impl Serialize) -> Vec<u8> {
@@ -259,6 +283,24 @@ mod tests {
             (1..=1, ours, control, Err(("no protocol version", true))),
             (5..=6, ours, control, Err(("speaks 5 to 6", true))),
             (2..=4, Some(&long), control, Err(("another cluster", true))),
+            (
+                2..=4,
+                Some("ours+9+1"),
+                control,
+                Err(("node 1 the old", false)),
+            ),
+            (
+                2..=4,
+                Some("ours+-9+1"),
+                control,
+                Err(("node 2 the old", true)),
+            ),
+            (
+                2..=4,
+                Some("ours+x"),
+                control,
+                Err(("another cluster", true)),
+            ),
             (2..=4, ours, link(2, 7, 1), Err(("not here", false))),
             (2..=4, ours, link(1, 6, 1), Err(("not here", false))),
             (2..=4, ours, link(1, 7, 2), Err(("not here", false))),

@@ -16,7 +16,7 @@ pub enum Error {
     /// Bytes that were once durable are no longer what was written. This is never a torn tail.
     #[error(
         "{path:?} is damaged at byte {position}: {what}. \
-         Check the disk, and restore the data folder from a copy"
+         Check the disk. If that keeps the node from starting, run `dhara recover restore`"
     )]
     Damaged {
         path: PathBuf,

@@ -13,7 +13,7 @@ use uuid::Uuid;
 use crate::block::{BLOCK, Blocks};
 use crate::error::{During, Error};
 use crate::frame;
-use crate::layout::Layout;
+use crate::layout::{Layout, LogKey};
 
 /// Covers the folder's layout, and the files that have no version of their own: segments.
 const VERSION: u32 = 1;
@@ -27,7 +27,8 @@ const WRITES_LOCK_TRIES: u32 = 15_000;
 #[derive(Debug)]
 pub struct DataFolder {
     pub(crate) layout: Layout,
-    /// Drawn when the folder was made, so a wiped disk never passes for the old one.
+    pub node: i32,
+    /// Drawn when the folder was made or restored, so a wiped disk never passes for the old one.
     pub disk_id: Uuid,
     /// Whether the file system takes `O_DIRECT` in units of [`BLOCK`].
     pub direct: bool,
@@ -42,10 +43,7 @@ impl DataFolder {
         let process_lock = lock(root, root, PROCESS_LOCK_TRIES)?;
         let path = layout.identity();
         if !path.try_exists().during("look for", &path)? {
-            let identity = format!(
-                "version={VERSION}\nnode={node_id}\ndisk={}\n",
-                Uuid::new_v4()
-            );
+            let identity = identity_of(node_id, Uuid::new_v4());
             write_atomically(&path, &identity).during("write", &path)?;
         }
         let identity = fs::read(&path).during("read", &path)?;
@@ -60,6 +58,7 @@ impl DataFolder {
             writes_lock,
             direct: takes_direct_io(&path),
             layout,
+            node: owner,
             disk_id,
             _process_lock: process_lock,
         })
@@ -70,14 +69,60 @@ impl DataFolder {
         let layout = Layout { root: root.into() };
         let path = layout.identity();
         let identity = fs::read(&path).during("read", &path)?;
-        let (_, disk_id) = parse_identity(&path, &String::from_utf8_lossy(&identity))?;
+        let (node, disk_id) = parse_identity(&path, &String::from_utf8_lossy(&identity))?;
         Ok(Self {
             _process_lock: lock(root, root, PROCESS_LOCK_TRIES)?,
             writes_lock: lock(root, &path, WRITES_LOCK_TRIES)?,
             direct: false,
             layout,
+            node,
             disk_id,
         })
+    }
+
+    /// Writes the identity again if it is a damaged form of this one, and says whether it did.
+    ///
+    /// One that is missing, or plainly another's, stays so: the folder may lack what that disk had.
+    pub fn mend_identity(root: &Path, node: i32, disk_id: Uuid) -> Result<bool, Error> {
+        let path = Layout { root: root.into() }.identity();
+        let right = identity_of(node, disk_id);
+        if !fs::read(&path).is_ok_and(|found| is_damaged_form(&found, &right)) {
+            return Ok(false);
+        }
+        let _process_lock = lock(root, root, PROCESS_LOCK_TRIES)?;
+        let _writes_lock = lock(root, &path, WRITES_LOCK_TRIES)?;
+        write_atomically(&path, &right).during("write", &path)?;
+        Ok(true)
+    }
+
+    /// Makes the folder a stranger to its cluster. No shard may be using it.
+    pub fn take_new_disk_id(&mut self) -> Result<(), Error> {
+        let (path, disk_id) = (self.layout.identity(), Uuid::new_v4());
+        write_atomically(&path, &identity_of(self.node, disk_id)).during("write", &path)?;
+        self.disk_id = disk_id;
+        Ok(())
+    }
+
+    /// The logs that have a folder, each with its topic's name if that was known when it was made.
+    pub fn partitions(&self) -> Result<Vec<(LogKey, Option<String>)>, Error> {
+        let path = self.layout.partitions();
+        let entries = match fs::read_dir(&path) {
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+            entries => entries.and_then(|all| all.collect::<io::Result<Vec<_>>>()),
+        };
+        let parse = |entry: fs::DirEntry| {
+            let name = entry.file_name().into_string().ok()?;
+            let topic = name.rsplit_once('-').map(|(topic, _)| topic.to_owned());
+            Some((
+                Layout::parse_folder(&name)?,
+                topic.filter(|it| it != "unknown"),
+            ))
+        };
+        Ok(entries
+            .during("list", &path)?
+            .into_iter()
+            .filter_map(parse)
+            .collect())
     }
 
     pub fn path(&self) -> &Path {
@@ -117,6 +162,21 @@ fn lock(root: &Path, path: &Path, tries: u32) -> Result<File, Error> {
         }
     }
     Err(Error::InUse { path: root.into() })
+}
+
+fn identity_of(node: i32, disk_id: Uuid) -> String {
+    format!("version={VERSION}\nnode={node}\ndisk={disk_id}\n")
+}
+
+/// Two random disk ids differ in many places, and damage that leaves the text readable in few.
+fn is_damaged_form(found: &[u8], right: &str) -> bool {
+    const MAX_WRONG_BYTES: usize = 4;
+    let wrong_bytes = found.iter().zip(right.bytes()).filter(|(a, b)| *a != b);
+    match parse_identity(Path::new(""), &String::from_utf8_lossy(found)) {
+        Err(Error::NewerFormat { .. }) => false,
+        Err(_) => true,
+        Ok(_) => (1..=MAX_WRONG_BYTES).contains(&wrong_bytes.count()),
+    }
 }
 
 fn parse_identity(path: &Path, text: &str) -> Result<(i32, Uuid), Error> {
@@ -192,6 +252,31 @@ mod tests {
             Err(Error::OtherNode { owner: 1, .. })
         ));
         assert_eq!(DataFolder::open(&root, 1).unwrap().disk_id, disk_id);
+    }
+
+    #[test]
+    fn any_flip_or_cut_of_the_identity_is_harmless_mended_or_refused() {
+        let owner = (
+            12,
+            Uuid::from_u128(0x0123_4567_89ab_cdef_0123_4567_89ab_cdef),
+        );
+        let right = identity_of(owner.0, owner.1);
+        let flips = (0..8 * right.len()).map(|bit| {
+            let mut bytes = right.clone().into_bytes();
+            bytes[bit / 8] ^= 1 << (bit % 8);
+            bytes
+        });
+        let cuts = (0..right.len()).map(|length| right.as_bytes()[..length].to_vec());
+        for found in flips.chain(cuts).filter(|it| !is_damaged_form(it, &right)) {
+            let text = String::from_utf8_lossy(&found);
+            match parse_identity(Path::new("identity"), &text) {
+                Ok(read) => assert_eq!(read, owner, "{text}"),
+                Err(error) => assert!(matches!(error, Error::NewerFormat { .. }), "{text}"),
+            }
+        }
+        let other = identity_of(owner.0, Uuid::max());
+        assert!(!is_damaged_form(other.as_bytes(), &right));
+        assert!(!is_damaged_form(right.as_bytes(), &right));
     }
 
     #[test]

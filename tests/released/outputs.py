@@ -1,6 +1,7 @@
 """The keys of every JSON output, found by running each command so that no list of it is empty."""
 
 import json
+import shutil
 import subprocess
 from collections.abc import Iterator
 from pathlib import Path
@@ -120,6 +121,11 @@ def of_stopped_node(folder: Path) -> Promises:
     [segment] = folder.glob("partitions/codecs-*/*.log")
     segment.write_bytes(segment.read_bytes().replace(b"none", b"NONE"))
     yield from _keys(BINARY, "log verify", f"{folder} --json --topic codecs")
+    # Without it, a refounding has topics to adopt.
+    shutil.rmtree(folder / "metadata")
+    yield from _keys(BINARY, "recover inspect", f"{folder} --json")
+    for action in ("refound", "rejoin", "restore"):
+        yield from _keys(BINARY, f"recover {action}", f"{folder} --json --dry-run")
 
 
 def _of_log_lines(scratch: Path) -> Promises:

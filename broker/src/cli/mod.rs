@@ -1,4 +1,4 @@
-//! The command line. All but `serve`, `tune` and `log` are ordinary Kafka clients.
+//! The command line. All but `serve`, `tune`, `log` and `recover` are ordinary Kafka clients.
 //!
 //! Results go to standard output, as text or as JSON. Progress, questions and errors go to standard error.
 
@@ -11,6 +11,7 @@ mod output;
 mod produce;
 mod quota;
 mod record;
+mod recover;
 mod remote;
 mod serve;
 mod terminal;
@@ -76,6 +77,9 @@ enum Command {
     /// Read and check the files of a stopped node
     #[command(subcommand, after_help = log::NOTES)]
     Log(log::Action),
+    /// Refound a cluster that has lost its quorum, or restore a node from a copy
+    #[command(subcommand, after_help = recover::NOTES)]
+    Recover(recover::Action),
     /// Show where the shards would run, and test the host
     #[command(subcommand, after_help = tune::NOTES)]
     Tune(tune::Action),
@@ -107,6 +111,7 @@ impl Command {
             Self::Tune(action) => return action.resolve(std::env::vars_os())?.run(),
             Self::Cluster(client) => return client.run(cluster::Action::run),
             Self::Log(action) => return action.run(),
+            Self::Recover(action) => action.run()?,
             Self::Topic(client) => client.run(topic::Action::run)?,
             Self::Group(client) => client.run(group::Action::run)?,
             Self::User(client) => client.run(user::Action::run)?,

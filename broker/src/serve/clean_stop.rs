@@ -1,8 +1,8 @@
 //! The file that says in which broker epoch this node last stopped with every log at rest.
 //!
-//! It is never cleared: the next registration has a new epoch, which makes it stale. It is made at
-//! the start and only overwritten at the stop, so a full disk does not spoil a clean stop. Whatever
-//! cannot be read or written counts as an unclean stop, which is always safe.
+//! It is made at the start and only overwritten after that, so a full disk does not spoil a clean
+//! stop. Whatever cannot be read or written counts as an unclean stop, which is always safe. So does
+//! an epoch that damage has changed, since the controller compares it with the last that it gave.
 
 use std::fs::{self, File};
 use std::io;
@@ -30,6 +30,13 @@ impl CleanStop {
             // The stop tries again, and complains.
             let _ = self.overwrite("none");
         }
+    }
+
+    /// For a run that has registered. The old epoch is stale by then, but one wrong bit could turn it
+    /// into this run's, and a crash into a clean stop.
+    pub fn clear(&self) {
+        // If this fails, the stale epoch is still safe on a disk that keeps it as it is.
+        let _ = self.overwrite("none").and_then(|file| file.sync_data());
     }
 
     pub fn write(&self, epoch: i64) {
@@ -70,6 +77,23 @@ mod tests {
             marker.write(epoch);
             marker.reserve();
             assert_eq!(marker.read(), Some(epoch));
+        }
+    }
+
+    #[test]
+    fn no_flip_or_cut_makes_a_crash_look_clean() {
+        let folder = tempfile::tempdir().unwrap();
+        let marker = CleanStop::in_folder(folder.path());
+        marker.write(6);
+        marker.clear();
+        let whole = fs::read(&marker.0).unwrap();
+        for bit in 0..8 * whole.len() {
+            let mut flipped = whole.clone();
+            flipped[bit / 8] ^= 1 << (bit % 8);
+            for damaged in [&flipped, &whole[..bit / 8]] {
+                fs::write(&marker.0, damaged).unwrap();
+                assert_eq!(marker.read(), None, "{damaged:?}");
+            }
         }
     }
 }

@@ -1,6 +1,7 @@
 //! What a configuration comes to on this host. `serve` acts on it, and `tune` shows and checks it.
 
 use anyhow::{Context, Result};
+use bytesize::ByteSize;
 use dhara_tuning::{Host, HugePages, MemoryPolicy, Plan, Profile, Seat};
 
 use super::Sizing;
@@ -57,6 +58,61 @@ impl Fit {
             sizing = sizing.with_http();
         }
         Ok(sizing)
+    }
+}
+
+/// Places the shards, and divides the memory and the descriptors among them.
+pub(super) fn fit_to_host(config: &Config) -> Result<(Plan, Sizing, u64)> {
+    let fit = Fit::find(config)?;
+    dhara_tuning::check_io_uring()?;
+    if fit.leaves_cpus_unused {
+        let most = fit.plan.shards.len();
+        tracing::warn!(
+            "--memory and `ulimit -n` allow only {most} shard(s), so some CPUs are left unused"
+        );
+    }
+    let sizing = fit.sizing()?;
+    fit.huge_pages.apply();
+    let Fit {
+        plan, memory_bytes, ..
+    } = fit;
+    tracing::info!("{plan}");
+    let costliest = config
+        .listeners
+        .iter()
+        .map(|it| sizing.bytes_of_connection(it.scheme))
+        .max();
+    tracing::info!(
+        "memory is limited to {}, enough for {} partitions, {} connections and requests of {}",
+        ByteSize(memory_bytes),
+        sizing.partitions,
+        (sizing.connections).min(sizing.connection_bytes / costliest.unwrap_or(1)),
+        ByteSize(
+            sizing
+                .frame_bytes
+                .min(config.settings.socket_request_max_bytes) as u64
+        )
+    );
+    warn_of_unusable_defaults(config, &sizing);
+    Ok((plan, sizing, memory_bytes))
+}
+
+/// A cluster may yet grow to suit its defaults. A lone node cannot, though it still serves the
+/// topics that it has and those that bring their own counts.
+fn warn_of_unusable_defaults(config: &Config, sizing: &Sizing) {
+    const RESULT: &str = "so no topic can be created with that default";
+    if config.peering.is_some() {
+        return;
+    }
+    let settings = &config.settings;
+    let (factor, partitions) = (settings.default_replication_factor, settings.num_partitions);
+    if factor > 1 {
+        tracing::warn!(
+            "default.replication.factor is {factor} on a node without --voters, {RESULT}"
+        );
+    }
+    if partitions as usize > sizing.partitions {
+        tracing::warn!("num.partitions is {partitions}, more than --memory allows, {RESULT}");
     }
 }
 

@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use dhara_net::client::host_and_port;
-
 use dhara_replication::metadata::{Endpoint, Scheme};
 
 use super::keyring::Hosts;

@@ -2,6 +2,7 @@
 
 mod clean_stop;
 mod consensus;
+mod controller;
 mod exposure;
 mod fit;
 mod keyring;
@@ -22,7 +23,6 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use bytesize::ByteSize;
-use dhara_replication::controller::{Bootstrap, Controller, Policy};
 use dhara_replication::hello::Identity;
 use dhara_replication::metadata;
 use dhara_replication::partitions;
@@ -30,11 +30,12 @@ use dhara_replication::release::Release;
 use dhara_replication::replica::ReplicaState;
 use dhara_storage::disk::{Ring, UringDisk};
 use dhara_storage::{DataFolder, Handover, SpaceKeeper, Topic};
-use dhara_tuning::{Plan, Seat};
+use dhara_tuning::Seat;
 use uuid::Uuid;
 
 use self::clean_stop::CleanStop;
 use self::consensus::Consensus;
+pub(crate) use self::controller::METADATA_FOLDER;
 pub(crate) use self::fit::Fit;
 pub(crate) use self::keyring::Keyring;
 use self::keyring::Reloader;
@@ -85,11 +86,11 @@ pub fn run(config: Config) -> Result<ExitCode> {
 }
 
 fn serve(config: Config, signals: Signals) -> Result<Ending> {
-    let (plan, sizing, memory_bytes) = fit_to_host(&config)?;
-    warn_of_unusable_defaults(&config, &sizing);
+    let (plan, sizing, memory_bytes) = fit::fit_to_host(&config)?;
     let places = Places {
         shards: plan.shards.len(),
     };
+    controller::mend_identity(&config.data_dir)?;
     let folder = DataFolder::open(&config.data_dir, config.node_id)?;
     let (mut ports, keyring) = (Ports::bind(&config)?, Keyring::default());
     let reloader = Reloader::start(&config, ports.certified_hosts(), &keyring)?;
@@ -133,9 +134,9 @@ fn serve(config: Config, signals: Signals) -> Result<Ending> {
         format_level: Release::THIS.format_level,
         incarnation: Uuid::new_v4().as_u64_pair().0,
     };
-    let bootstrap = bootstrap(&config, profile.clone(), clean_stop.read());
-    let voters = bootstrap.voters.len();
-    let (controller, store) = Controller::open(&folder.path().join("metadata"), bootstrap)?;
+    let voters = config.peering.as_ref().map_or(0, |it| it.voters.len());
+    let (controller, store) =
+        controller::open_controller(&config, &folder, profile.clone(), clean_stop.read())?;
     clean_stop.reserve();
     let journal_bytes = space.plan_journals(&folder, places.shards, sizing.tail_bytes)?;
     let topic = controller.stored_topics();
@@ -236,21 +237,6 @@ fn serve(config: Config, signals: Signals) -> Result<Ending> {
     })
 }
 
-fn bootstrap(config: &Config, profile: metadata::Profile, clean_epoch: Option<i64>) -> Bootstrap {
-    let (peering, settings) = (config.peering.as_ref(), &config.settings);
-    Bootstrap {
-        profile,
-        voters: peering.map_or(Vec::new(), |peering| peering.voters.clone()),
-        clean_epoch,
-        policy: Policy {
-            return_leaders: settings.auto_leader_rebalance,
-            balance_replicas: settings.auto_replica_balance,
-        },
-        session_timeout_ms: settings.broker_session_timeout_ms,
-        release: Release::THIS,
-    }
-}
-
 fn open_to_peers(listener: TcpListener, profile: &metadata::Profile, node: &Node) -> Result<Peers> {
     tracing::info!(
         "node {} takes peers at {}, and serves clients once it has joined its cluster",
@@ -270,60 +256,6 @@ fn open_to_peers(listener: TcpListener, profile: &metadata::Profile, node: &Node
     };
     Peers::new(listener, identity, tls, node.sizing.peer_sockets)
         .context("cannot wait on the peer port")
-}
-
-/// Places the shards, and divides the memory and the descriptors among them.
-fn fit_to_host(config: &Config) -> Result<(Plan, Sizing, u64)> {
-    let fit = Fit::find(config)?;
-    dhara_tuning::check_io_uring()?;
-    if fit.leaves_cpus_unused {
-        let most = fit.plan.shards.len();
-        tracing::warn!(
-            "--memory and `ulimit -n` allow only {most} shard(s), so some CPUs are left unused"
-        );
-    }
-    let sizing = fit.sizing()?;
-    fit.huge_pages.apply();
-    let Fit {
-        plan, memory_bytes, ..
-    } = fit;
-    tracing::info!("{plan}");
-    let costliest = config
-        .listeners
-        .iter()
-        .map(|it| sizing.bytes_of_connection(it.scheme))
-        .max();
-    tracing::info!(
-        "memory is limited to {}, enough for {} partitions, {} connections and requests of {}",
-        ByteSize(memory_bytes),
-        sizing.partitions,
-        (sizing.connections).min(sizing.connection_bytes / costliest.unwrap_or(1)),
-        ByteSize(
-            sizing
-                .frame_bytes
-                .min(config.settings.socket_request_max_bytes) as u64
-        )
-    );
-    Ok((plan, sizing, memory_bytes))
-}
-
-/// A cluster may yet grow to suit its defaults. A lone node cannot, though it still serves the
-/// topics that it has and those that bring their own counts.
-fn warn_of_unusable_defaults(config: &Config, sizing: &Sizing) {
-    const RESULT: &str = "so no topic can be created with that default";
-    if config.peering.is_some() {
-        return;
-    }
-    let settings = &config.settings;
-    let (factor, partitions) = (settings.default_replication_factor, settings.num_partitions);
-    if factor > 1 {
-        tracing::warn!(
-            "default.replication.factor is {factor} on a node without --voters, {RESULT}"
-        );
-    }
-    if partitions as usize > sizing.partitions {
-        tracing::warn!("num.partitions is {partitions}, more than --memory allows, {RESULT}");
-    }
 }
 
 fn recover(

@@ -61,6 +61,7 @@ impl Supervisor {
                 None => {}
             }
             if let Some(serving) = serving.take_if(|_| heard.epoch.is_some()) {
+                self.clean_stop.clear();
                 self.node.is_serving.store(true, Ordering::Release);
                 serving();
             }

@@ -20,6 +20,7 @@ mod nodes;
 mod peer_port;
 mod quorum;
 mod replicas;
+mod rescue;
 mod security;
 mod settings;
 mod upkeep;

@@ -30,11 +30,13 @@ pub enum Error {
         supported: u32,
     },
     #[error(
-        "the cluster's metadata in {path:?} is damaged: {reason}; give a node of a cluster an empty data folder, or restore a lone node's from a backup"
+        "the cluster's metadata in {path:?} is damaged: {reason}. A node of a cluster gets it back \
+         from the others when it starts. For a lone node, run `dhara recover refound`"
     )]
     Damaged { path: PathBuf, reason: String },
     #[error(
-        "the metadata in {path:?} comes from another data folder; copy or restore a data folder only as a whole"
+        "the metadata in {path:?} comes from another data folder. Copy a data folder only as a whole. \
+         If this one is, or if `dhara recover restore` was interrupted, run that"
     )]
     ForeignDisk { path: PathBuf },
     #[error(
@@ -49,11 +51,16 @@ pub enum Error {
         "the metadata in {path:?} is that of a cluster with other nodes; start with that cluster's --voters"
     )]
     NeedsVoters { path: PathBuf },
+    #[error(
+        "node {0} is the only voter of its refounded cluster, and the others cannot find it; put it \
+         in --voters on every node"
+    )]
+    Unlisted(i32),
     #[error("--voters may list at most {MAX_VOTERS} nodes; the others join without being listed")]
     TooManyVoters,
     #[error(
-        "the metadata in {path:?} is older than the cluster knows it to have been, as a restored copy \
-         would be; start this node with an empty data folder"
+        "the metadata in {path:?} is older than the cluster knows it to have been, so this data \
+         folder is an old copy. Start the node on its real one, or run `dhara recover restore` on this"
     )]
     Outdated { path: PathBuf },
     #[error("the voter at {address} refuses this node: {reason}")]
@@ -66,6 +73,14 @@ pub enum Error {
 }
 
 impl Error {
+    pub(super) fn io(action: &'static str, path: impl Into<PathBuf>, source: io::Error) -> Self {
+        Self::Io {
+            action,
+            path: path.into(),
+            source,
+        }
+    }
+
     pub(super) fn damaged(path: &Path, reason: impl ToString) -> Self {
         Self::Damaged {
             path: path.to_owned(),

@@ -11,7 +11,8 @@
 //! |---|---|
 //! | `consensus`, `store` | Raft, and its log on disk |
 //! | `state`, `roster` | What is replicated: the image, and who votes |
-//! | `founding`, `presence` | How a cluster begins, and how this node joins it |
+//! | `founding`, `presence`, `handover` | How a cluster begins, and how this node joins and leaves it |
+//! | `runs`, `rescue` | Noticing an old copy of the folder, and going on after a disaster |
 //! | `requests` | This node's commands, on their way to the leader and back |
 //! | `peers`, `leader` | Who is alive, and what the leader proposes |
 //! | `decide` | What each command does |
@@ -22,13 +23,17 @@ mod consensus;
 mod decide;
 mod error;
 mod founding;
+mod handover;
 mod leader;
 mod lone;
 mod peers;
 mod presence;
 mod receive;
+mod refusal;
 mod requests;
+mod rescue;
 mod roster;
+mod runs;
 mod start;
 mod state;
 mod store;
@@ -42,30 +47,29 @@ use fastrand::Rng;
 use uuid::Uuid;
 
 pub use command::*;
-pub use decide::check_new_name;
+pub use decide::{Holding, check_new_name};
 pub use error::Error;
 pub use lone::LoneController;
 pub use requests::MAX_WAITING_COMMANDS;
+pub use rescue::{Refounding, Rescue};
 pub use roster::MAX_VOTERS;
-pub use start::Bootstrap;
+pub use start::{Bootstrap, Premises};
 pub use store::{Folder, Job, MemoryFolder, Store, Stored};
 pub use wire::{Garbage, MAX_MESSAGE_BYTES};
 
 use crate::metadata::Image;
 use consensus::Consensus;
+use handover::Handover;
 use leader::{Desk, Inbox, Leader};
 use peers::Peers;
 use presence::Presence;
 use requests::{Outlook, Requests};
 use roster::RaftId;
 use state::differences;
-use wire::{Envelope, Outbox, Parcels, Sender, To};
+use wire::{Envelope, Outbox, Parcels, To};
 
 /// The pace of heartbeats, and the grain of every timeout.
 const TICK_MS: u64 = 100;
-
-/// How long a stopping node tries to hand its work over.
-const HANDOVER_PATIENCE_MS: u64 = 3000;
 
 /// Work for the controller's driver, to be done in order.
 #[derive(Debug)]
@@ -84,14 +88,6 @@ pub enum Output {
     Store(Job),
     /// The answer to [`Controller::stop`].
     HandedOver,
-}
-
-#[derive(Clone, Copy)]
-enum Handover {
-    NotAsked,
-    Asked,
-    Until { deadline_ms: u64 },
-    Over,
 }
 
 /// One node's controller.
@@ -122,12 +118,12 @@ pub struct Controller {
 }
 
 impl Controller {
-    fn new(me: Sender, bootstrap: &Bootstrap, consensus: Consensus, rng: Rng) -> Self {
+    fn new(presence: Presence, bootstrap: &Bootstrap, consensus: Consensus, rng: Rng) -> Self {
         Self {
             consensus,
-            peers: Peers::new(&me, bootstrap.session_timeout_ms),
-            requests: Requests::new(me.incarnation),
-            presence: Presence::new(me, bootstrap),
+            peers: Peers::new(&presence.me, bootstrap.session_timeout_ms),
+            requests: Requests::new(presence.me.incarnation),
+            presence,
             leader: None,
             inbox: Inbox::default(),
             outbox: Outbox::new(),
@@ -145,9 +141,9 @@ impl Controller {
         }
     }
 
-    /// `None` until this node has founded or joined a cluster.
-    pub fn cluster_id(&self) -> Option<&str> {
-        self.consensus.state().cluster_id()
+    /// The cluster's id, as greetings give it. `None` until this node has founded or joined one.
+    pub fn founding_name(&self) -> Option<&str> {
+        self.consensus.state().founding_name()
     }
 
     /// The metadata that this node knows to be committed. Before the first [`Output::Image`], it
@@ -184,14 +180,6 @@ impl Controller {
             self.fail(error);
         }
         self.is_beat_due |= self.presence.epoch.is_none();
-    }
-
-    /// Hands this node's partitions, and the lead of the controller, to others if it can.
-    /// [`Output::HandedOver`] follows within about three seconds.
-    pub fn stop(&mut self) {
-        if let Handover::NotAsked = self.handover {
-            self.handover = Handover::Asked;
-        }
     }
 
     /// When to call [`Controller::poll`] if nothing happens before.
@@ -236,6 +224,7 @@ impl Controller {
         loop {
             self.consensus.stand_if_due(now_ms);
             self.run_raft()?;
+            self.presence.check_folder(&self.consensus)?;
             self.publish(out)?;
             self.found();
             if let (Some(leader), mut desk) = self.desk() {
@@ -329,8 +318,11 @@ impl Controller {
         let mut changed = std::mem::take(&mut self.consensus.changed);
         let image = self.image();
         match &self.published {
-            None if self.presence.epoch.is_none() => return Ok(()),
             None => {
+                let Some(epoch) = self.presence.epoch else {
+                    return Ok(());
+                };
+                self.consensus.keeper.note_registered(epoch);
                 changed.clear();
                 differences(&Image::default(), &image, &mut changed);
             }
@@ -345,42 +337,11 @@ impl Controller {
     }
 
     fn found(&mut self) {
-        if std::mem::take(&mut self.may_found) && self.presence.epoch.is_none() {
+        let is_new = self.presence.epoch.is_none() && !self.presence.is_veteran;
+        if std::mem::take(&mut self.may_found) && is_new {
             let Presence { me, listed, .. } = &self.presence;
             let (consensus, outbox) = (&mut self.consensus, &mut self.outbox);
             founding::advance(me, listed, &self.peers, consensus, &mut self.rng, outbox);
-        }
-    }
-
-    fn hand_over(&mut self, now_ms: u64, out: &mut Vec<Output>) {
-        let is_over = match self.handover {
-            Handover::NotAsked | Handover::Over => return,
-            Handover::Asked => {
-                let deadline_ms = now_ms + HANDOVER_PATIENCE_MS;
-                self.handover = Handover::Until { deadline_ms };
-                let is_alone = self.consensus.state().roster.seats().len() <= 1;
-                self.presence.is_stopping = !is_alone;
-                self.is_beat_due = true;
-                is_alone || self.published.is_none()
-            }
-            Handover::Until { deadline_ms } => now_ms >= deadline_ms || self.pass_the_lead(),
-        };
-        if is_over {
-            self.handover = Handover::Over;
-            out.push(Output::HandedOver);
-        }
-    }
-
-    /// Once this node's partitions have gone, it passes on the lead. Returns whether all is done.
-    fn pass_the_lead(&mut self) -> bool {
-        let node = self.presence.me.node;
-        if (self.published.as_ref()).is_some_and(|image| image.is_active(node)) {
-            return false;
-        }
-        match self.desk() {
-            (Some(leader), mut desk) => !leader.hand_over(&mut desk),
-            // The successor may need this node's vote.
-            (None, desk) => desk.consensus.leader().is_some() && !desk.consensus.is_leader(),
         }
     }
 
@@ -405,7 +366,7 @@ impl Controller {
                 has_more = true;
                 continue;
             }
-            let bytes = Envelope::seal(state.cluster_id(), me, &body);
+            let bytes = Envelope::seal(state.founding_name(), me, &body);
             if bytes.len() <= MAX_MESSAGE_BYTES {
                 out.push(Output::Send { to, bytes });
             } else {

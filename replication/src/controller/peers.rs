@@ -37,6 +37,10 @@ impl Peer {
         }
     }
 
+    pub fn has_applied(&self, index: u64) -> bool {
+        self.beat.as_ref().is_some_and(|beat| beat.applied >= index)
+    }
+
     pub fn is_stopping(&self) -> bool {
         let standing = self.beat.as_ref().map(|beat| &beat.standing);
         matches!(standing, Some(Standing::Registered { is_stopping, .. }) if *is_stopping)

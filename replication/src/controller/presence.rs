@@ -15,6 +15,8 @@ use crate::metadata::Profile;
 const GRACE_MS: u64 = 1000;
 const FIRST_REPORT_MS: u64 = 2000;
 const REPORT_AGAIN_MS: u64 = 10_000;
+const NO_QUORUM: &str =
+    "If half of the voters or more have lost their metadata, see `dhara recover --help`";
 
 pub(super) struct Presence {
     pub me: Sender,
@@ -27,6 +29,8 @@ pub(super) struct Presence {
     referrals: Vec<Arc<str>>,
     /// The listed addresses that refuse this node, with their reasons.
     rejections: BTreeMap<Arc<str>, String>,
+    /// Its folder has been part of a cluster, so it helps to found no other, even with an empty log.
+    pub is_veteran: bool,
     has_company: bool,
     /// What the leader last gave as the reason to wait.
     awaited: Option<String>,
@@ -38,7 +42,7 @@ pub(super) struct Presence {
 }
 
 impl Presence {
-    pub fn new(me: Sender, bootstrap: &Bootstrap) -> Self {
+    pub fn new(me: Sender, bootstrap: &Bootstrap, is_veteran: bool) -> Self {
         let voters = &bootstrap.voters;
         let others = voters.iter().filter(|(node, _)| *node != me.node);
         Self {
@@ -51,6 +55,7 @@ impl Presence {
             listed_addresses: others.map(|(_, address)| address[..].into()).collect(),
             referrals: Vec::new(),
             rejections: BTreeMap::new(),
+            is_veteran,
             has_company: false,
             awaited: None,
             epoch: None,
@@ -95,6 +100,19 @@ impl Presence {
         Ok(())
     }
 
+    /// Ends a run whose folder turns out to be an old copy, before it can be registered.
+    pub fn check_folder(&self, consensus: &Consensus) -> Result<(), Error> {
+        if self.epoch.is_none()
+            && let Some(holder) = consensus.state().image.broker(self.me.node)
+            && holder.profile.disk_id == self.me.disk_id
+            && (consensus.keeper.runs()).is_some_and(|runs| runs.have_missed(holder))
+        {
+            let path = consensus.keeper.path.clone();
+            return Err(Error::Outdated { path });
+        }
+        Ok(())
+    }
+
     /// Tells every voter, and this node itself, how it stands.
     pub fn beat(&self, consensus: &Consensus, peers: &Peers, floor: u64, outbox: &mut Outbox) {
         let (state, leader) = (consensus.state(), consensus.leader());
@@ -105,8 +123,9 @@ impl Presence {
             },
             None => Standing::Joining(self.join(consensus).into()),
         };
+        let is_ready = self.epoch.is_some() || consensus.keeper.is_standing_durable();
         let beat = Beat {
-            applied: state.index,
+            applied: if is_ready { state.index } else { 0 },
             floor,
             knows_leader: leader.is_some(),
             standing,
@@ -163,7 +182,7 @@ impl Presence {
             clean_epoch: self.clean_epoch,
             replaces: holder.map(|broker| broker.epoch),
             listed: self.listed.clone(),
-            ballot: is_empty.then(|| Ballot {
+            ballot: (is_empty && !self.is_veteran).then(|| Ballot {
                 term: consensus.term(),
                 vote: consensus.vote(),
             }),
@@ -191,7 +210,11 @@ impl Presence {
         } else if !state.is_blank() {
             let voters =
                 Vec::from_iter(BTreeSet::from_iter(state.roster.voters().map(|it| it.node)));
-            format!("a controller, which takes more than half of the voters {voters:?}")
+            format!(
+                "a controller, which takes more than half of the voters {voters:?}. {NO_QUORUM}"
+            )
+        } else if self.is_veteran {
+            format!("a controller to give it the cluster's metadata again. {NO_QUORUM}")
         } else if self.listed.contains(&self.me.node) {
             let is_missing = |node: &&i32| {
                 **node != self.me.node && founding::report(**node, &self.listed, peers).is_none()

@@ -3,6 +3,7 @@
 use super::consensus::Fault;
 use super::wire::{Body, Envelope, Garbage, MAX_MESSAGE_BYTES, Sender, Standing, To};
 use super::{Controller, Error};
+use crate::hello::SUPERSEDED;
 
 impl Controller {
     /// Takes one message from another controller.
@@ -30,14 +31,19 @@ impl Controller {
 
     /// The peer at this address has refused this node for good: it belongs to another cluster, or
     /// has no version in common. That ends only a run that has not registered or is alone in its
-    /// cluster, and that at least half of the listed voters refuse.
+    /// cluster, and that at least half of the listed voters refuse. But word that the cluster has been
+    /// refounded ends any run, or the old voters could go on as a second cluster.
     pub fn handle_rejected(&mut self, address: &str, reason: &str) {
+        if reason.starts_with(SUPERSEDED) {
+            let (address, reason) = (address.into(), reason.into());
+            return self.fail(Error::Rejected { address, reason });
+        }
         self.presence.note_rejection(address, reason);
     }
 
     fn open_envelope(&mut self, bytes: &[u8], now_ms: u64) -> Result<(), Garbage> {
         let envelope = Envelope::open(bytes)?;
-        if let (Some(theirs), Some(ours)) = (&envelope.cluster, self.cluster_id())
+        if let (Some(theirs), Some(ours)) = (&envelope.cluster, self.founding_name())
             && theirs != ours
         {
             return Err(Garbage("a controller message is from another cluster"));

@@ -21,7 +21,7 @@ const MAX_COMMAND_BYTES: usize = 16 << 20;
 /// How far a request's number may be ahead of the oldest open one.
 pub(super) const WINDOW: u64 = 256;
 /// Once this much is on its way, more waits.
-pub(super) const WINDOW_BYTES: usize = 1 << 20;
+const WINDOW_BYTES: usize = 1 << 20;
 /// The most that a leader holds for one node.
 pub(super) const MAX_SENT_BYTES: usize = WINDOW_BYTES + MAX_COMMAND_BYTES;
 

@@ -32,7 +32,7 @@ impl RaftId {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum Role {
     Voter,
-    /// A learner whose node's earlier disk was a voter. It is promoted next.
+    /// A learner whose node voted on an earlier disk, or before a refounding. It is promoted next.
     Heir,
     Learner,
 }

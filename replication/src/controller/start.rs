@@ -1,4 +1,10 @@
 //! Opens a controller: recovers its log, and checks that the log is this node's.
+//!
+//! | The log is | With other voters listed | Alone |
+//! |---|---|---|
+//! | Empty, in a new folder | They found a cluster, or it joins theirs | It founds one |
+//! | Empty, in a folder that has been used | It joins under a new Raft id | It refounds from a whole log that was set aside, or is refused |
+//! | Damaged | It is set aside, which leaves an empty one | It is refused |
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -10,10 +16,13 @@ use uuid::Uuid;
 
 use super::command::Policy;
 use super::consensus::{Consensus, Keeper, RaftLog};
-use super::roster::{MAX_VOTERS, RaftId};
+use super::presence::Presence;
+use super::rescue::{self, Salvage};
+use super::roster::{MAX_VOTERS, RaftId, Role};
+use super::runs::Runs;
 use super::state::{Proposal, State};
 use super::store::{self, Change, DiskFolder, Folder, Owner, Store};
-use super::wire::{Sender, decode, encode};
+use super::wire::Sender;
 use super::{Controller, Error, founding};
 use crate::metadata::{Image, Profile, Record};
 use crate::release::Release;
@@ -33,17 +42,25 @@ pub struct Bootstrap {
     pub release: Release,
 }
 
+/// What matters only when the log turns out to be empty.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Premises {
+    /// Whether the data folder has any, and so has been part of a cluster.
+    pub has_partitions: bool,
+    pub wall_ms: i64,
+}
+
 impl Controller {
     /// Recovers the metadata in `dir`. A node with no other voters founds a cluster if it has none.
     /// The caller keeps other processes out of `dir`.
-    pub fn open(dir: &Path, bootstrap: Bootstrap) -> Result<(Self, Store), Error> {
-        let folder = DiskFolder::open(dir).map_err(|source| Error::Io {
-            action: "open",
-            path: dir.to_owned(),
-            source,
-        })?;
+    pub fn open(
+        dir: &Path,
+        bootstrap: Bootstrap,
+        premises: Premises,
+    ) -> Result<(Self, Store), Error> {
+        let folder = DiskFolder::open(dir)?;
         let (high, low) = Uuid::new_v4().as_u64_pair();
-        Self::open_in(Box::new(folder), bootstrap, high ^ low)
+        Self::open_on(Box::new(folder), bootstrap, premises, high ^ low)
     }
 
     /// [`Controller::open`] on any folder, with every random choice drawn from `seed`.
@@ -52,51 +69,86 @@ impl Controller {
         bootstrap: Bootstrap,
         seed: u64,
     ) -> Result<(Self, Store), Error> {
+        Self::open_on(folder, bootstrap, Premises::default(), seed)
+    }
+
+    pub(super) fn open_on(
+        folder: Box<dyn Folder>,
+        bootstrap: Bootstrap,
+        premises: Premises,
+        seed: u64,
+    ) -> Result<(Self, Store), Error> {
         let (profile, voters) = (&bootstrap.profile, &bootstrap.voters);
         if voters.len() > MAX_VOTERS {
             return Err(Error::TooManyVoters);
         }
         let mut rng = Rng::with_seed(seed);
         let mut me = Sender {
-            id: RaftId::draw(profile.disk_id, &mut rng),
+            // The log has the real one.
+            id: RaftId(0),
             node: profile.id,
             disk_id: profile.disk_id,
             incarnation: profile.incarnation,
             address: profile.peer_address.as_deref().unwrap_or("").into(),
         };
         let is_alone = voters.iter().all(|(node, _)| *node == me.node);
-        let (store, frames) = Store::open(folder, || {
-            let state = is_alone.then(|| founding::found([&me], 1, &mut rng));
-            encode(&Change {
-                owner: owner(&me),
-                term: is_alone.into(),
-                vote: 0,
-                commit: is_alone.into(),
-                snapshot: state.map(|state| state.to_snapshot()),
-                entries: Vec::new(),
-            })
-        })?;
+        let (mut store, level) = (Store::new(folder), bootstrap.release.format_level);
+        let mut is_veteran = premises.has_partitions || store.has_asides()?;
+        let Recovered {
+            log,
+            state,
+            unapplied,
+            mut runs,
+        } = match open_log(
+            &mut store,
+            &mut me,
+            is_alone && !is_veteran,
+            level,
+            &mut rng,
+        ) {
+            Err(Error::Damaged { path, reason }) if !is_alone => {
+                tracing::warn!(
+                    "the cluster's metadata in {path:?} is damaged: {reason}. It is set aside, \
+                         and this node gets it back from the others. Check the disk"
+                );
+                store.set_aside()?;
+                is_veteran = true;
+                open_log(&mut store, &mut me, false, level, &mut rng)?
+            }
+            opened => opened?,
+        };
 
-        let (path, level) = (store.path(), bootstrap.release.format_level);
-        let (log, state, unapplied) = recover(frames, path, level, |stored| {
-            me.id = stored.id;
-            check_owner(stored, &me, path)
-        })?;
+        let path = store.path().to_owned();
         let rosters = unapplied.iter().filter_map(|it| it.roster.as_ref());
         let has_others = (rosters.chain([&*state.roster]).flat_map(|it| it.seats()))
             .any(|seat| seat.node != me.node);
         if voters.is_empty() && has_others {
-            let path = path.to_owned();
             return Err(Error::NeedsVoters { path });
         }
+        let roster = &state.roster;
+        if roster.voters().map(|seat| seat.id).eq([me.id])
+            && roster.seats().any(|seat| seat.role == Role::Heir)
+            && voters.iter().all(|(node, _)| *node != me.node)
+        {
+            return Err(Error::Unlisted(me.node));
+        }
 
-        let keeper = Keeper::new(path.to_owned(), owner(&me), store.room());
+        if let Some(runs) = &mut runs {
+            runs.note_start(me.incarnation);
+        }
+        let keeper = Keeper::new(path, owner(&me), runs, store.room());
         let timeout_ms = bootstrap.session_timeout_ms;
         let mut consensus = Consensus::new(me.id, log, state, keeper, timeout_ms, level);
         if is_alone && consensus.state().is_blank() {
-            consensus.found(founding::found([&me], consensus.term() + 1, &mut rng));
+            let mut state = match is_veteran {
+                true => refound_alone(&mut store, &me, &bootstrap, premises.wall_ms, &mut rng)?,
+                false => founding::found([&me], 1, &mut rng),
+            };
+            state.term = state.term.max(consensus.term() + 1);
+            consensus.found(state);
         }
-        Ok((Self::new(me, &bootstrap, consensus, rng), store))
+        let presence = Presence::new(me, &bootstrap, is_veteran);
+        Ok((Self::new(presence, &bootstrap, consensus, rng), store))
     }
 
     /// What this disk alone says of each topic, for recovery. A topic is deleted only if that is
@@ -105,11 +157,19 @@ impl Controller {
         topics_of(self.image(), self.consensus.unapplied())
     }
 
-    /// The same of a stopped node, whose metadata in `dir` is checked and left as it is.
+    /// The node and the disk that the metadata in `dir` belongs to, if it is whole.
+    pub fn owner_in(dir: &Path) -> Option<(i32, Uuid)> {
+        let owner = Change::decode(store::read_stopped(dir).ok()?.last()?)
+            .ok()?
+            .owner;
+        Some((owner.node, owner.disk_id))
+    }
+
+    /// [`Controller::stored_topics`] of a stopped node, whose metadata in `dir` is checked and left as it is.
     pub fn topics_in(dir: &Path) -> Result<impl Fn(Uuid) -> Topic + use<>, Error> {
         let (frames, level) = (store::read_stopped(dir)?, Release::THIS.format_level);
-        let (_, state, unapplied) = recover(frames, dir, level, |_| Ok(()))?;
-        Ok(topics_of(state.image, unapplied.into_iter()))
+        let found = recover(frames, dir, level, |_| Ok(()))?;
+        Ok(topics_of(found.state.image, found.unapplied.into_iter()))
     }
 }
 
@@ -131,20 +191,77 @@ fn topics_of(
     )
 }
 
-/// Returns the log, the state at its commit index, and the proposals after that. `check` is shown
-/// whose each frame is.
+/// Opens the log, or begins one. Its owner's Raft id becomes that of `me`.
+fn open_log(
+    store: &mut Store,
+    me: &mut Sender,
+    may_found: bool,
+    level: u32,
+    rng: &mut Rng,
+) -> Result<Recovered, Error> {
+    me.id = RaftId::draw(me.disk_id, rng);
+    let frames = store.open(|| {
+        let state = may_found.then(|| founding::found([&*me], 1, rng));
+        Change::first(owner(me), state.as_ref()).encode()
+    })?;
+    recover(frames, store.path(), level, |stored| {
+        me.id = stored.id;
+        check_owner(stored, me, store.path())
+    })
+}
+
+/// A lone node whose folder has been restored has nobody to get the metadata from but itself.
+fn refound_alone(
+    store: &mut Store,
+    me: &Sender,
+    bootstrap: &Bootstrap,
+    wall_ms: i64,
+    rng: &mut Rng,
+) -> Result<State, Error> {
+    let (files, path) = (store.remains()?, store.path().to_owned());
+    let salvage = Salvage::of(files, &path, bootstrap.release.format_level)?;
+    let seats = || salvage.state.roster.seats();
+    if let Some(damage) = salvage.damage.first() {
+        Err(Error::damaged(&path, damage))
+    } else if salvage.state.is_blank() {
+        Err(Error::damaged(
+            &path,
+            "it is gone, though the folder has been used",
+        ))
+    } else if !salvage.is_sole_voter() || (bootstrap.voters.is_empty() && seats().len() > 1) {
+        Err(Error::NeedsVoters { path })
+    } else {
+        tracing::warn!(
+            "node {} goes on from its restored folder, in new epochs",
+            me.node
+        );
+        Ok(rescue::refounded(&salvage, owner(me), &[], wall_ms, rng))
+    }
+}
+
+struct Recovered {
+    log: RaftLog,
+    /// At the log's commit index.
+    state: State,
+    /// The proposals after that.
+    unapplied: Vec<Proposal>,
+    runs: Option<Runs>,
+}
+
+/// `check` is shown whose each frame is.
 fn recover(
     frames: Vec<Vec<u8>>,
     path: &Path,
     level: u32,
     mut check: impl FnMut(Owner) -> Result<(), Error>,
-) -> Result<(RaftLog, State, Vec<Proposal>), Error> {
+) -> Result<Recovered, Error> {
     let undecodable = |error| Error::undecodable(path, error, level);
-    let (mut log, mut state, mut own_id) = (RaftLog::default(), State::default(), None);
+    let (mut log, mut state) = (RaftLog::default(), State::default());
+    let (mut own_id, mut runs) = (None, None);
     for frame in frames {
-        let change: Change = decode(&frame).map_err(|error| Error::damaged(path, error))?;
+        let change = Change::decode(&frame).map_err(|error| Error::damaged(path, error))?;
         check(change.owner)?;
-        own_id = Some(change.owner.id);
+        (own_id, runs) = (Some(change.owner.id), change.runs);
         let hard = &mut log.hard_state;
         (hard.term, hard.vote, hard.commit) = (change.term, change.vote, change.commit);
         if let Some(snapshot) = &change.snapshot {
@@ -172,7 +289,12 @@ fn recover(
         }
     }
     log.hard_state.commit = state.index;
-    Ok((log, state, unapplied))
+    Ok(Recovered {
+        log,
+        state,
+        unapplied,
+        runs,
+    })
 }
 
 fn owner(me: &Sender) -> Owner {

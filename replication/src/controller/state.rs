@@ -86,8 +86,8 @@ impl State {
         self.index == 0
     }
 
-    pub fn cluster_id(&self) -> Option<&str> {
-        (!self.is_blank()).then(|| self.image.cluster_id())
+    pub fn founding_name(&self) -> Option<&str> {
+        (!self.is_blank()).then(|| self.image.founding())
     }
 
     /// Why a run that registered in `epoch` is no longer part of the cluster.

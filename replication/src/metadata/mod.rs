@@ -6,6 +6,7 @@
 mod access;
 mod acl;
 mod broker;
+mod founding;
 mod image;
 mod partition;
 mod record;
@@ -17,6 +18,7 @@ pub use access::{
 };
 pub use acl::{Acl, AclFilter, Acls, Operation, PatternType, Permission, ResourceType, WILDCARD};
 pub use broker::{Broker, Defaults, Endpoint, Liveness, Profile, Scheme};
+pub(crate) use founding::Founding;
 pub use image::{DRAIN_SETTING, Image};
 pub(crate) use partition::Report;
 pub use partition::{Move, NO_LEADER, NodeIds, Partition};

@@ -129,6 +129,13 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
             return;
         }
         if !described.replicas.contains(&node) {
+            if known.is_some_and(|id| self.is_unaccounted_for(id)) {
+                let name = format!("{}-{}", topic.name, key.partition);
+                return self.outbox.warning = Some(format!(
+                    "this node has records of {name} from before the cluster was refounded, and is \
+                     not one of its replicas. They are kept, and not served"
+                ));
+            }
             return self.delete_log(key, now);
         }
         let id = known.unwrap_or_else(|| {
@@ -172,6 +179,13 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
             }
         }
         self.commits.set_reporting(id, described.awaits_reports());
+    }
+
+    /// Whether a log may be here by a move that the metadata has lost, and so be the only copy.
+    fn is_unaccounted_for(&self, id: LogId) -> bool {
+        let before_refounding = 0..self.image.first_leader_epoch();
+        !self.served.contains_key(id)
+            && before_refounding.contains(&self.store.state(id).epochs.last())
     }
 
     fn enter_epoch(&mut self, id: LogId, described: &metadata::Partition, now: Now) {

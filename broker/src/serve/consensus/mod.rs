@@ -151,8 +151,8 @@ impl Consensus {
             return;
         };
         let cluster_id = &mut peers.identity().cluster_id;
-        if cluster_id.as_deref() != self.controller.cluster_id() {
-            *cluster_id = self.controller.cluster_id().map(String::from);
+        if cluster_id.as_deref() != self.controller.founding_name() {
+            *cluster_id = self.controller.founding_name().map(String::from);
         }
         for event in peers.poll(now_ms) {
             match event {

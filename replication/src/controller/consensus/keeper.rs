@@ -7,6 +7,7 @@ use std::path::PathBuf;
 
 use super::raft_log::RaftLog;
 use crate::controller::Error;
+use crate::controller::runs::Runs;
 use crate::controller::state::State;
 use crate::controller::store::{Change, Claim, Job, Owner, Room, Stored, Work};
 
@@ -25,6 +26,7 @@ enum Running {
     /// It stores everything up to this `Ready`.
     Write {
         ready: u64,
+        has_standing: bool,
     },
     Snapshot {
         index: u64,
@@ -35,9 +37,12 @@ enum Running {
 pub(in crate::controller) struct Keeper {
     pub path: PathBuf,
     owner: Owner,
+    runs: Option<Runs>,
     room: Room,
     running: Option<Running>,
     is_dirty: bool,
+    /// What is dirty has this run, or a change of the roster.
+    is_standing_dirty: bool,
     /// The first entry that the disk lacks.
     dirty_from: Option<u64>,
     /// Set when the log no longer continues the one on disk.
@@ -50,13 +55,16 @@ pub(in crate::controller) struct Keeper {
 }
 
 impl Keeper {
-    pub fn new(path: PathBuf, owner: Owner, room: Room) -> Self {
+    /// `runs` has this one, which is yet to be stored.
+    pub fn new(path: PathBuf, owner: Owner, runs: Option<Runs>, room: Room) -> Self {
         Self {
             path,
             owner,
             room,
             running: None,
-            is_dirty: false,
+            is_dirty: runs.is_some(),
+            is_standing_dirty: runs.is_some(),
+            runs,
             dirty_from: None,
             must_replace: false,
             wanted_growth: None,
@@ -79,6 +87,27 @@ impl Keeper {
             && !self.wants_snapshot()
     }
 
+    /// Whether a restart would know of this run, and of the roster that is applied.
+    pub fn is_standing_durable(&self) -> bool {
+        let is_storing =
+            matches!(self.running, Some(Running::Write { has_standing, .. }) if has_standing);
+        !self.is_standing_dirty && !is_storing
+    }
+
+    pub fn runs(&self) -> Option<&Runs> {
+        self.runs.as_ref()
+    }
+
+    pub fn note_registered(&mut self, epoch: i64) {
+        // What is stored already, if anything is, stays true.
+        self.is_dirty |= self.runs.replace(Runs::registered_in(epoch)).is_none();
+    }
+
+    /// The commit index must be stored, so that a restart knows its role, and where its peers are.
+    pub fn note_roster(&mut self) {
+        (self.is_dirty, self.is_standing_dirty) = (true, true);
+    }
+
     pub fn note_hard_state(&mut self) {
         self.is_dirty = true;
     }
@@ -89,7 +118,8 @@ impl Keeper {
     }
 
     pub fn note_restart(&mut self) {
-        (self.is_dirty, self.must_replace) = (true, true);
+        self.note_roster();
+        self.must_replace = true;
     }
 
     pub fn find_room(&mut self, bytes: usize, claim: Claim) -> Vacancy {
@@ -114,7 +144,7 @@ impl Keeper {
         if self.running.is_some() {
             return None;
         }
-        let owner = self.owner;
+        let (owner, runs) = (self.owner, &self.runs);
         let change_after = |index| Change {
             owner,
             term: log.hard_state.term,
@@ -122,24 +152,27 @@ impl Keeper {
             commit: log.hard_state.commit,
             snapshot: None,
             entries: log.entries_after(index).to_vec(),
+            runs: runs.clone(),
+        };
+        let write = Running::Write {
+            ready,
+            has_standing: self.is_standing_dirty,
         };
         let replacement = || Work::Replace(change_after(state.index), state.clone());
         let (running, work) = if std::mem::take(&mut self.must_replace) {
             (self.is_dirty, self.dirty_from) = (false, None);
-            (Running::Write { ready }, replacement())
+            (write, replacement())
         } else if self.wants_snapshot() {
             // What is dirty stays so: a snapshot may find no room.
             (Running::Snapshot { index: state.index }, replacement())
         } else if std::mem::take(&mut self.is_dirty) {
             let first = self.dirty_from.take().unwrap_or(log.end());
-            (
-                Running::Write { ready },
-                Work::Append(change_after(first - 1)),
-            )
+            (write, Work::Append(change_after(first - 1)))
         } else {
             let (bytes, claim) = self.wanted_growth.take()?;
             (Running::Growth, Work::Grow(bytes, claim))
         };
+        self.is_standing_dirty &= !matches!(running, Running::Write { .. });
         self.running = Some(running);
         Some(Job(work.into()))
     }
@@ -149,7 +182,7 @@ impl Keeper {
         let found_room = done.result?;
         self.room = done.room;
         match self.running.take().expect("a job was given out") {
-            Running::Write { ready } if found_room => return Ok(Some(ready)),
+            Running::Write { ready, .. } if found_room => return Ok(Some(ready)),
             Running::Write { .. } => {
                 let path = self.path.clone();
                 return Err(Error::DiskFull { path });

@@ -120,8 +120,7 @@ impl Consensus {
             .map_err(|error| Error::undecodable(&self.keeper.path, error, self.newest_level))?;
         if let Some(roster) = &proposal.roster {
             self.reconfigure(roster)?;
-            // So that a restart knows its role, and where its peers are.
-            self.keeper.note_hard_state();
+            self.keeper.note_roster();
         }
         self.state.apply(&proposal, &mut self.changed);
         let index = entry.index;

@@ -11,7 +11,8 @@ use crate::metadata::{
 const MAX_LABEL_BYTES: usize = 512;
 
 impl Draft {
-    /// A start is a fence and a return in one change.
+    /// A start is a fence and a return in one change. A new disk may be a restored copy, so it stays
+    /// a holder of deleted topics until it says otherwise.
     pub fn register(&mut self, profile: Profile, clean_epoch: Option<i64>) -> Result<(), Refusal> {
         let node = profile.id;
         let old = self.image.broker(node).cloned();
@@ -31,9 +32,6 @@ impl Draft {
             epoch,
             liveness: Liveness::Active,
         }));
-        if same_disk.is_none() {
-            self.forget_all_topics(node);
-        }
         let has_new_rules = defaults != ClusterDefaults::of(&self.image);
         self.edit_all(
             |partition| has_new_rules || partition.replicas.contains(&node),
@@ -147,7 +145,7 @@ impl Draft {
         }
         self.check_dispensable(node)?;
         self.push(Record::UnregisterBroker(node));
-        self.forget_all_topics(node);
+        self.forget_topics(node, self.image.deleted_topics().collect());
         if !self.image.node_overrides(Some(node)).is_empty() {
             self.push(Record::SetNodeOverrides {
                 node: Some(node),
@@ -179,10 +177,5 @@ impl Draft {
              topic, or start the node with an empty folder.",
             1 + needy.count()
         )))
-    }
-
-    fn forget_all_topics(&mut self, node: i32) {
-        let topics = self.image.deleted_topics().collect();
-        self.forget_topics(node, topics);
     }
 }

@@ -121,6 +121,8 @@ impl Draft {
     pub fn new_partition(&self, rules: Rules, replicas: NodeIds, pinned: bool) -> Partition {
         let mut partition = Partition::new(replicas);
         partition.pinned = pinned;
+        // A node may have a log of it from before a refounding.
+        partition.leader_epoch = self.image.first_leader_epoch();
         let mut replicas = partition.replicas.iter().copied();
         partition.leader = replicas
             .find(|&node| self.image.is_active(node))

@@ -14,6 +14,7 @@ mod election;
 mod isr;
 mod moves;
 mod placement;
+mod refound;
 mod settings;
 #[cfg(test)]
 mod tests;
@@ -25,6 +26,8 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use fastrand::Rng;
 use uuid::Uuid;
 
+pub use refound::Holding;
+pub(super) use refound::refound;
 pub use topics::check_new_name;
 pub(super) use upkeep::IdleUpkeep;
 

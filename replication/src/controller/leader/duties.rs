@@ -40,13 +40,14 @@ pub(super) struct View<'a> {
     pub leading_since_ms: u64,
     /// A node that has applied this much has caught up.
     pub recent_index: u64,
+    /// The last change of the voters is at or before this.
+    pub voters_index: u64,
     pub may_change_voters: bool,
 }
 
 impl View<'_> {
     pub fn is_caught_up(&self, peer: &Peer) -> bool {
-        let has_applied = (peer.beat.as_ref()).is_some_and(|it| it.applied >= self.recent_index);
-        has_applied && self.peers.is_following(peer)
+        peer.has_applied(self.recent_index) && self.peers.is_following(peer)
     }
 
     /// The next step towards registering a run that wishes it.
@@ -97,7 +98,10 @@ impl View<'_> {
         } else if self.is_due_a_vote(seat, join) {
             (roster.with_role(seat, Role::Voter), "becomes a voter")
         } else {
-            let is_current = join.replaces == holder.map(|holder| holder.epoch);
+            // Its registration says that another voter may now be lost. That holds only if a restart
+            // would tell this one that it votes: the one other disk that knows may be the next to go.
+            let is_current = join.replaces == holder.map(|holder| holder.epoch)
+                && peer.has_applied(self.voters_index);
             return is_current.then(|| self.register(peer, seat, join));
         };
         (self.may_change_voters).then(|| reseat(roster, format!("node {node} {news}")))

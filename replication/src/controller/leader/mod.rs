@@ -6,6 +6,7 @@
 
 mod duties;
 mod inbox;
+mod plan;
 mod voters;
 
 use std::collections::BTreeMap;
@@ -17,14 +18,15 @@ pub(super) use inbox::Inbox;
 use super::Error;
 use super::command::{Command, Outcome, Policy, Refusal};
 use super::consensus::{Consensus, Vacancy};
-use super::decide::{self, IdleUpkeep};
+use super::decide::IdleUpkeep;
 use super::peers::{Peer, Peers, RunId};
 use super::roster::Roster;
 use super::state::{Proposal, Receipt, State};
 use super::store::Claim;
 use super::wire::{Body, Outbox, RequestId, To, decode, encode};
-use crate::metadata::{Image, Liveness, Record};
+use crate::metadata::Liveness;
 use duties::{Duty, Verdict, View};
+use plan::Plan;
 
 /// A bound on what the store and Raft add to a proposal.
 const ENTRY_OVERHEAD_BYTES: usize = 96;
@@ -49,16 +51,6 @@ pub(super) struct Desk<'a> {
     pub outbox: &'a mut Outbox,
 }
 
-/// What a command or a duty comes to.
-struct Plan {
-    records: Vec<Record>,
-    /// With the records applied.
-    image: Option<Image>,
-    roster: Option<Roster>,
-    outcome: Outcome,
-    claim: Claim,
-}
-
 /// What may give rise to a duty.
 #[derive(Clone, Copy)]
 enum Subject {
@@ -78,6 +70,8 @@ pub(super) struct Leader {
     ticks: u32,
     /// The applied index at the last two samples, the older first.
     recent_indexes: [u64; 2],
+    /// The last change of the voters is at or before this.
+    voters_index: u64,
     /// Each active broker's epoch, and since when it has been active in it.
     active_since: BTreeMap<i32, (i64, u64)>,
     /// Set when a duty may have arisen.
@@ -100,6 +94,7 @@ impl Leader {
             since_ms: desk.peers.clock_ms(),
             ticks: 0,
             recent_indexes: [state.index; 2],
+            voters_index: state.index,
             active_since: BTreeMap::new(),
             is_stirred: true,
             duty_round: None,
@@ -183,6 +178,7 @@ impl Leader {
             peers: desk.peers,
             leading_since_ms: self.since_ms,
             recent_index: self.recent_indexes[0],
+            voters_index: self.voters_index,
             may_change_voters: desk.consensus.may_change_voters(),
         }
     }
@@ -216,7 +212,7 @@ impl Leader {
             // The format level may now rise, and then does so in the same commit.
             self.is_upkeep_due |= matches!(duty.command, Some(Command::Register { .. }));
             let mut plan = match duty.command {
-                Some(command) => self.decide(command, desk.rng),
+                Some(command) => Plan::decide(command, &self.proposed.image, desk.rng),
                 None => Plan::of(Outcome::Done),
             };
             let run = match subject {
@@ -271,7 +267,7 @@ impl Leader {
         if self.idle_upkeep.covers(&command, image) {
             return;
         }
-        let plan = self.decide(command.clone(), desk.rng);
+        let plan = Plan::decide(command.clone(), &self.proposed.image, desk.rng);
         if plan.is_empty() {
             self.idle_upkeep.note(command, image);
         } else {
@@ -326,7 +322,7 @@ impl Leader {
             Command::DescribeQuorum => {
                 return Some(Plan::of(Outcome::Quorum(view.describe(desk.consensus))));
             }
-            command => return Some(self.decide(command, desk.rng)),
+            command => return Some(Plan::decide(command, &self.proposed.image, desk.rng)),
         };
         let roster = match roster {
             Ok(roster) => roster,
@@ -338,35 +334,13 @@ impl Leader {
             return None;
         }
         let mut plan = match command {
-            Command::Unregister(_) => self.decide(command, desk.rng),
+            Command::Unregister(_) => Plan::decide(command, &self.proposed.image, desk.rng),
             _ => Plan::of(Outcome::Done),
         };
         if plan.outcome == Outcome::Done && roster != *self.proposed.roster {
             plan.roster = Some(roster);
         }
         Some(plan)
-    }
-
-    fn decide(&self, command: Command, rng: &mut Rng) -> Plan {
-        let claim = match command {
-            Command::CreateTopics { .. }
-            | Command::CreatePartitions { .. }
-            | Command::Reassign { .. }
-            | Command::CreateAcls(_)
-            | Command::AlterUsers { .. }
-            | Command::AlterQuotas { .. }
-            | Command::AlterSettings { .. }
-            | Command::AlterSettingsIf { .. } => Claim::Growth,
-            _ => Claim::Upkeep,
-        };
-        let decision = decide::decide(command, &self.proposed.image, rng);
-        Plan {
-            records: decision.records,
-            image: Some(decision.image),
-            roster: None,
-            outcome: decision.outcome,
-            claim,
-        }
     }
 
     fn propose(
@@ -390,7 +364,11 @@ impl Leader {
         if let Vacancy::Yes = vacancy {
             let roster = proposal.roster;
             let keeps_voters = |roster: &Roster| roster.has_same_voters(&self.proposed.roster);
-            consensus.propose(payload, !roster.as_ref().is_none_or(keeps_voters));
+            let changes_voters = !roster.as_ref().is_none_or(keeps_voters);
+            consensus.propose(payload, changes_voters);
+            if changes_voters {
+                self.voters_index = consensus.last_index();
+            }
             self.batch_bytes = batch_bytes;
             if let Some(roster) = roster {
                 self.proposed.roster = roster.into();
@@ -400,26 +378,6 @@ impl Leader {
             }
         }
         vacancy
-    }
-}
-
-impl Plan {
-    fn of(outcome: Outcome) -> Self {
-        Self {
-            records: Vec::new(),
-            image: None,
-            roster: None,
-            outcome,
-            claim: Claim::Upkeep,
-        }
-    }
-
-    fn refusing(refusal: Refusal) -> Self {
-        Self::of(Outcome::Refused(refusal))
-    }
-
-    fn is_empty(&self) -> bool {
-        self.records.is_empty() && self.roster.is_none()
     }
 }
 

@@ -62,7 +62,7 @@ impl View<'_> {
     /// The roster without `node`, which is to be unregistered.
     pub fn unseat(&self, node: i32) -> Result<Roster, Refusal> {
         let mut roster = Roster::clone(&self.state.roster);
-        if roster.seats_of(node).any(|seat| seat.role != Role::Learner) {
+        if roster.seats_of(node).any(Seat::is_voter) {
             return Err(Refusal::Invalid(format!(
                 "Node {node} is a voter. First remove it from the voters."
             )));

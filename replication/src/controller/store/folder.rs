@@ -9,6 +9,8 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{FallocateFlags, fallocate};
 use rustix::io::{Errno, retry_on_intr};
 
+use crate::controller::Error;
+
 /// A folder of files. Nothing is durable until it is synced: a file's bytes and length by
 /// [`Folder::sync_file`], its name by [`Folder::sync_names`].
 pub trait Folder: Send {
@@ -24,6 +26,7 @@ pub trait Folder: Send {
     fn sync_file(&mut self, name: &str) -> io::Result<()>;
     /// Replaces any file called `to`.
     fn rename(&mut self, from: &str, to: &str) -> io::Result<()>;
+    fn remove(&mut self, name: &str) -> io::Result<()>;
     fn sync_names(&mut self) -> io::Result<()>;
 }
 
@@ -38,7 +41,11 @@ pub(in crate::controller) struct DiskFolder {
 impl DiskFolder {
     /// Opens the folder, creating it durably if it is missing. It holds credentials, so only its
     /// owner may look in.
-    pub fn open(path: &Path) -> io::Result<Self> {
+    pub fn open(path: &Path) -> Result<Self, Error> {
+        Self::create(path).map_err(|source| Error::io("open", path, source))
+    }
+
+    fn create(path: &Path) -> io::Result<Self> {
         fs::create_dir_all(path)?;
         if fs::metadata(path)?.mode() & 0o077 != 0
             && let Err(error) = fs::set_permissions(path, Permissions::from_mode(0o700))
@@ -62,12 +69,18 @@ impl DiskFolder {
                 .truncate(false)
                 .mode(0o600)
                 .open(self.path.join(name))?;
-            // One from an earlier release is open to others. The folder guards it if this fails.
+            // A file that is there already may be open to others. The folder guards it if this fails.
             let _ = file.set_permissions(Permissions::from_mode(0o600));
             self.files.insert(name.to_owned(), file);
         }
         Ok(&self.files[name])
     }
+}
+
+pub(super) fn list(dir: &Path) -> io::Result<Vec<String>> {
+    fs::read_dir(dir)?
+        .map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()))
+        .collect()
 }
 
 impl Folder for DiskFolder {
@@ -76,10 +89,7 @@ impl Folder for DiskFolder {
     }
 
     fn list(&mut self) -> io::Result<Vec<String>> {
-        let entries = fs::read_dir(&self.path)?;
-        entries
-            .map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()))
-            .collect()
+        list(&self.path)
     }
 
     fn read(&mut self, name: &str) -> io::Result<(Vec<u8>, u64)> {
@@ -120,6 +130,11 @@ impl Folder for DiskFolder {
             self.files.insert(to.to_owned(), file);
         }
         Ok(())
+    }
+
+    fn remove(&mut self, name: &str) -> io::Result<()> {
+        self.files.remove(name);
+        fs::remove_file(self.path.join(name))
     }
 
     fn sync_names(&mut self) -> io::Result<()> {

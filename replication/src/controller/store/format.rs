@@ -15,6 +15,7 @@
 //! |---|---|---|
 //! | It stops at the higher mark or beyond | A clean end, or a torn append that nobody was told of | The rest is cut |
 //! | It stops before the higher mark | Durable data is damaged or missing | Error |
+//! | It stops beyond the higher mark | The process died before it had moved one | The mark is moved, as the frames now count |
 //! | One mark is invalid | It was torn while it was moved | The other one counts |
 //! | Both marks, or block 0, are invalid | Damage | Error |
 
@@ -165,10 +166,36 @@ fn header_at(file: &[u8], position: u64) -> Option<(&FrameHeader, &[u8])> {
     FrameHeader::ref_from_prefix(file.get(position as usize..)?).ok()
 }
 
-fn payload_at(file: &[u8], generation: u64, position: u64) -> Option<&[u8]> {
-    let (header, rest) = header_at(file, position)?;
+/// Every frame of a file that can still be read, and why [`parse`] would refuse it.
+pub(super) fn salvage(file: &[u8]) -> (Vec<&[u8]>, Option<Fault>) {
+    let (mut frames, mut position) = (Vec::new(), MARK_POSITIONS[0]);
+    while position < file.len() as u64 {
+        let frame = frame_at(file, position);
+        frames.extend(frame.map(|(generation, payload)| (position, generation, payload)));
+        position += frame.map_or(BLOCK_BYTES, |(_, payload)| frame_bytes(payload.len()));
+    }
+    // No checksum covers a frame's generation, so the first three vote on it.
+    let generation = match frames[..] {
+        [_, (_, second, _), (_, third, _), ..] if second == third => second,
+        [(_, first, _), ..] => first,
+        [] => 0,
+    };
+    frames.retain(|&(position, own, _)| position >= FIRST_FRAME_POSITION && own == generation);
+    let payloads = frames.into_iter().map(|(.., payload)| payload).collect();
+    (payloads, parse(generation, file).err())
+}
+
+/// With its generation.
+fn frame_at(file: &[u8], position: u64) -> Option<(u64, &[u8])> {
+    let (header, rest) = header_at(file, position).filter(|(it, _)| it.position == position)?;
     let payload = rest.get(..usize::try_from(header.payload_bytes.get()).ok()?)?;
-    (*header == FrameHeader::new(generation, position, payload)).then_some(payload)
+    let generation = header.generation.get();
+    (*header == FrameHeader::new(generation, position, payload)).then_some((generation, payload))
+}
+
+fn payload_at(file: &[u8], generation: u64, position: u64) -> Option<&[u8]> {
+    let (own, payload) = frame_at(file, position)?;
+    (own == generation).then_some(payload)
 }
 
 #[cfg(test)]

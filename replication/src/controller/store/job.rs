@@ -6,8 +6,9 @@ use uuid::Uuid;
 use super::{Claim, Room, Store};
 use crate::controller::Error;
 use crate::controller::roster::RaftId;
+use crate::controller::runs::Runs;
 use crate::controller::state::{Snapshot, State};
-use crate::controller::wire::{Entry, encode};
+use crate::controller::wire::{Entry, decode, encode};
 
 /// Whose log this is.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -28,6 +29,37 @@ pub(in crate::controller) struct Change {
     pub snapshot: Option<Snapshot>,
     /// They replace any entries at or after the first one's index.
     pub entries: Vec<Entry>,
+    /// It follows the rest, where releases that do not keep it do not look. Their own frames then
+    /// lack it, which rightly says that nothing is known.
+    #[serde(skip)]
+    pub runs: Option<Runs>,
+}
+
+impl Change {
+    /// What a new log begins with. It has a state if its owner founds a cluster.
+    pub fn first(owner: Owner, state: Option<&State>) -> Self {
+        Self {
+            owner,
+            term: state.map_or(0, |state| state.term),
+            vote: 0,
+            commit: state.map_or(0, |state| state.index),
+            snapshot: state.map(State::to_snapshot),
+            entries: Vec::new(),
+            runs: None,
+        }
+    }
+
+    pub fn encode(&self) -> Vec<u8> {
+        encode(&(self, &self.runs))
+    }
+
+    pub fn decode(bytes: &[u8]) -> postcard::Result<Self> {
+        let (mut change, rest) = postcard::take_from_bytes::<Self>(bytes)?;
+        if !rest.is_empty() {
+            change.runs = decode(rest)?;
+        }
+        Ok(change)
+    }
 }
 
 /// Something for [`Store::run`] to do.
@@ -56,10 +88,10 @@ impl Store {
     /// Blocks until the job is durable, or has failed.
     pub fn run(&mut self, job: Job) -> Stored {
         let result = match *job.0 {
-            Work::Append(change) => self.append(&encode(&change)).map(|()| true),
+            Work::Append(change) => self.append(&change.encode()).map(|()| true),
             Work::Replace(mut change, state) => {
                 change.snapshot = (!state.is_blank()).then(|| state.to_snapshot());
-                self.replace(&encode(&change))
+                self.replace(&change.encode())
             }
             Work::Grow(bytes, claim) => self.make_room(bytes, claim),
         };

@@ -110,6 +110,12 @@ impl Disk {
         *self.file(name) = File::default();
     }
 
+    /// A file's bytes, up to the end of the furthest write.
+    #[cfg(test)]
+    pub fn bytes(&mut self, name: &str) -> &mut Vec<u8> {
+        &mut self.file(name).bytes
+    }
+
     fn file(&mut self, name: &str) -> &mut File {
         &mut self.files[self.names[name]]
     }
@@ -173,6 +179,13 @@ impl Folder for MemoryFolder {
         disk.earlier_names.push(disk.names.clone());
         let file = disk.names.remove(from).ok_or(io::ErrorKind::NotFound)?;
         disk.names.insert(to.to_owned(), file);
+        Ok(())
+    }
+
+    fn remove(&mut self, name: &str) -> io::Result<()> {
+        let disk = &mut *self.operate()?;
+        disk.earlier_names.push(disk.names.clone());
+        disk.names.remove(name).ok_or(io::ErrorKind::NotFound)?;
         Ok(())
     }
 

@@ -9,14 +9,18 @@
 //! What a call has returned `Ok` for survives power loss. After an `Err`, the files' state is
 //! unknown and the store must not be used again.
 
+mod aside;
 mod folder;
 mod format;
 mod job;
 mod memory;
+#[cfg(test)]
+mod tests;
 
 use std::io;
 use std::path::Path;
 
+pub(super) use aside::Remains;
 pub(super) use folder::DiskFolder;
 pub use folder::Folder;
 pub(super) use job::{Change, Owner, Work};
@@ -30,6 +34,7 @@ const SPARE: &str = "spare";
 /// The first file's name until it is whole. It is not [`SPARE`], so that a folder with only a
 /// spare is known to have lost its log.
 const FOUNDING: &str = "founding";
+const LOG_IS_MISSING: &str = "its .raft file is missing";
 
 const GROWTH_BYTES: u64 = 1 << 20;
 /// The room that only changes which do not grow the state may use.
@@ -95,51 +100,57 @@ pub struct Store {
 
 /// The snapshot and the appends of the store in `dir`, read without changing it.
 pub(super) fn read_stopped(dir: &Path) -> Result<Vec<Vec<u8>>, Error> {
-    let failed = |path: &Path, source| Error::Io {
-        action: "read",
-        path: path.to_owned(),
-        source,
-    };
-    let entries = std::fs::read_dir(dir).map_err(|source| failed(dir, source))?;
-    let generations = entries.filter_map(|it| generation_of(it.ok()?.file_name().to_str()?));
-    let missing = || Error::damaged(dir, "its .raft file is missing");
-    let newest = generations.max().ok_or_else(missing)?;
+    let newest = (names_in(dir)?.iter().filter_map(|it| generation_of(it))).max();
+    let newest = newest.ok_or_else(|| Error::damaged(dir, LOG_IS_MISSING))?;
     let path = dir.join(name_of(newest));
-    let file = std::fs::read(&path).map_err(|source| failed(&path, source))?;
-    let payloads = parse(newest, &file, &path)?.payloads;
-    Ok(payloads.into_iter().map(<[u8]>::to_vec).collect())
+    let file = std::fs::read(&path).map_err(|source| Error::io("read", &path, source))?;
+    let contents = format::parse(newest, &file).map_err(|fault| fault_in(&path, fault))?;
+    Ok(contents.payloads.into_iter().map(<[u8]>::to_vec).collect())
 }
 
-fn parse<'a>(generation: u64, file: &'a [u8], path: &Path) -> Result<format::Contents<'a>, Error> {
-    format::parse(generation, file).map_err(|fault| match fault {
+/// What is left of each file in `dir`, oldest first, read without changing it.
+pub(super) fn remains_of_stopped(dir: &Path) -> Result<Vec<Remains>, Error> {
+    aside::remains(dir, &names_in(dir)?, |name| std::fs::read(dir.join(name)))
+}
+
+fn names_in(dir: &Path) -> Result<Vec<String>, Error> {
+    match folder::list(dir) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
+        listed => listed.map_err(|source| Error::io("read", dir, source)),
+    }
+}
+
+fn fault_in(path: &Path, fault: Fault) -> Error {
+    match fault {
         Fault::Newer { version } => Error::NewerFormat {
             path: path.to_owned(),
             found: version,
             supported: format::VERSION,
         },
-        Fault::Damaged { position } => Error::Damaged {
-            path: path.to_owned(),
-            reason: format!("the block at byte {position} is not as it was written"),
-        },
-    })
+        Fault::Damaged { position } => Error::damaged(
+            path,
+            format!("the block at byte {position} is not as it was written"),
+        ),
+    }
 }
 
 impl Store {
-    /// Recovers the store, or founds it with the snapshot from `founding`. Returns it with the
-    /// snapshot and the appends since, all durable.
-    pub(super) fn open(
-        folder: Box<dyn Folder>,
-        founding: impl FnOnce() -> Vec<u8>,
-    ) -> Result<(Self, Vec<Vec<u8>>), Error> {
-        let mut store = Self {
+    /// It takes no job before it has been opened.
+    pub(super) fn new(folder: Box<dyn Folder>) -> Self {
+        Self {
             folder,
             generation: 0,
             capacity: GROWTH_BYTES,
             snapshot_end: 0,
             end: 0,
             stale_mark: 0,
-        };
-        let names = store.io("list", "", |folder, _| folder.list())?;
+        }
+    }
+
+    /// Recovers the log, or begins one with the frame from `first`. Returns the snapshot and the
+    /// appends since, all durable.
+    pub(super) fn open(&mut self, first: impl FnOnce() -> Vec<u8>) -> Result<Vec<Vec<u8>>, Error> {
+        let names = self.names()?;
         let mut generations: Vec<u64> = names
             .iter()
             .filter_map(|name| generation_of(name))
@@ -147,23 +158,20 @@ impl Store {
         generations.sort_unstable();
 
         let payloads = if let Some(newest) = generations.pop() {
-            store.recover(newest, &generations)?
+            self.recover(newest, &generations)?
         } else if names.iter().any(|name| name == SPARE) {
-            return Err(Error::Damaged {
-                path: store.path().to_owned(),
-                reason: "its .raft file is missing".into(),
-            });
+            return Err(Error::damaged(self.path(), LOG_IS_MISSING));
         } else {
-            let snapshot = founding();
-            if !store.begin_generation(FOUNDING, &snapshot)? {
-                return Err(store.disk_full());
+            let snapshot = first();
+            if !self.begin_generation(FOUNDING, &snapshot)? {
+                return Err(self.disk_full());
             }
             vec![snapshot]
         };
         // A new store has no spare, and a copied one may be sparse. If the disk is too full to put
         // that right, snapshots wait until it is not.
-        store.allocate_both(store.capacity)?;
-        Ok((store, payloads))
+        self.allocate_both(self.capacity)?;
+        Ok(payloads)
     }
 
     pub(super) fn room(&self) -> Room {
@@ -197,14 +205,14 @@ impl Store {
         let frame = format::frame(self.generation, self.end, payload);
         self.write_durably(&name, self.end, &frame)?;
         self.end += frame.len() as u64;
+        self.move_mark()
+    }
 
-        // The second sync buys certainty: damage to the last frame can never pass for a torn tail.
+    /// A second sync buys certainty: damage to the last frame can never pass for a torn tail.
+    fn move_mark(&mut self) -> Result<(), Error> {
         let position = MARK_POSITIONS[self.stale_mark];
-        self.write_durably(
-            &name,
-            position,
-            &format::mark(self.generation, position, self.end),
-        )?;
+        let mark = format::mark(self.generation, position, self.end);
+        self.write_durably(&name_of(self.generation), position, &mark)?;
         self.stale_mark ^= 1;
         Ok(())
     }
@@ -224,7 +232,7 @@ impl Store {
         let name = name_of(generation);
         let path = self.path().join(&name);
         let (file, length) = self.io("read", &name, |folder, name| folder.read(name))?;
-        let contents = parse(generation, &file, &path)?;
+        let contents = format::parse(generation, &file).map_err(|fault| fault_in(&path, fault))?;
         if contents.torn_tail {
             tracing::warn!(
                 ?path,
@@ -241,8 +249,9 @@ impl Store {
         // A killed process may have left a frame or a rename in the page cache only.
         if contents.end > contents.durable_end {
             self.io("sync", &name, |folder, name| folder.sync_file(name))?;
+            self.move_mark()?;
         }
-        self.io("sync", "", |folder, _| folder.sync_names())?;
+        self.sync_names()?;
         older
             .iter()
             .try_for_each(|&generation| self.recycle(&name_of(generation)))?;
@@ -265,7 +274,7 @@ impl Store {
         self.io("rename", draft, |folder, draft| {
             folder.rename(draft, &name_of(generation))
         })?;
-        self.io("sync", "", |folder, _| folder.sync_names())?;
+        self.sync_names()?;
         (self.generation, self.capacity, self.snapshot_end, self.end) =
             (generation, capacity, end, end);
         Ok(true)
@@ -298,17 +307,22 @@ impl Store {
         self.io("sync", name, |folder, name| folder.sync_file(name))
     }
 
+    fn names(&mut self) -> Result<Vec<String>, Error> {
+        self.io("list", "", |folder, _| folder.list())
+    }
+
+    fn sync_names(&mut self) -> Result<(), Error> {
+        self.io("sync", "", |folder, _| folder.sync_names())
+    }
+
     fn io<T>(
         &mut self,
         action: &'static str,
         name: &str,
         run: impl FnOnce(&mut dyn Folder, &str) -> io::Result<T>,
     ) -> Result<T, Error> {
-        run(&mut *self.folder, name).map_err(|source| Error::Io {
-            action,
-            path: self.path().join(name),
-            source,
-        })
+        run(&mut *self.folder, name)
+            .map_err(|source| Error::io(action, self.path().join(name), source))
     }
 
     fn disk_full(&self) -> Error {

@@ -3,7 +3,9 @@
 use super::*;
 
 fn is_founded(cluster: &Cluster) -> bool {
-    cluster.running().any(|(_, it)| it.cluster_id().is_some())
+    cluster
+        .running()
+        .any(|(_, it)| it.founding_name().is_some())
 }
 
 #[test]
@@ -68,7 +70,7 @@ fn empty_voters_found_nothing_while_one_remembers_a_cluster() {
     cluster.start(3);
     cluster.pass(10_000);
     assert!((1..=3).all(|host| !cluster.is_registered(host)));
-    assert_eq!(cluster.controller(1).cluster_id(), None);
+    assert_eq!(cluster.controller(1).founding_name(), None);
     assert_eq!(names(&cluster.controller(3).image()), ["kept"]);
 }
 

@@ -1,5 +1,6 @@
 //! Who is fenced and how soon, on the made-up clock, and how a node stops.
 
+use super::handover::HANDOVER_PATIENCE_MS;
 use super::*;
 
 /// With a topic of which each node leads one partition.

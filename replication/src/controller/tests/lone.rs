@@ -23,7 +23,7 @@ fn open(folder: &MemoryFolder, seed: u64) -> LoneController {
 }
 
 fn open_dir(dir: &Path, bootstrap: Bootstrap) -> Result<LoneController, Error> {
-    LoneController::start(Controller::open(dir, bootstrap)?)
+    LoneController::start(Controller::open(dir, bootstrap, Premises::default())?)
 }
 
 #[test]

@@ -3,11 +3,13 @@
 mod cluster;
 mod commands;
 mod crashes;
+mod damage;
 mod founding;
 mod liveness;
 mod lone;
 mod random;
 mod releases;
+mod rescue;
 mod voters;
 
 use super::*;

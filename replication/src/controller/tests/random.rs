@@ -111,6 +111,42 @@ fn every_reply_is_true_and_the_cluster_heals() {
 }
 
 #[test]
+fn any_folder_from_any_moment_of_a_storm_can_be_refounded_and_the_rest_rejoin() {
+    for seed in 0..8 {
+        println!("seed {seed}");
+        let mut cluster = Cluster::formed(seed, HOSTS, 3);
+        let (survivor, copied_at) = (cluster.rng.i32(1..=HOSTS), cluster.rng.u8(..40));
+        let (mut copy, mut topics) = (MemoryFolder::default(), Vec::new());
+        for step in 0..40 {
+            if step == copied_at {
+                copy = cluster.hosts[&survivor].folder.copy();
+            }
+            disturb(&mut cluster, &mut topics);
+            let pause_ms = cluster.rng.u64(..400);
+            cluster.pass(pause_ms);
+        }
+        heal(&mut cluster);
+        let last = cluster.image();
+
+        copy.fail_after(None);
+        copy.lose_power(seed);
+        cluster.host(survivor).folder = copy;
+        for host in 1..=HOSTS {
+            cluster.list(host, &Vec::from_iter(BTreeSet::from([1, 2, 3, survivor])));
+            match cluster.rng.bool() {
+                _ if host == survivor => cluster.refound(host),
+                true => cluster.wipe(host),
+                false => cluster.restore(host),
+            }
+        }
+        (1..=HOSTS).for_each(|host| cluster.start(host));
+        cluster.settle();
+        assert!(is_created(&cluster.run(1, create("new", 1, 3))));
+        super::rescue::assert_leaps(&last, &cluster.image());
+    }
+}
+
+#[test]
 fn a_seed_replays_exactly() {
     assert!(endure(1) == endure(1));
 }

@@ -109,6 +109,7 @@ pub(super) struct RequestId {
 /// What each node tells each voter at each tick.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Beat {
+    /// Zero from a joining run that has yet to store who it is and who votes.
     pub applied: u64,
     /// Its requests below this number are closed.
     pub floor: u64,

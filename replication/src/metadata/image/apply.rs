@@ -15,7 +15,7 @@ impl Image {
     /// Applies one record, and adds the topic that it creates, changes or deletes to `changed`.
     pub fn apply(&mut self, record: &Record, changed: &mut Vec<Uuid>) {
         match record {
-            Record::FoundCluster { cluster_id } => self.cluster_id = cluster_id.clone(),
+            Record::FoundCluster { cluster_id } => self.founding = cluster_id.clone(),
             Record::RaiseFormatLevel(level) => {
                 if *level > self.format_level() {
                     self.raised_format_level = Some(*level);
@@ -93,7 +93,7 @@ impl Image {
     pub fn to_records(&self) -> Vec<Record> {
         let mut records = vec![
             Record::FoundCluster {
-                cluster_id: self.cluster_id.clone(),
+                cluster_id: self.founding.clone(),
             },
             Record::RaiseFormatLevel(self.format_level()),
             Record::SpendBrokerEpochs {

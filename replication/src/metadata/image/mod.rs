@@ -10,7 +10,7 @@ use std::sync::Arc;
 use imbl::{HashMap, OrdMap, OrdSet};
 use uuid::Uuid;
 
-use super::{Access, Broker, Endpoint, Liveness, Overrides, Tombstone, Topic};
+use super::{Access, Broker, Endpoint, Founding, Liveness, Overrides, Tombstone, Topic};
 
 /// The live setting that empties a node.
 pub const DRAIN_SETTING: &str = "broker.drain";
@@ -23,7 +23,8 @@ static NO_OVERRIDES: Overrides = Overrides::new();
 /// The cluster's metadata. The default is the state before the first record.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Image {
-    cluster_id: Arc<str>,
+    /// The name of a [`Founding`].
+    founding: Arc<str>,
     raised_format_level: Option<u32>,
     brokers: OrdMap<i32, Broker>,
     /// The brokers whose registration is or has been stopping.
@@ -61,7 +62,17 @@ struct Load {
 
 impl Image {
     pub fn cluster_id(&self) -> &str {
-        &self.cluster_id
+        Founding::parse(&self.founding).cluster_id
+    }
+
+    /// What nodes call the cluster among themselves. Unlike its id, it changes at a refounding.
+    pub(crate) fn founding(&self) -> &str {
+        &self.founding
+    }
+
+    /// The lowest that a partition can have. A batch of a lower one is from before the last refounding.
+    pub(crate) fn first_leader_epoch(&self) -> i32 {
+        Founding::parse(&self.founding).epoch
     }
 
     /// The format level that nodes write. Every registered broker reads it.

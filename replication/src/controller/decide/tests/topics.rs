@@ -63,7 +63,8 @@ fn a_tombstone_stays_until_no_node_can_have_the_files() {
     cluster.set(&[3, 4], Fenced);
     cluster.unregister(3).unwrap();
     cluster.restart_after_crash(5);
-    assert_eq!(cluster.image.tombstone(id).unwrap().holders[..], [4, 5]);
+    assert_eq!(cluster.image.tombstone(id).unwrap().holders[..], [2, 4, 5]);
+    forget(&mut cluster, 2, id);
     forget(&mut cluster, 4, id);
     forget(&mut cluster, 5, id);
     assert_eq!(cluster.image.tombstone_count(), 0);

@@ -10,7 +10,7 @@ use super::super::placement;
 use crate::metadata::{Image, NO_LEADER, NodeIds, Partition, Topic};
 
 /// The most automatic moves that may be adding replicas to one node or removing them from it.
-pub(in super::super) const MAX_MOVES_PER_NODE: usize = 32;
+const MAX_MOVES_PER_NODE: usize = 32;
 
 /// A count for each node.
 #[derive(Default)]

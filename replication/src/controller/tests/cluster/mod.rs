@@ -16,6 +16,7 @@ const PATIENCE_MS: u64 = 30_000;
 pub struct Host {
     pub bootstrap: Bootstrap,
     pub folder: MemoryFolder,
+    pub has_partitions: bool,
     pub run: Option<Run>,
     /// Why its last run ended by itself.
     pub failure: Option<Error>,
@@ -67,6 +68,7 @@ impl Cluster {
             let host = Host {
                 bootstrap: Bootstrap::alone(profile(number)),
                 folder: MemoryFolder::default(),
+                has_partitions: false,
                 run: None,
                 failure: None,
                 is_frozen: false,
@@ -100,10 +102,19 @@ impl Cluster {
     /// Kills any earlier run.
     pub fn start(&mut self, host: i32) {
         let (seed, incarnation) = (self.rng.u64(..), self.rng.u64(..));
+        let premises = Premises {
+            has_partitions: self.hosts[&host].has_partitions,
+            wall_ms: self.wall_ms(),
+        };
         let host = self.host(host);
         host.bootstrap.profile.incarnation = incarnation;
         (host.run, host.failure, host.is_frozen) = (None, None, false);
-        match Controller::open_in(Box::new(host.folder.clone()), host.bootstrap.clone(), seed) {
+        match Controller::open_on(
+            Box::new(host.folder.clone()),
+            host.bootstrap.clone(),
+            premises,
+            seed,
+        ) {
             Ok((controller, store)) => {
                 host.run = Some(Run {
                     controller,
@@ -128,6 +139,32 @@ impl Cluster {
         let host = self.host(host);
         (host.run, host.folder) = (None, MemoryFolder::default());
         host.bootstrap.profile.disk_id = disk_id;
+    }
+
+    /// Stops a host, and does to its folder what `dhara recover restore` does.
+    pub fn restore(&mut self, host: i32) {
+        let folder = self.hosts[&host].folder.clone();
+        self.wipe(host);
+        self.host(host).folder = folder.clone();
+        Store::new(Box::new(folder)).set_aside().unwrap();
+    }
+
+    /// The same for `dhara recover refound`.
+    pub fn refound(&mut self, host: i32) {
+        self.try_refound(host, &[]).unwrap();
+    }
+
+    pub fn try_refound(&mut self, host: i32, holdings: &[Holding]) -> Result<(), Error> {
+        self.kill(host);
+        let (wall_ms, seed, host) = (self.wall_ms(), self.rng.u64(..), &self.hosts[&host]);
+        let owner = (host.bootstrap.profile.id, host.bootstrap.profile.disk_id);
+        let store = &mut Store::new(Box::new(host.folder.clone()));
+        let plan = Rescue::read_in(store)?.plan(owner, holdings, wall_ms, seed);
+        plan.write(store)
+    }
+
+    fn wall_ms(&self) -> i64 {
+        1_800_000_000_000 + self.now_ms as i64
     }
 
     /// Cuts these hosts off from the rest.

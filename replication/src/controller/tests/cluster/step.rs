@@ -31,7 +31,7 @@ impl Cluster {
         let Host { bootstrap, run, .. } = &self.hosts[&host];
         Some(Identity {
             protocols: bootstrap.release.protocols.clone(),
-            cluster_id: run.as_ref()?.controller.cluster_id().map(String::from),
+            cluster_id: run.as_ref()?.controller.founding_name().map(String::from),
             node: bootstrap.profile.id,
             epoch: None,
             shards: 1,
@@ -50,8 +50,12 @@ impl Cluster {
                 self.controller(to).receive(&message.bytes, now_ms).unwrap()
             }
             _ if self.running().all(|(host, _)| host != from) => {}
-            Some(Answer::Refused { reason, .. }) => {
-                self.controller(from).handle_rejected(&address(to), &reason);
+            Some(Answer::Refused { reason, is_final }) => {
+                // An answer to an earlier run would have gone to that one's socket.
+                let sender = self.identity(from).expect("it runs");
+                if is_final && sender.cluster_id == message.sender.cluster_id {
+                    self.controller(from).handle_rejected(&address(to), &reason);
+                }
             }
             None => self.controller(from).handle_absent(&address(to), now_ms),
         }
@@ -109,7 +113,7 @@ impl Cluster {
     fn check_agreement(&mut self, host: i32) {
         let run = self.hosts.get_mut(&host).unwrap().run.as_mut().unwrap();
         let consensus = &run.controller.consensus;
-        let key = |number| (consensus.state().image.cluster_id().to_owned(), number);
+        let key = |number| (consensus.state().image.founding().to_owned(), number);
         if consensus.is_leader() {
             let leader = self.leaders.entry(key(consensus.term()));
             assert_eq!(*leader.or_insert(consensus.id()), consensus.id());
