@@ -3,17 +3,15 @@
 //! The node must have joined the cluster, which therefore knows its peer address: the request's
 //! listeners are ignored. Unlike Kafka, a nil directory id stands for the node's present one.
 
-use dhara_replication::controller::{Command, Member};
-use dhara_replication::metadata::Operation;
+use dhara_replication::controller::Command;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{AddRaftVoterRequest, AddRaftVoterResponse};
 use kafka_protocol::protocol::VersionRange;
 
 use super::cluster::Cluster;
-use super::describe_quorum::quorum;
-use super::refusal::{Failure, on_wire, permit};
+use super::quorum::members_named;
+use super::refusal::{Failure, on_wire};
 use super::verdicts::{Verdict, submit_one};
-use crate::access::On;
 
 pub const VERSIONS: VersionRange = VersionRange { min: 0, max: 0 };
 
@@ -48,23 +46,6 @@ async fn add(cluster: &impl Cluster, request: AddRaftVoterRequest) -> Verdict {
         return Err(Failure::invalid_request(message));
     }
     submit_one(cluster, Command::AddVoter(node)).await
-}
-
-/// The members of Raft that have this node id, if the request is allowed and meant for this cluster.
-pub(super) async fn members_named(
-    cluster: &impl Cluster,
-    cluster_id: Option<&str>,
-    node: i32,
-) -> Result<Vec<Member>, Failure> {
-    permit(cluster, Operation::Alter, On::Cluster)?;
-    let ours = cluster.image().cluster_id().to_owned();
-    if cluster_id.is_some_and(|id| id != ours) {
-        let message = format!("This is cluster {ours}, and the request is for another.");
-        return Err(Failure::new(ResponseError::InconsistentClusterId, message));
-    }
-    let mut members = quorum(cluster).await?.members;
-    members.retain(|member| member.node == node);
-    Ok(members)
 }
 
 #[cfg(test)]

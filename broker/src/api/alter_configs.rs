@@ -3,16 +3,15 @@
 //! It replaces all that a topic, a group or a broker was given, so what it does not name is deleted.
 //! Unlike Kafka, any node takes a change for any broker.
 
-use kafka_protocol::messages::alter_configs_request::AlterableConfig;
+use kafka_protocol::messages::alter_configs_request::{AlterConfigsResource, AlterableConfig};
 use kafka_protocol::messages::alter_configs_response::AlterConfigsResourceResponse;
 use kafka_protocol::messages::{AlterConfigsRequest, AlterConfigsResponse};
 use kafka_protocol::protocol::VersionRange;
 
-use super::alterations;
+use super::alterations::{self, Altered};
 use super::cluster::Cluster;
 use super::refusal::{Failure, on_wire};
-use super::verdicts::first_mentions;
-use crate::config::{Edit, Wish};
+use crate::config::Edit;
 
 pub const VERSIONS: VersionRange = VersionRange { min: 0, max: 2 };
 
@@ -21,24 +20,8 @@ pub async fn handle(
     request: AlterConfigsRequest,
     _version: i16,
 ) -> AlterConfigsResponse {
-    let (resources, wishes): (Vec<_>, _) = first_mentions(&request.resources, |asked| {
-        (asked.resource_type, &asked.resource_name)
-    })
-    .map(|(asked, once)| {
-        let edits = asked.configs.iter().map(edit);
-        let wish =
-            |()| alterations::wish(cluster, asked.resource_type, &asked.resource_name, edits);
-        (
-            asked,
-            once.and_then(wish).map(|wish| Wish {
-                replaces: true,
-                ..wish
-            }),
-        )
-    })
-    .unzip();
-    let verdicts = alterations::grant(cluster, wishes, request.validate_only).await;
-    let responses = resources.into_iter().zip(verdicts).map(|(asked, verdict)| {
+    let verdicts = alterations::alter(cluster, &request.resources, request.validate_only).await;
+    let responses = verdicts.map(|(asked, verdict)| {
         let (code, message) = on_wire(verdict);
         AlterConfigsResourceResponse::default()
             .with_resource_type(asked.resource_type)
@@ -47,6 +30,18 @@ pub async fn handle(
             .with_error_message(message)
     });
     AlterConfigsResponse::default().with_responses(responses.collect())
+}
+
+impl Altered for AlterConfigsResource {
+    const REPLACES: bool = true;
+
+    fn resource(&self) -> (i8, &str) {
+        (self.resource_type, &self.resource_name)
+    }
+
+    fn edits(&self) -> Result<Vec<(&str, Edit<'_>)>, Failure> {
+        self.configs.iter().map(edit).collect()
+    }
 }
 
 fn edit(config: &AlterableConfig) -> Result<(&str, Edit<'_>), Failure> {
@@ -60,10 +55,8 @@ fn edit(config: &AlterableConfig) -> Result<(&str, Edit<'_>), Failure> {
 
 #[cfg(test)]
 mod tests {
-    use kafka_protocol::messages::alter_configs_request::AlterConfigsResource;
-
     use super::*;
-    use crate::api::describe_configs::{BROKER, GROUP, TOPIC, resource};
+    use crate::api::config_resources::{BROKER, GROUP, TOPIC, resource};
     use crate::api::fake::{FakeCluster, versions};
     use crate::groups::OFFSETS_TOPIC;
 

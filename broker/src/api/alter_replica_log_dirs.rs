@@ -6,7 +6,7 @@
 use std::path::Path;
 
 use dhara_replication::metadata::{Image, Operation};
-use kafka_protocol::ResponseError::{LogDirNotFound, ReplicaNotAvailable};
+use kafka_protocol::ResponseError::{LogDirNotFound, ReplicaNotAvailable, UnknownTopicOrPartition};
 use kafka_protocol::messages::alter_replica_log_dirs_response::{
     AlterReplicaLogDirPartitionResult, AlterReplicaLogDirTopicResult,
 };
@@ -53,7 +53,8 @@ fn answer(
                     _ if !is_ours => LogDirNotFound.code(),
                     Some(partition) if partition.replicas.contains(&node) => 0,
                     // The tool asks again until a reassignment has brought the replica here.
-                    _ => ReplicaNotAvailable.code(),
+                    Some(_) => ReplicaNotAvailable.code(),
+                    None => UnknownTopicOrPartition.code(),
                 };
                 AlterReplicaLogDirPartitionResult::default()
                     .with_partition_index(index)
@@ -86,8 +87,8 @@ mod tests {
             ("/data/", "t", 0, 0),
             ("/other", "t", 0, 57),
             ("/data", "t", 1, 9),
-            ("/data", "t", -1, 9),
-            ("/data", "no", 0, 9),
+            ("/data", "t", -1, 3),
+            ("/data", "no", 0, 3),
         ] {
             let topic = AlterReplicaLogDirTopic::default()
                 .with_name(name(topic))

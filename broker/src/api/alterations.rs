@@ -11,38 +11,62 @@ use dhara_replication::metadata::{Image, LIVE_SETTINGS_LEVEL, Operation};
 use kafka_protocol::ResponseError;
 
 use super::cluster::Cluster;
-use super::describe_configs::resource;
+use super::config_resources::{TOPIC, resource};
 use super::refusal::{BadSettings, Failure};
-use super::verdicts::{self, Verdict, await_level};
+use super::verdicts::{self, Verdict, await_level, first_mentions};
 use crate::config::{Edit, Wish};
 
 /// Each attempt that fails means that another client's succeeded.
 const MAX_ATTEMPTS: usize = 64;
 
-/// A wish that leaves the other settings of its resource alone.
-pub(super) fn wish<'a>(
+/// What a request says of one resource.
+pub(super) trait Altered {
+    /// Whether the settings that it does not name are deleted.
+    const REPLACES: bool;
+
+    /// Its type and its name.
+    fn resource(&self) -> (i8, &str);
+
+    fn edits(&self) -> Result<Vec<(&str, Edit<'_>)>, Failure>;
+}
+
+/// Gives each resource once, with its verdict.
+pub(super) async fn alter<'a, T: Altered>(
     cluster: &impl Cluster,
-    resource_type: i8,
-    name: &str,
-    edits: impl Iterator<Item = Result<(&'a str, Edit<'a>), Failure>>,
-) -> Result<Wish<'a>, Failure> {
-    let resource = resource(cluster, Operation::AlterConfigs, resource_type, name)?;
-    let edits: Vec<_> = edits.collect::<Result<_, _>>()?;
+    resources: &'a [T],
+    validate_only: bool,
+) -> impl Iterator<Item = (&'a T, Verdict)> {
+    let (resources, wishes): (Vec<_>, _) = first_mentions(resources, T::resource)
+        .map(|(asked, once)| (asked, once.and_then(|()| wish(cluster, asked))))
+        .unzip();
+    let verdicts = grant(cluster, wishes, validate_only).await;
+    resources.into_iter().zip(verdicts)
+}
+
+fn wish<'a, T: Altered>(cluster: &impl Cluster, asked: &'a T) -> Result<Wish<'a>, Failure> {
+    let edits = asked.edits()?;
     let mut names = BTreeSet::new();
     if !edits.iter().all(|(name, _)| names.insert(*name)) {
         return Err(Failure::invalid_request(
             "The request names a setting more than once.",
         ));
     }
+    let (resource_type, name) = asked.resource();
+    if resource_type == TOPIC && name.is_empty() {
+        return Err(Failure::invalid_request(
+            "A topic's name is empty. Defaults for topics are settings of brokers.",
+        ));
+    }
+    let resource = resource(cluster, Operation::AlterConfigs, resource_type, name)?;
     Ok(Wish {
         resource,
         edits,
-        replaces: false,
+        replaces: T::REPLACES,
     })
 }
 
 /// Each wish is granted whole or not at all. The verdicts are in the same order.
-pub(super) async fn grant(
+async fn grant(
     cluster: &impl Cluster,
     wishes: Vec<Result<Wish<'_>, Failure>>,
     validate_only: bool,

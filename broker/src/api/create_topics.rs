@@ -17,7 +17,7 @@ use kafka_protocol::messages::{CreateTopicsRequest, CreateTopicsResponse, TopicN
 use kafka_protocol::protocol::VersionRange;
 
 use super::cluster::Cluster;
-use super::describe_configs::wire_text;
+use super::config_resources::wire_text;
 use super::listing::node_ids;
 use super::refusal::{BadSettings, Failure, permit};
 use super::verdicts::first_mentions;

@@ -59,7 +59,7 @@ pub async fn handle(
     let image = cluster.image();
     let (mut targets, mut topics, mut results) = (Vec::new(), Vec::new(), Vec::new());
     for target in mentions.keys() {
-        match may_delete(cluster, target, &image).and_then(|()| check(target, &mentions, &image)) {
+        match check(cluster, target, &mentions, &image) {
             Ok(topic) => {
                 targets.push(target.clone());
                 topics.push(topic);
@@ -103,6 +103,7 @@ fn may_delete(cluster: &impl Cluster, target: &Target, image: &Image) -> Result<
 
 /// Like Kafka, deletes nothing that a request mentions twice, even once by name and once by id.
 fn check(
+    cluster: &impl Cluster,
     target: &Target,
     mentions: &BTreeMap<Target, usize>,
     image: &Image,
@@ -125,12 +126,16 @@ fn check(
             ));
         }
     };
-    if mentions[target] > 1 || alias.is_some_and(|alias| mentions.contains_key(&alias)) {
-        return Err(Failure::invalid_request(
-            "The request names this topic more than once.",
-        ));
+    let repeated = || Failure::invalid_request("The request names this topic more than once.");
+    if mentions[target] > 1 {
+        return Err(repeated());
     }
-    Ok(topic)
+    // Which id a name has is told only to one that may delete it.
+    may_delete(cluster, target, image)?;
+    match alias.is_some_and(|alias| mentions.contains_key(&alias)) {
+        true => Err(repeated()),
+        false => Ok(topic),
+    }
 }
 
 fn failed((name, id): Target, failure: Failure) -> DeletableTopicResult {

@@ -4,66 +4,25 @@
 //! Unlike Kafka, a resource that is repeated is answered once, and a reply has a limit. Another
 //! broker is described too, by its live settings alone.
 
-use std::borrow::Cow;
 use std::collections::BTreeSet;
 
 use dhara_net::client::host_and_port;
 use dhara_replication::controller::{Refusal, Resource};
-use dhara_replication::metadata::{Endpoint, Image, Operation, check_topic_name};
+use dhara_replication::metadata::{Endpoint, Image, Operation};
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::describe_configs_response::{
     DescribeConfigsResourceResult as Entry, DescribeConfigsResult, DescribeConfigsSynonym,
 };
 use kafka_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
-use kafka_protocol::protocol::{StrBytes, VersionRange};
+use kafka_protocol::protocol::VersionRange;
 
 use super::cluster::Cluster;
-use super::refusal::{Failure, permit};
-use crate::access::{Entrance, On};
+use super::config_resources::{resource, wire_text};
+use super::refusal::Failure;
+use crate::access::Entrance;
 use crate::config::{Described, InForce, Kind, Source, describe_live};
-use crate::groups::MAX_ID_BYTES;
 
 pub const VERSIONS: VersionRange = VersionRange { min: 1, max: 4 };
-
-pub(super) const TOPIC: i8 = 2;
-pub(super) const BROKER: i8 = 4;
-pub(super) const GROUP: i8 = 32;
-
-/// What a request means by a type and a name, if its client may do this to it. A broker with no name is
-/// every broker.
-pub(super) fn resource(
-    cluster: &impl Cluster,
-    operation: Operation,
-    resource_type: i8,
-    name: &str,
-) -> Result<Resource, Failure> {
-    let on = match resource_type {
-        TOPIC => On::Topic(name),
-        GROUP => On::Group(name),
-        _ => On::Cluster,
-    };
-    permit(cluster, operation, on)?;
-    match resource_type {
-        TOPIC => {
-            check_topic_name(name).map_err(Refusal::InvalidName)?;
-            Ok(Resource::Topic(name.to_owned()))
-        }
-        BROKER if name.is_empty() => Ok(Resource::Node(None)),
-        BROKER => match name.parse() {
-            Ok(node @ 0..) => Ok(Resource::Node(Some(node))),
-            _ => Err(Failure::invalid_request(
-                "Name a broker by its id, or all by an empty name.",
-            )),
-        },
-        GROUP if (1..=MAX_ID_BYTES).contains(&name.len()) => Ok(Resource::Group(name.to_owned())),
-        GROUP => Err(Failure::invalid_request(format!(
-            "Name a group by its id, which has from 1 to {MAX_ID_BYTES} bytes."
-        ))),
-        _ => Err(Failure::invalid_request(
-            "Only topics, brokers and groups have settings.",
-        )),
-    }
-}
 
 pub async fn handle(
     cluster: &impl Cluster,
@@ -241,20 +200,13 @@ fn memory_bytes(entry: &Entry) -> usize {
         + texts.map(|text| text.len()).sum::<usize>()
 }
 
-/// A setting's value for a reply. A default is not copied.
-pub(super) fn wire_text(text: Cow<'static, str>) -> StrBytes {
-    match text {
-        Cow::Borrowed(text) => text.into(),
-        Cow::Owned(text) => text.into(),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use dhara_replication::controller::Command;
     use dhara_replication::metadata::Defaults;
 
     use super::*;
+    use crate::api::config_resources::{BROKER, GROUP, TOPIC};
     use crate::api::fake::{FakeCluster, versions};
     use crate::api::scene::four_nodes;
 

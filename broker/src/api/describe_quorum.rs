@@ -3,7 +3,7 @@
 //! Offsets are Raft's indexes, the epoch is its term, a directory id is a data folder's id, and
 //! the observers are the nodes that do not vote. The one listener of each node is its peer port.
 
-use dhara_replication::controller::{Command, Member, Outcome, Quorum, Refusal};
+use dhara_replication::controller::{Member, Quorum};
 use dhara_replication::metadata::Operation;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_quorum_response::{
@@ -15,7 +15,8 @@ use kafka_protocol::protocol::VersionRange;
 use super::cluster::Cluster;
 use super::create_topics::METADATA_TOPIC;
 use super::listing::topic_name;
-use super::refusal::{Failure, permit};
+use super::quorum::quorum;
+use super::refusal::permit;
 use crate::access::On;
 use crate::clock;
 
@@ -39,20 +40,6 @@ pub async fn handle(
         Err(failure) => DescribeQuorumResponse::default()
             .with_error_code(failure.error.code())
             .with_error_message(Some(failure.message)),
-    }
-}
-
-/// The state of Raft, from its leader.
-pub(super) async fn quorum(cluster: &impl Cluster) -> Result<Quorum, Failure> {
-    match cluster.submit(Command::DescribeQuorum).await {
-        Outcome::Quorum(quorum) => Ok(quorum),
-        // Their own words are about a change.
-        Outcome::Refused(Refusal::NoQuorum | Refusal::Unknown) => Err(Failure::new(
-            ResponseError::RequestTimedOut,
-            "There is no quorum: this node cannot reach most of the cluster's voters.",
-        )),
-        Outcome::Refused(refusal) => Err(refusal.into()),
-        other => unreachable!("DescribeQuorum was answered with {other:?}"),
     }
 }
 
@@ -141,6 +128,7 @@ fn node(member: &Member) -> Node {
 
 #[cfg(test)]
 mod tests {
+    use dhara_replication::controller::Refusal;
     use kafka_protocol::messages::describe_quorum_request as asked;
     use uuid::Uuid;
 

@@ -10,13 +10,15 @@ use dhara_replication::controller::{
 };
 use dhara_replication::metadata::{Endpoint, FORMAT_LEVEL, Image, Profile, Scheme};
 use futures_lite::future::block_on;
-use kafka_protocol::protocol::{Decodable, Encodable, Message, VersionRange};
+use kafka_protocol::ResponseError;
+use kafka_protocol::protocol::{Decodable, Encodable, Message, StrBytes, VersionRange};
 use uuid::Uuid;
 
 use super::cluster::Cluster;
 pub(super) use super::listing::topic_name as name;
 use crate::access::{Caller, Entrance};
 use crate::config::Settings;
+use crate::transactions;
 
 pub(super) const NODE_ID: i32 = 5;
 pub(super) const MAX_PARTITIONS: usize = 9000;
@@ -136,12 +138,8 @@ impl Cluster for FakeCluster {
 
     async fn sleep(&self, _: std::time::Duration) {}
 
-    async fn coordinate(
-        &self,
-        _: &kafka_protocol::protocol::StrBytes,
-        _: crate::transactions::Request,
-    ) -> crate::transactions::Answer {
-        Err(kafka_protocol::ResponseError::NotCoordinator.into())
+    async fn coordinate(&self, _: &StrBytes, _: transactions::Request) -> transactions::Answer {
+        Err(ResponseError::NotCoordinator.into())
     }
 
     async fn next_producer_id(&self) -> Option<i64> {

@@ -3,35 +3,24 @@
 //!
 //! There are no share groups, so their keys get COORDINATOR_NOT_AVAILABLE.
 
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
-
-use dhara_replication::controller::{Command, Layout, NewTopic, Outcome, Refusal};
 use dhara_replication::metadata::{Image, Operation};
-use futures_lite::future;
-use kafka_protocol::ResponseError;
 use kafka_protocol::messages::find_coordinator_response::Coordinator;
 use kafka_protocol::messages::{BrokerId, FindCoordinatorRequest, FindCoordinatorResponse};
 use kafka_protocol::protocol::{StrBytes, VersionRange};
 
+use super::auto_creation::{create_offsets_topic, create_transactions_topic, unavailable};
 use super::cluster::Cluster;
 use super::refusal::{Failure, permit};
 use crate::access::On;
 use crate::coordinator::partition_of;
 use crate::groups::OFFSETS_TOPIC;
-use crate::transactions::{TRANSACTIONS_LEVEL, TRANSACTIONS_TOPIC};
+use crate::transactions::TRANSACTIONS_TOPIC;
 
 pub const VERSIONS: VersionRange = VersionRange { min: 0, max: 6 };
 
 const GROUP: i8 = 0;
 const TRANSACTION: i8 = 1;
 const SHARE: i8 = 2;
-/// The connection's later requests wait too.
-const MAX_CREATION_WAIT: Duration = Duration::from_millis(750);
-
-fn unavailable(message: impl Into<StrBytes>) -> Failure {
-    Failure::new(ResponseError::CoordinatorNotAvailable, message)
-}
 
 pub async fn handle(
     cluster: &impl Cluster,
@@ -105,91 +94,6 @@ fn coordinator_of(
         .with_host(host.to_owned().into())
         .with_port(port.into())
         .with_error_message(None))
-}
-
-pub(super) async fn create_offsets_topic(cluster: &impl Cluster) -> Result<(), Failure> {
-    let it = cluster.settings().groups;
-    create(
-        cluster,
-        OFFSETS_TOPIC,
-        (it.topic_partitions, it.topic_replication_factor),
-        it.topic_segment_bytes,
-        None,
-    )
-    .await
-}
-
-async fn create_transactions_topic(cluster: &impl Cluster) -> Result<(), Failure> {
-    if cluster.image().format_level() < TRANSACTIONS_LEVEL {
-        return Err(unavailable(
-            "There are no transactions until every node has been upgraded.",
-        ));
-    }
-    let it = cluster.settings().transactions;
-    let min_isr = Some(it.topic_min_isr.min(it.topic_replication_factor))
-        .filter(|_| it.topic_replication_factor > 1);
-    create(
-        cluster,
-        TRANSACTIONS_TOPIC,
-        (it.topic_partitions, it.topic_replication_factor),
-        it.topic_segment_bytes,
-        min_isr,
-    )
-    .await
-}
-
-async fn create(
-    cluster: &impl Cluster,
-    name: &str,
-    (partitions, replication_factor): (i32, i16),
-    segment_bytes: u32,
-    min_isr: Option<i16>,
-) -> Result<(), Failure> {
-    if cluster.image().topic_by_name(name).is_some() {
-        return Ok(());
-    }
-    let overrides = [
-        ("cleanup.policy", "compact".to_owned()),
-        ("compression.type", "producer".to_owned()),
-        ("durability", "sync".to_owned()),
-        ("segment.bytes", segment_bytes.to_string()),
-    ];
-    let overrides = overrides
-        .into_iter()
-        .chain(min_isr.map(|it| ("min.insync.replicas", it.to_string())));
-    let topic = NewTopic {
-        name: name.into(),
-        layout: Layout::Counts {
-            partitions,
-            replication_factor,
-        },
-        overrides: overrides
-            .map(|(name, value)| (name.to_owned(), value))
-            .collect(),
-    };
-    let outcome = cluster.submit(Command::CreateTopics {
-        topics: vec![topic],
-        validate_only: false,
-    });
-    let gave_up = async {
-        cluster.sleep(MAX_CREATION_WAIT).await;
-        Outcome::Refused(Refusal::Unknown)
-    };
-    let refusal = match future::or(outcome, gave_up).await {
-        Outcome::CreatedTopics(mut results) => match results.remove(0) {
-            Ok(_) | Err(Refusal::TopicExists(_)) => return Ok(()),
-            Err(refusal) => refusal,
-        },
-        Outcome::Refused(refusal) => refusal,
-        other => unreachable!("CreateTopics was answered with {other:?}"),
-    };
-    let message = format!("{name} cannot be created, so it has no coordinators. {refusal}");
-    // Clients do not show it, and ask again and again.
-    static REFUSALS: AtomicU64 = AtomicU64::new(0);
-    if (REFUSALS.fetch_add(1, Ordering::Relaxed) + 1).is_power_of_two() {
-        tracing::warn!("{message}");
-    }
-    Err(unavailable(message))
 }
 
 #[cfg(test)]

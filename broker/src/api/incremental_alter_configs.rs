@@ -3,15 +3,16 @@
 //! A topic or a group takes any of its settings. A broker, or with an empty name every broker, takes
 //! the live ones. Unlike Kafka, any node takes a change for any broker.
 
-use kafka_protocol::messages::incremental_alter_configs_request::AlterableConfig;
+use kafka_protocol::messages::incremental_alter_configs_request::{
+    AlterConfigsResource, AlterableConfig,
+};
 use kafka_protocol::messages::incremental_alter_configs_response::AlterConfigsResourceResponse;
 use kafka_protocol::messages::{IncrementalAlterConfigsRequest, IncrementalAlterConfigsResponse};
 use kafka_protocol::protocol::VersionRange;
 
-use super::alterations;
+use super::alterations::{self, Altered};
 use super::cluster::Cluster;
 use super::refusal::{Failure, on_wire};
-use super::verdicts::first_mentions;
 use crate::config::Edit;
 
 pub const VERSIONS: VersionRange = VersionRange { min: 0, max: 1 };
@@ -26,18 +27,8 @@ pub async fn handle(
     request: IncrementalAlterConfigsRequest,
     _version: i16,
 ) -> IncrementalAlterConfigsResponse {
-    let (resources, wishes): (Vec<_>, _) = first_mentions(&request.resources, |asked| {
-        (asked.resource_type, &asked.resource_name)
-    })
-    .map(|(asked, once)| {
-        let edits = asked.configs.iter().map(edit);
-        let wish =
-            |()| alterations::wish(cluster, asked.resource_type, &asked.resource_name, edits);
-        (asked, once.and_then(wish))
-    })
-    .unzip();
-    let verdicts = alterations::grant(cluster, wishes, request.validate_only).await;
-    let responses = resources.into_iter().zip(verdicts).map(|(asked, verdict)| {
+    let verdicts = alterations::alter(cluster, &request.resources, request.validate_only).await;
+    let responses = verdicts.map(|(asked, verdict)| {
         let (code, message) = on_wire(verdict);
         AlterConfigsResourceResponse::default()
             .with_resource_type(asked.resource_type)
@@ -46,6 +37,18 @@ pub async fn handle(
             .with_error_message(message)
     });
     IncrementalAlterConfigsResponse::default().with_responses(responses.collect())
+}
+
+impl Altered for AlterConfigsResource {
+    const REPLACES: bool = false;
+
+    fn resource(&self) -> (i8, &str) {
+        (self.resource_type, &self.resource_name)
+    }
+
+    fn edits(&self) -> Result<Vec<(&str, Edit<'_>)>, Failure> {
+        self.configs.iter().map(edit).collect()
+    }
 }
 
 fn edit(config: &AlterableConfig) -> Result<(&str, Edit<'_>), Failure> {
@@ -67,10 +70,8 @@ fn edit(config: &AlterableConfig) -> Result<(&str, Edit<'_>), Failure> {
 
 #[cfg(test)]
 mod tests {
-    use kafka_protocol::messages::incremental_alter_configs_request::AlterConfigsResource;
-
     use super::*;
-    use crate::api::describe_configs::{BROKER, GROUP, TOPIC};
+    use crate::api::config_resources::{BROKER, GROUP, TOPIC};
     use crate::api::fake::{FakeCluster, versions};
     use crate::api::scene::four_nodes;
 
@@ -245,7 +246,8 @@ mod tests {
                 3,
                 "No topic",
             ),
-            (altering(TOPIC, "", &[good]), 17, "empty"),
+            (altering(TOPIC, "", &[good]), 42, "empty"),
+            (altering(TOPIC, "x y", &[good]), 17, "name"),
             (altering(TOPIC, "t", &[good, good]), 42, "more than once"),
             (altering(TOPIC, "t", &[(POLICY, SET, None)]), 42, "null"),
             (

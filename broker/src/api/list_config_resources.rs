@@ -10,13 +10,11 @@ use kafka_protocol::messages::{ListConfigResourcesRequest, ListConfigResourcesRe
 use kafka_protocol::protocol::VersionRange;
 
 use super::cluster::Cluster;
-use super::describe_configs::{BROKER, GROUP, TOPIC};
+use super::config_resources::{BROKER, BROKER_LOGGER, CLIENT_METRICS, GROUP, TOPIC};
 use crate::access::On;
 
 pub const VERSIONS: VersionRange = VersionRange { min: 0, max: 1 };
 
-const BROKER_LOGGER: i8 = 8;
-const CLIENT_METRICS: i8 = 16;
 const KNOWN: [i8; 5] = [TOPIC, BROKER, BROKER_LOGGER, CLIENT_METRICS, GROUP];
 
 pub async fn handle(

@@ -14,8 +14,10 @@ use kafka_protocol::messages::list_offsets_response::{
 use kafka_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse};
 use kafka_protocol::protocol::VersionRange;
 
-use super::fetch::READ_COMMITTED;
+use super::cluster::Cluster;
+use super::fetch;
 use super::scatter::Scatter;
+use crate::access::On;
 use crate::executor;
 use crate::serve::MAX_SCRATCH_BYTES;
 use crate::shard::{Shard, TopicId, Visit};
@@ -53,22 +55,26 @@ pub async fn handle(
     request: ListOffsetsRequest,
     version: i16,
 ) -> ListOffsetsResponse {
-    let mut mentions = HashMap::<_, usize>::new();
+    let mut mentions = HashMap::<_, HashMap<i32, usize>>::new();
     for topic in &request.topics {
+        let counts = mentions.entry(&topic.name).or_default();
         for partition in &topic.partitions {
-            *mentions
-                .entry((&topic.name, partition.partition_index))
-                .or_default() += 1;
+            *counts.entry(partition.partition_index).or_default() += 1;
         }
     }
-    let mut queries = Scatter::new(mentions.len(), visit.node.places.shards);
+    let level = fetch::is_stable(request.isolation_level).ok_or(ResponseError::InvalidRequest);
+    let mut queries = Scatter::new(0, visit.node.places.shards);
     let mut found: Vec<Found> = Vec::new();
     for topic in &request.topics {
-        let served = visit.topic_for(Operation::Describe, TopicId::Name(&topic.name));
+        let allowed = level.and(visit.check(Operation::Describe, On::Topic(&topic.name)));
+        let served = visit.topic(TopicId::Name(&topic.name));
+        let counts = &mentions[&topic.name];
         for partition in &topic.partitions {
             let index = partition.partition_index;
+            // In Kafka's order, which decides the error of a partition with several faults.
             let mut ask = || {
-                if mentions[&(&topic.name, index)] > 1 {
+                allowed?;
+                if counts[&index] > 1 {
                     return Err(ResponseError::InvalidRequest);
                 }
                 let sought = sought(partition.timestamp, version)?;
@@ -83,7 +89,7 @@ pub async fn handle(
             found.push(asked);
         }
     }
-    let is_stable = request.isolation_level == READ_COMMITTED;
+    let is_stable = level == Ok(true);
     let answers = queries.send(|owner, queries| {
         visit.query_async(owner, async move |owner| {
             let mut answers = Vec::with_capacity(queries.len());

@@ -9,14 +9,9 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
 
-use dhara_replication::controller::{
-    Command, Layout, MAX_PARTITIONS_PER_COMMAND, NewTopic, Outcome, Refusal,
-};
+use dhara_replication::controller::{Layout, MAX_PARTITIONS_PER_COMMAND, NewTopic, Refusal};
 use dhara_replication::metadata::{Image, NO_LEADER, Operation, Topic, check_topic_name};
-use futures_lite::future;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::metadata_response::{
@@ -28,15 +23,13 @@ use uuid::Uuid;
 
 use super::cluster::Cluster;
 use super::create_topics::{METADATA_TOPIC, may_create};
-use super::listing;
+use super::{auto_creation, listing};
 use crate::access::On;
 
 pub const VERSIONS: VersionRange = VersionRange { min: 0, max: 13 };
 
 /// The most topics that one request auto-creates. The client's retry creates the next ones.
 const MAX_AUTO_CREATED: usize = 1000;
-/// The connection's later requests wait too, and the client may need this reply to find a leader.
-const MAX_CREATION_WAIT: Duration = Duration::from_millis(750);
 
 /// The topics that a request asks for, without repeats.
 enum Wanted {
@@ -92,7 +85,7 @@ pub async fn handle(
         Wanted::Names(names) => {
             let by_name = |name: TopicName| match image.topic_by_name(&name) {
                 _ if denied.contains(&name) => {
-                    missing(ResponseError::TopicAuthorizationFailed, name)
+                    missing(ResponseError::TopicAuthorizationFailed, name).with_is_internal(false)
                 }
                 Some(topic) => listed(topic),
                 None if unsettled.contains(&name) => {
@@ -207,41 +200,9 @@ async fn auto_create(
         layout: layout.clone(),
         overrides: Default::default(),
     });
-    let outcome = cluster.submit(Command::CreateTopics {
-        topics: topics.collect(),
-        validate_only: false,
-    });
-    let gave_up = async {
-        cluster.sleep(MAX_CREATION_WAIT).await;
-        Outcome::Refused(Refusal::Unknown)
-    };
-    let refusal = match future::or(outcome, gave_up).await {
-        Outcome::CreatedTopics(results) => {
-            // Losing a race to another client is success.
-            results
-                .into_iter()
-                .filter_map(Result::err)
-                .find(|refusal| !matches!(refusal, Refusal::TopicExists(_)))
-        }
-        Outcome::Refused(refusal) => Some(refusal),
-        other => unreachable!("CreateTopics was answered with {other:?}"),
-    };
-    let is_unsettled = matches!(
-        refusal,
-        Some(Refusal::NoQuorum | Refusal::Unknown | Refusal::Busy)
-    );
-    if let Some(refusal) = refusal {
-        // The reply has no room for a reason, and the client will ask again and again.
-        static REFUSALS: AtomicU64 = AtomicU64::new(0);
-        let times = REFUSALS.fetch_add(1, Ordering::Relaxed) + 1;
-        if times.is_power_of_two() {
-            tracing::warn!(times, "could not auto-create a topic: {refusal}");
-        }
-    }
-    if is_unsettled {
-        missing
-    } else {
-        BTreeSet::new()
+    match auto_creation::create(cluster, topics.collect()).await {
+        Err(Refusal::NoQuorum | Refusal::Unknown | Refusal::Busy) => missing,
+        _ => BTreeSet::new(),
     }
 }
 

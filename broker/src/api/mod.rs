@@ -7,7 +7,9 @@ mod alter_partition_reassignments;
 mod alter_replica_log_dirs;
 mod alterations;
 mod api_versions;
+mod auto_creation;
 pub mod cluster;
+mod config_resources;
 mod create_partitions;
 mod create_topics;
 mod delete_records;
@@ -26,6 +28,8 @@ mod find_coordinator;
 mod groups;
 mod incremental_alter_configs;
 mod init_producer_id;
+mod large_replies;
+mod leader_hints;
 mod list_config_resources;
 pub mod list_offsets;
 mod list_partition_reassignments;
@@ -34,6 +38,7 @@ mod metadata;
 mod offset_for_leader_epoch;
 mod patience;
 pub mod produce;
+mod quorum;
 mod refusal;
 mod remove_raft_voter;
 mod request;
@@ -173,7 +178,10 @@ pub async fn answer(
     match request.envelope.api {
         ApiKey::Fetch => Box::pin(fetch::answer(visit, request, socket)).await,
         ApiKey::ApiVersions => Ok((api_versions::answer(visit, request).await?, Vec::new())),
-        _ => (answer_plainly(visit, request, socket).await)
-            .map(|(reply, permit)| (reply, vec![permit])),
+        _ => {
+            let _turn = large_replies::take_turn(visit, &request).await?;
+            let (reply, permit) = answer_plainly(visit, request, socket).await?;
+            Ok((reply, vec![permit]))
+        }
     }
 }

@@ -25,6 +25,7 @@ use kafka_protocol::protocol::{StrBytes, VersionRange};
 use uuid::Uuid;
 
 use super::cluster::Cluster;
+use super::leader_hints::Hints;
 use super::request::{ELEMENT_BYTES, Envelope};
 use super::scatter::{Gather, Scatter};
 use super::{Fault, Request, transactions};
@@ -146,7 +147,7 @@ pub async fn begin(visit: &Visit, request: Request) -> Result<Pending, Fault> {
         answers: Gather::default(),
     };
     let (mut topics, mut partitions, mut explained) = (Vec::new(), Vec::with_capacity(count), 0);
-    let admitted = check_request(visit, &body);
+    let admitted = check_transaction(visit, &body);
     let may_add = version >= FIRST_THAT_ADDS_PARTITIONS;
     let claim = (body.transactional_id.as_ref()).map(|id| transactions::claim(visit, id, may_add));
     for topic in std::mem::take(&mut body.topic_data) {
@@ -177,6 +178,9 @@ pub async fn begin(visit: &Visit, request: Request) -> Result<Pending, Fault> {
                 .map_err(|error| Rejection::from(*error))
                 .and_then(|served| {
                     let key = served.key(data.index)?;
+                    if !(-1..=1).contains(&body.acks) {
+                        return Err(ResponseError::InvalidRequiredAcks.into());
+                    }
                     let batch = check(visit, served, data.records, version, now_ms)?;
                     let claim = claim
                         .clone()
@@ -227,8 +231,8 @@ fn topic_id(name: &str, id: Uuid, version: i16) -> TopicId<'_> {
     }
 }
 
-/// The faults for which every partition of a request is refused.
-fn check_request(visit: &Visit, request: &ProduceRequest) -> Result<(), ResponseError> {
+/// Without the right to its transaction, every partition of a request is refused.
+fn check_transaction(visit: &Visit, request: &ProduceRequest) -> Result<(), ResponseError> {
     let partitions = (request.topic_data.iter()).flat_map(|topic| &topic.partition_data);
     let mut headers = partitions.filter_map(|data| Header::peek(data.records.as_ref()?));
     if headers.any(Header::is_transactional) {
@@ -236,10 +240,7 @@ fn check_request(visit: &Visit, request: &ProduceRequest) -> Result<(), Response
             .ok_or(ResponseError::TransactionalIdAuthorizationFailed)?;
         visit.check(Operation::Write, On::Transaction(id))?;
     }
-    (-1..=1)
-        .contains(&request.acks)
-        .then_some(())
-        .ok_or(ResponseError::InvalidRequiredAcks)
+    Ok(())
 }
 
 fn recompresses(topic: &Served, records: Option<&Bytes>) -> bool {
@@ -357,42 +358,23 @@ impl Pending {
 }
 
 fn name_leaders(visit: &Visit, response: &mut ProduceResponse, version: i16) {
-    let is_misdirected = |partition: &&mut PartitionProduceResponse| {
-        partition.error_code == ResponseError::NotLeaderOrFollower.code()
-    };
+    let mut hints = Hints::default();
     for topic in &mut response.responses {
-        for partition in topic.partition_responses.iter_mut().filter(is_misdirected) {
-            let (served, image) = (
-                visit.topic(topic_id(&topic.name, topic.topic_id, version)),
-                visit.image(),
-            );
-            let described = served
-                .as_ref()
-                .ok()
-                .and_then(|served| served.partition(partition.index));
-            let Some(described) = described.filter(|it| it.leader != visit.node.id) else {
-                continue;
-            };
-            let Some(leader) = image.broker(described.leader).map(|broker| &broker.profile) else {
-                continue;
-            };
-            let Some((host, port)) = visit.entrance().address_of(&image, leader.id) else {
-                continue;
-            };
-            partition.current_leader.leader_id = leader.id.into();
-            partition.current_leader.leader_epoch = described.leader_epoch;
-            if !response
-                .node_endpoints
-                .iter()
-                .any(|known| known.node_id == leader.id)
-            {
-                let endpoint = NodeEndpoint::default()
-                    .with_node_id(leader.id.into())
-                    .with_host(host.to_owned().into())
-                    .with_port(port.into())
-                    .with_rack(leader.rack.clone().map(StrBytes::from));
-                response.node_endpoints.push(endpoint);
+        let named = topic_id(&topic.name, topic.topic_id, version);
+        for partition in &mut topic.partition_responses {
+            let error = ResponseError::try_from_code(partition.error_code);
+            if let Some(leader) = hints.name(visit, (named, partition.index), error) {
+                partition.current_leader.leader_id = leader.node.into();
+                partition.current_leader.leader_epoch = leader.epoch;
             }
         }
     }
+    let endpoints = hints.0.into_iter().map(|(node, address)| {
+        NodeEndpoint::default()
+            .with_node_id(node.into())
+            .with_host(address.host)
+            .with_port(address.port)
+            .with_rack(address.rack)
+    });
+    response.node_endpoints = endpoints.collect();
 }

@@ -7,8 +7,8 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{RemoveRaftVoterRequest, RemoveRaftVoterResponse};
 use kafka_protocol::protocol::VersionRange;
 
-use super::add_raft_voter::members_named;
 use super::cluster::Cluster;
+use super::quorum::members_named;
 use super::refusal::{Failure, on_wire};
 use super::verdicts::{Verdict, submit_one};
 

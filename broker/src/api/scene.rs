@@ -10,13 +10,14 @@ use dhara_replication::controller::{
 };
 use dhara_replication::metadata::{Defaults, Image, Liveness, Partition, Profile};
 use futures_lite::future::{self, block_on};
-use kafka_protocol::protocol::{Decodable, Encodable, Message};
+use kafka_protocol::protocol::{Decodable, Encodable, Message, StrBytes};
 use uuid::Uuid;
 
 use super::cluster::Cluster;
 use super::fake::{FakeCluster, NODE_ID};
 use crate::access::{Caller, Entrance};
 use crate::config::Settings;
+use crate::transactions;
 
 /// This node, which is 5 and has no rack, and nodes 6 to 8 in the racks `r6` to `r8`.
 pub(super) fn four_nodes() -> FakeCluster {
@@ -198,10 +199,10 @@ impl Cluster for Scripted {
 
     async fn coordinate(
         &self,
-        _: &kafka_protocol::protocol::StrBytes,
-        _: crate::transactions::Request,
-    ) -> crate::transactions::Answer {
-        Err(kafka_protocol::ResponseError::NotCoordinator.into())
+        id: &StrBytes,
+        request: transactions::Request,
+    ) -> transactions::Answer {
+        self.node.coordinate(id, request).await
     }
 
     async fn next_producer_id(&self) -> Option<i64> {

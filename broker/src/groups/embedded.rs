@@ -110,6 +110,7 @@ pub(super) fn encode_assignment<'a>(
         .array(Vec::from_iter(topics), |put, (topic, partitions)| {
             put.text(&topic.name).array(partitions, Put::i32)
         })
-        .bytes(&[]);
+        // No data of the assignor's.
+        .i32(-1);
     bytes.into()
 }

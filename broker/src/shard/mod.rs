@@ -69,6 +69,8 @@ pub struct Budgets {
     pub wide_polls: Budget,
     /// Records copied for fetches, until they are sent.
     pub fetched: Budget,
+    /// Turns at gathering a reply whose size follows the node's state, and not its request.
+    pub listings: Budget,
     /// Disk reads in flight, each of which holds a descriptor.
     reads: Budget,
     /// Spliced reads that rest, one after another.

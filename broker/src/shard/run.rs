@@ -37,6 +37,8 @@ use crate::serve::{Keyring, Sizing};
 
 /// Enough to keep the login thread busy while a shard takes its turn.
 const LOGIN_JOBS: usize = 16;
+/// Each may hold a copy of much of the node's state, and one may be waiting for a coordinator.
+const LISTINGS: usize = 4;
 
 /// What all shards know. Only the keyring has locks, which no request takes.
 pub struct Node {
@@ -97,6 +99,7 @@ pub fn run(start: Start) -> Result<()> {
                 polls: Budget::new(sizing.poll_bytes),
                 wide_polls: Budget::new(sizing.poll_bytes),
                 fetched: Budget::new(sizing.fetched_bytes),
+                listings: Budget::new(LISTINGS),
                 reads: Budget::new(sizing.reads),
                 rests: Budget::new(1),
                 logins: Budget::new(LOGIN_JOBS),

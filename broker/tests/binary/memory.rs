@@ -7,9 +7,12 @@ use dhara_net::client::{Connection, NewTopic, ProducerIdentity, Resource};
 use dhara_storage::batch::{Builder, Codec};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::ProduceRequest;
+use rustix::process::Signal;
 use tempfile::TempDir;
 
 use crate::broker::{Broker, PATIENCE, proc_field, scratch};
+use crate::group_requests::find_coordinator;
+use crate::requests::Topic;
 use crate::traffic::{
     VERSION, assert_holds, fetch_request, filler, now_ms, offset_in, outcomes, produce_request,
     write,
@@ -183,6 +186,33 @@ fn clients_never_read_their_large_fetches() {
         );
         node.assert_serves();
     }
+    node.assert_stayed_within_memory();
+}
+
+#[test]
+fn many_clients_ask_for_all_of_a_large_groups_offsets() {
+    const OFFSETS: i32 = 1_500;
+    let mut node = Burdened::start();
+    let topic = Topic::create(&mut node.modest, OFFSETS, &[]);
+    let group = find_coordinator(&mut node.modest, "large");
+    let partitions = Vec::from_iter((0..OFFSETS).map(|index| (index, "")));
+    let commit = group.commit(&topic, 1, &partitions);
+    let committed = node.modest.call_at(&commit, 2).unwrap();
+    assert_eq!(committed.topics[0].partitions[0].error_code, 0);
+
+    let request = group.fetch(&topic, 2).with_topics(None);
+    let mut clients: Vec<_> = (0..400).map(|_| node.broker.connect()).collect();
+    // The broker then finds all the requests waiting at once.
+    node.broker.signal(Signal::STOP);
+    for connection in &mut clients {
+        connection.send(&request, 2).unwrap();
+    }
+    node.broker.signal(Signal::CONT);
+    for stream in clients.into_iter().map(Connection::into_stream) {
+        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        assert_eq!(stream.peek(&mut [0]).unwrap(), 1);
+    }
+    node.assert_serves();
     node.assert_stayed_within_memory();
 }
 

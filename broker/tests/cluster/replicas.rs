@@ -3,6 +3,7 @@
 use dhara_net::client::NewTopic;
 use dhara_storage::batch::{Builder, Codec};
 use kafka_protocol::ResponseError;
+use kafka_protocol::messages::MetadataRequest;
 
 use crate::broker::eventually;
 use crate::nodes::{Cluster, PATIENT, VOTERS};
@@ -102,4 +103,44 @@ fn a_consumer_is_sent_to_the_follower_in_its_rack() {
             fetch(follower, follower) == (-1, true)
         });
     }
+}
+
+#[test]
+fn a_client_that_has_the_wrong_node_is_told_the_leader() {
+    const FETCH_WITH_HINTS: i16 = 16;
+    let cluster = Cluster::formed(PATIENT);
+    cluster.create(&NewTopic::new("t", 1));
+    let leader = cluster.leader();
+    let follower = VOTERS.into_iter().find(|id| *id != leader).unwrap();
+    cluster.await_view(follower, "the leader", |_, it| it[0].leader == Some(leader));
+    let mut connection = cluster.connect(follower);
+    let everything = MetadataRequest::default().with_topics(None);
+    let metadata = connection.call_at(&everything, VERSION).unwrap();
+    let topic = &metadata.topics[0];
+    let expected = (
+        ResponseError::NotLeaderOrFollower.code(),
+        (leader, topic.partitions[0].leader_epoch),
+        vec![(leader, cluster.address(leader), format!("rack{leader}"))],
+    );
+    macro_rules! told {
+        ($reply:ident, $partition:expr) => {{
+            let (partition, endpoints) = ($partition, $reply.node_endpoints.iter());
+            let endpoints = endpoints.map(|it| {
+                let (address, rack) = (format!("{}:{}", it.host, it.port), it.rack.as_ref());
+                (it.node_id.0, address, rack.unwrap().to_string())
+            });
+            let hint = &partition.current_leader;
+            let hint = (hint.leader_id.0, hint.leader_epoch);
+            (partition.error_code, hint, Vec::from_iter(endpoints))
+        }};
+    }
+
+    let request = produce_request(&[(PLACE, filler(100))]);
+    let reply = connection.call_at(&request, VERSION).unwrap();
+    assert_eq!(told!(reply, outcomes(&reply).next().unwrap()), expected);
+
+    let mut request = fetch_request(&[(PLACE, 0)], 0);
+    request.topics[0].topic_id = topic.topic_id;
+    let reply = connection.call_at(&request, FETCH_WITH_HINTS).unwrap();
+    assert_eq!(told!(reply, &reply.responses[0].partitions[0]), expected);
 }

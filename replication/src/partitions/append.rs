@@ -233,7 +233,7 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
         held: Held,
         now: Now,
     ) -> Result<(LogId, i64, Appended), ResponseError> {
-        let Append { key, batch, .. } = held.append;
+        let Append { key, batch, claim } = held.append;
         let (id, _) = self.find_leader(key.into())?;
         let (partition, mut header) = (&mut self.served[id], batch.header);
         let (leader_epoch, stamps) = (partition.leader_epoch, partition.settings.log_append_time);
@@ -251,7 +251,16 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
             transactions,
             ..
         } = self.store.state(id);
-        let verdict = producers.judge(&header);
+        // Under the new protocol each transaction's sequences start at zero, so a batch is missing.
+        let skips_its_start = || {
+            claim.is_some_and(|claim| claim.may_add)
+                && header.base_sequence() != 0
+                && transactions.party(header.producer_id()).open.is_none()
+        };
+        let verdict = match producers.judge(&header) {
+            Verdict::AppendFromStranger if skips_its_start() => Verdict::OutOfOrder,
+            verdict => verdict,
+        };
         let is_stranger = verdict == Verdict::AppendFromStranger;
         let mut has_room = || {
             held.has_space

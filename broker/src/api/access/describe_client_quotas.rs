@@ -39,38 +39,18 @@ fn describe(
     request: &DescribeClientQuotasRequest,
 ) -> Result<Vec<EntryData>, Failure> {
     permit(cluster, Operation::DescribeConfigs, On::Cluster)?;
-    let mut wanted = [None; 2];
-    for component in &request.components {
-        if !matches!(
-            (component.match_type, &component._match),
-            (EXACT, Some(_)) | (DEFAULT | SPECIFIED, None)
-        ) {
+    let [user, client, address] = by_type(&request.components)?;
+    match address {
+        Some(_) if user.or(client).is_some() => {
             return Err(Failure::invalid_request(
-                "A filter has a name if its match is exact, and only then.",
+                "A filter is for addresses, or for users and client ids.",
             ));
         }
-        match TYPES
-            .iter()
-            .position(|it| *it == component.entity_type.as_str())
-        {
-            Some(place) if wanted[place].is_none() => wanted[place] = Some(component),
-            Some(_) => {
-                return Err(Failure::invalid_request(
-                    "The filter has an entity type twice.",
-                ));
-            }
-            None if component.entity_type.as_str() == "ip" => return Ok(Vec::new()),
-            None => {
-                return Err(Failure::new(
-                    ResponseError::UnsupportedVersion,
-                    "An entity type is user, client-id or ip.",
-                ));
-            }
-        }
+        Some(_) => return Ok(Vec::new()),
+        None => {}
     }
     let is_wanted = |entity: &QuotaEntity| {
-        fits(&entity.user, wanted[0], request.strict)
-            && fits(&entity.client, wanted[1], request.strict)
+        fits(&entity.user, user, request.strict) && fits(&entity.client, client, request.strict)
     };
     let image = cluster.image();
     let quotas = Vec::from_iter(
@@ -98,6 +78,31 @@ fn describe(
                 .with_values(values.collect())
         });
     Ok(entries.collect())
+}
+
+/// The filter's components for users, client ids and addresses.
+fn by_type(components: &[ComponentData]) -> Result<[Option<&ComponentData>; 3], Failure> {
+    let mut wanted = [None; 3];
+    for component in components {
+        let kind = component.entity_type.as_str();
+        let place = TYPES.into_iter().chain(["ip"]).position(|it| it == kind);
+        let has_fitting_name = matches!(
+            (component.match_type, &component._match),
+            (EXACT, Some(_)) | (DEFAULT | SPECIFIED, None)
+        );
+        let flaw = match place {
+            _ if kind.is_empty() => "An entity type is empty.",
+            _ if !has_fitting_name => "A filter has a name if its match is exact, and only then.",
+            Some(place) if wanted[place].replace(component).is_none() => continue,
+            Some(_) => "The filter has an entity type twice.",
+            None => {
+                let message = "An entity type is user, client-id or ip.";
+                return Err(Failure::new(ResponseError::UnsupportedVersion, message));
+            }
+        };
+        return Err(Failure::invalid_request(flaw));
+    }
+    Ok(wanted)
 }
 
 fn fits(subject: &Subject, wanted: Option<&ComponentData>, is_strict: bool) -> bool {

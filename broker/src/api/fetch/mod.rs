@@ -2,11 +2,14 @@
 //!
 //! Replies hold whole batches only, where Kafka may end with a part of one. Every fetcher is served
 //! as a consumer, since replication has a protocol of its own. A consumer that names its rack
-//! is sent to an in-sync replica there (KIP-392). One that is over its quota gets records with its
-//! throttle time, where Kafka sends none, unless it is the first on its connection.
+//! is sent to an in-sync replica there (KIP-392), and one that has the wrong node is told the leader
+//! (KIP-951). One that is over its quota gets records with its throttle time, where Kafka sends none,
+//! unless it is the first on its connection.
 
 mod aborted;
 mod collect;
+mod locate;
+mod read;
 mod response;
 mod session;
 
@@ -26,6 +29,7 @@ use uuid::Uuid;
 
 pub use self::session::Sessions;
 use self::session::{Opened, Ticket, Update};
+use super::leader_hints::{Hints, Leader};
 use super::request::ELEMENT_BYTES;
 use super::{Fault, Request};
 use crate::shard::{TopicId, Visit};
@@ -34,13 +38,18 @@ use crate::{clock, executor};
 pub const VERSIONS: VersionRange = VersionRange { min: 4, max: 18 };
 
 const FIRST_WITH_TOPIC_IDS: i16 = 13;
+const FIRST_WITH_LEADER_HINTS: i16 = 16;
 /// A longer wait is cut short, since a waiting fetch holds memory.
 const MAX_WAIT: Duration = Duration::from_secs(60);
 /// A fetch that waits gives way this often to other fetches that lack memory.
 const CROWDED_CHECK: Duration = Duration::from_millis(100);
 /// Leaves room for the fields in a frame's 32-bit length.
 const MAX_BYTES: usize = 1 << 30;
-pub(super) const READ_COMMITTED: i8 = 1;
+
+/// Whether an isolation level is for committed transactions only. `None` if there is no such level.
+pub(super) fn is_stable(isolation_level: i8) -> Option<bool> {
+    matches!(isolation_level, 0 | 1).then_some(isolation_level == 1)
+}
 
 /// A topic as the client names it. It holds nothing of the frame, so a session can keep it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -63,6 +72,18 @@ impl Topic {
             Self::Id(id) => TopicId::Id(*id),
         }
     }
+}
+
+#[derive(Clone, Copy)]
+struct Limits {
+    min_bytes: usize,
+    max_bytes: usize,
+    /// The reader wants only committed transactions.
+    is_stable: bool,
+    /// Its records cannot be spliced.
+    is_encrypted: bool,
+    /// It gives a replica's id, for which Kafka asks a broker's right in place of a reader's.
+    claims_to_follow: bool,
 }
 
 /// One partition of a fetch.
@@ -107,6 +128,8 @@ struct Fetched {
     records: Option<Part>,
     /// Those that overlap the records, for a reader of committed ones.
     aborted: Vec<Aborted>,
+    /// Whom to ask instead, beside an error.
+    leader: Option<Leader>,
 }
 
 /// The wait ends if the client leaves.
@@ -124,7 +147,7 @@ pub async fn answer(
     let portion_bytes = bucket
         .as_ref()
         .map_or(MAX_BYTES, |it| it.portion_bytes().min(MAX_BYTES));
-    let limits = collect::Limits {
+    let limits = Limits {
         min_bytes: if wait.is_zero() {
             0
         } else {
@@ -135,7 +158,8 @@ pub async fn answer(
             .min(portion_bytes),
         is_encrypted: socket.is_encrypted(),
         claims_to_follow: body.replica_id.0 >= 0 || body.replica_state.replica_id.0 >= 0,
-        is_stable: body.isolation_level == READ_COMMITTED,
+        is_stable: is_stable(body.isolation_level)
+            .ok_or_else(|| envelope.fault("its isolation level is neither 0 nor 1"))?,
     };
     let mut shape = response::Shape {
         version: envelope.version,
@@ -144,9 +168,12 @@ pub async fn answer(
         session_id: 0,
         throttle_ms: visit.inherit_debt(Traffic::Fetch),
     };
+    let mut hints = Hints::default();
     if shape.throttle_ms > 0 {
         let mut reply = Reply::default();
-        envelope.respond(&mut reply, |reply| response::encode(shape, &[], reply));
+        envelope.respond(&mut reply, |reply| {
+            response::encode(shape, &[], &hints, reply)
+        });
         return Ok((reply, vec![work]));
     }
     let rack = body.rack_id.to_string();
@@ -195,7 +222,15 @@ pub async fn answer(
     shape.throttle_ms = visit.charge(Traffic::Fetch, records.map(Part::bytes).sum());
     let errors = rows.iter().filter_map(|(_, fetched)| fetched.status.error);
     visit.count_errors(envelope.api, errors.chain(shape.error).map(|it| it.code()));
-    envelope.respond(&mut reply, |reply| response::encode(shape, &rows, reply));
+    if envelope.version >= FIRST_WITH_LEADER_HINTS {
+        for (wanted, fetched) in &mut rows {
+            let partition = (wanted.topic.as_id(), wanted.partition);
+            fetched.leader = hints.name(visit, partition, fetched.status.error);
+        }
+    }
+    envelope.respond(&mut reply, |reply| {
+        response::encode(shape, &rows, &hints, reply)
+    });
     permits.push(work);
     Ok((reply, permits))
 }

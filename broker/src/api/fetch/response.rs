@@ -3,9 +3,12 @@
 
 use bytes::BufMut;
 use dhara_net::server::Reply;
-use kafka_protocol::ResponseError;
+use kafka_protocol::ResponseError::{
+    self, TopicAuthorizationFailed, UnknownTopicId, UnknownTopicOrPartition,
+};
 
 use super::{Fetched, Topic, Wanted};
+use crate::api::leader_hints::Hints;
 
 const FIRST_WITH_LOG_START: i16 = 5;
 const FIRST_WITH_STORAGE_ERROR: i16 = 6;
@@ -32,6 +35,11 @@ fn put_varint(fields: &mut Vec<u8>, mut value: usize) {
     fields.push(value as u8);
 }
 
+fn put_compact_text(fields: &mut Vec<u8>, text: Option<&str>) {
+    put_varint(fields, text.map_or(0, |text| text.len() + 1));
+    fields.put_slice(text.unwrap_or_default().as_bytes());
+}
+
 impl Shape {
     /// The length of an array or of records, or none for null.
     fn put_length(self, fields: &mut Vec<u8>, length: Option<usize>) {
@@ -50,11 +58,11 @@ impl Shape {
     fn put_topic(self, fields: &mut Vec<u8>, topic: &Topic) {
         match topic {
             Topic::Id(id) => fields.put_slice(id.as_bytes()),
+            Topic::Name(name) if self.version >= FIRST_FLEXIBLE => {
+                put_compact_text(fields, Some(name));
+            }
             Topic::Name(name) => {
-                match self.version {
-                    FIRST_FLEXIBLE.. => put_varint(fields, name.len() + 1),
-                    _ => fields.put_i16(name.len() as i16),
-                }
+                fields.put_i16(name.len() as i16);
                 fields.put_slice(name.as_bytes());
             }
         }
@@ -68,6 +76,7 @@ impl Shape {
             status,
             records,
             aborted,
+            leader,
         }: &Fetched,
     ) {
         let fields = &mut reply.fields;
@@ -83,10 +92,13 @@ impl Shape {
         if self.version >= FIRST_WITH_LOG_START {
             fields.put_i64(status.log_start_offset);
         }
-        self.put_length(
-            fields,
-            (self.lists_aborted && status.error.is_none()).then_some(aborted.len()),
-        );
+        let has_list = match status.error {
+            None => self.lists_aborted && status.divergence.is_none(),
+            // Kafka's is empty, and not null, where it never got as far as a log.
+            Some(UnknownTopicOrPartition | UnknownTopicId | TopicAuthorizationFailed) => true,
+            Some(_) => false,
+        };
+        self.put_length(fields, has_list.then_some(aborted.len()));
         for transaction in aborted {
             fields.put_i64(transaction.producer_id);
             fields.put_i64(transaction.first_offset);
@@ -104,20 +116,48 @@ impl Shape {
             reply.attach(part.clone());
         }
         let fields = &mut reply.fields;
-        match status.divergence.filter(|_| self.version >= FIRST_FLEXIBLE) {
-            Some(position) => {
+        let divergence = status.divergence.filter(|_| self.version >= FIRST_FLEXIBLE);
+        match (divergence, leader) {
+            (Some(position), _) => {
                 // One tagged field: tag 0, of 13 bytes.
                 fields.put_slice(&[1, 0, 13]);
                 fields.put_i32(position.leader_epoch);
                 fields.put_i64(position.offset);
                 self.put_no_tags(fields);
             }
-            None => self.put_no_tags(fields),
+            (None, Some(leader)) => {
+                // One tagged field: tag 1, of 9 bytes.
+                fields.put_slice(&[1, 1, 9]);
+                fields.put_i32(leader.node);
+                fields.put_i32(leader.epoch);
+                self.put_no_tags(fields);
+            }
+            (None, None) => self.put_no_tags(fields),
         }
+    }
+
+    /// The response's own tagged fields.
+    fn put_hints(self, fields: &mut Vec<u8>, Hints(addresses): &Hints) {
+        if addresses.is_empty() {
+            return self.put_no_tags(fields);
+        }
+        let mut endpoints = Vec::new();
+        self.put_length(&mut endpoints, Some(addresses.len()));
+        for (node, address) in addresses {
+            endpoints.put_i32(*node);
+            put_compact_text(&mut endpoints, Some(&address.host));
+            endpoints.put_i32(address.port);
+            put_compact_text(&mut endpoints, address.rack.as_deref());
+            self.put_no_tags(&mut endpoints);
+        }
+        // One tagged field: tag 0.
+        fields.put_slice(&[1, 0]);
+        put_varint(fields, endpoints.len());
+        fields.put_slice(&endpoints);
     }
 }
 
-pub(super) fn encode(shape: Shape, rows: &[(Wanted, Fetched)], reply: &mut Reply) {
+pub(super) fn encode(shape: Shape, rows: &[(Wanted, Fetched)], hints: &Hints, reply: &mut Reply) {
     reply.fields.put_i32(shape.throttle_ms);
     if shape.version >= FIRST_WITH_SESSIONS {
         reply
@@ -135,5 +175,5 @@ pub(super) fn encode(shape: Shape, rows: &[(Wanted, Fetched)], reply: &mut Reply
         }
         shape.put_no_tags(&mut reply.fields);
     }
-    shape.put_no_tags(&mut reply.fields);
+    shape.put_hints(&mut reply.fields, hints);
 }

@@ -86,7 +86,7 @@ struct Session {
 
 impl Session {
     /// Adds and changes partitions. Of one that is named twice, the last mention counts.
-    fn merge(&mut self, wanted: Vec<Wanted>) {
+    fn merge(&mut self, wanted: &[Wanted]) {
         let key = |wanted: &Wanted| (wanted.topic.clone(), wanted.partition);
         let mut latest: HashMap<_, _> = (wanted.iter())
             .map(|wanted| (key(wanted), wanted))
@@ -172,15 +172,20 @@ impl Sessions {
             .remove(update.id)
             .filter(|_| !is_full)
             .unwrap_or_default();
-        session.merge(update.wanted);
+        session.merge(&update.wanted);
         if !is_full && !update.forgotten.is_empty() {
             let is_kept = |w: &Wanted| !update.forgotten.contains(&(w.topic.clone(), w.partition));
             session.entries.retain(|entry| is_kept(&entry.wanted));
         }
         session.next_epoch = update.epoch.checked_add(1).unwrap_or(1);
         (session.uses_topic_ids, session.last_used_ms) = (update.uses_topic_ids, now_ms);
-        let wanted = session.wanted();
-        if update.epoch == CLOSING_EPOCH {
+        // As in Kafka, a session ends with its last partition.
+        let is_spent = !is_full && session.entries.is_empty();
+        let wanted = match is_spent {
+            true => update.wanted,
+            false => session.wanted(),
+        };
+        if is_spent || update.epoch == CLOSING_EPOCH {
             return Ok(Opened {
                 wanted,
                 ticket: None,
@@ -351,6 +356,16 @@ mod tests {
         assert_eq!(open(2), Err(ResponseError::InvalidFetchSessionEpoch));
         assert_eq!(open(-1), Ok(None));
         assert_eq!(open(1), Err(ResponseError::FetchSessionIdNotFound));
+    }
+
+    #[test]
+    fn a_session_ends_with_its_last_partition() {
+        let mut sessions = Sessions::new(0, 1, 1, 1 << 20, 0);
+        let opened = sessions.open(update(0, 0, &[0], &[]), 0).unwrap();
+        let id = opened.ticket.unwrap().id;
+        let mut forget = |epoch| sessions.open(update(id, epoch, &[], &[0]), 0);
+        assert_eq!(forget(1).unwrap().ticket, None);
+        assert_eq!(forget(2).err(), Some(ResponseError::FetchSessionIdNotFound));
     }
 
     #[test]

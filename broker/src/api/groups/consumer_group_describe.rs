@@ -39,6 +39,9 @@ pub async fn handle(
                 }
                 Ok(Reply::Consumer(group)) => *group,
                 Ok(_) => unreachable!("a description"),
+                Err(denial) if id.is_empty() && denial.error == ResponseError::GroupIdNotFound => {
+                    DescribedGroup::default().with_error_code(ResponseError::InvalidGroupId.code())
+                }
                 Err(denial) => DescribedGroup::default()
                     .with_error_code(denial.error.code())
                     .with_error_message(denial.message),

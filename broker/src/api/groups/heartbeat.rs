@@ -1,10 +1,11 @@
 //! Heartbeat, v0-4. As in Kafka, it succeeds while the coordinator loads, so that members carry on.
 
+use dhara_replication::metadata::Operation;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{HeartbeatRequest, HeartbeatResponse};
 use kafka_protocol::protocol::VersionRange;
 
-use super::{Asker, check_group_id, code_of};
+use super::{Asker, code_of};
 use crate::groups::{Claim, Request};
 
 pub const VERSIONS: VersionRange = VersionRange { min: 0, max: 4 };
@@ -16,7 +17,7 @@ pub async fn handle(asker: Asker<'_>, request: HeartbeatRequest) -> HeartbeatRes
         epoch: request.generation_id,
     };
     let answer = async {
-        check_group_id(&request.group_id)?;
+        asker.check_named(Operation::Read, &request.group_id)?;
         asker
             .ask(&request.group_id, Request::Heartbeat(claim))
             .await

@@ -5,7 +5,7 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{JoinGroupRequest, JoinGroupResponse};
 use kafka_protocol::protocol::VersionRange;
 
-use super::{Asker, check_group_id, check_lengths};
+use super::{Asker, check_lengths};
 use crate::groups::{Answer, Join, MAX_ID_BYTES, Protocol, Reply, Request};
 
 pub const VERSIONS: VersionRange = VersionRange { min: 0, max: 9 };
@@ -33,8 +33,7 @@ pub async fn handle(asker: Asker<'_>, request: JoinGroupRequest) -> JoinGroupRes
 
 async fn join(asker: Asker<'_>, request: JoinGroupRequest) -> Answer {
     let (version, settings) = (asker.version(), &asker.visit.node.settings.groups);
-    asker.check(Operation::Read, &request.group_id)?;
-    check_group_id(&request.group_id)?;
+    asker.check_named(Operation::Read, &request.group_id)?;
     if !(settings.min_classic_session_ms..=settings.max_classic_session_ms)
         .contains(&request.session_timeout_ms)
     {

@@ -1,10 +1,11 @@
 //! LeaveGroup, v0-5.
 
+use dhara_replication::metadata::Operation;
 use kafka_protocol::messages::leave_group_response::MemberResponse;
 use kafka_protocol::messages::{LeaveGroupRequest, LeaveGroupResponse};
 use kafka_protocol::protocol::VersionRange;
 
-use super::{Asker, check_group_id};
+use super::Asker;
 use crate::groups::{Claim, Reply, Request};
 
 pub const VERSIONS: VersionRange = VersionRange { min: 0, max: 5 };
@@ -24,7 +25,7 @@ pub async fn handle(asker: Asker<'_>, request: LeaveGroupRequest) -> LeaveGroupR
             .collect(),
     };
     let answer = async {
-        check_group_id(&request.group_id)?;
+        asker.check_named(Operation::Read, &request.group_id)?;
         asker
             .ask(&request.group_id, Request::Leave(leavers.clone()))
             .await

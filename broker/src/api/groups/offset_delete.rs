@@ -8,8 +8,7 @@ use kafka_protocol::messages::offset_delete_response::{
 use kafka_protocol::messages::{OffsetDeleteRequest, OffsetDeleteResponse};
 use kafka_protocol::protocol::VersionRange;
 
-use super::offset_fetch::by_topic;
-use super::{Asker, check_group_id};
+use super::{Asker, by_topic};
 use crate::access::On;
 use crate::api::cluster::Cluster;
 use crate::groups::{Reply, Request};
@@ -27,7 +26,7 @@ pub async fn handle(asker: Asker<'_>, request: OffsetDeleteRequest) -> OffsetDel
     let mut allowed = doomed.clone();
     allowed.retain(|name, _| asker.visit.check(Operation::Read, On::Topic(name)).is_ok());
     let answer = async {
-        check_group_id(&request.group_id)?;
+        asker.check_named(Operation::Delete, &request.group_id)?;
         asker
             .ask(&request.group_id, Request::DeleteOffsets(allowed.clone()))
             .await

@@ -8,13 +8,13 @@ use kafka_protocol::messages::offset_fetch_response::{
     OffsetFetchResponseGroup, OffsetFetchResponsePartition, OffsetFetchResponsePartitions,
     OffsetFetchResponseTopic, OffsetFetchResponseTopics,
 };
-use kafka_protocol::messages::{OffsetFetchRequest, OffsetFetchResponse, TopicName};
+use kafka_protocol::messages::{OffsetFetchRequest, OffsetFetchResponse};
 use kafka_protocol::protocol::VersionRange;
 
-use super::Asker;
+use super::{Asker, by_topic};
 use crate::access::On;
 use crate::api::cluster::Cluster;
-use crate::groups::{Answer, Claim, PartitionsByTopic, Reply, Request, TopicOffsets};
+use crate::groups::{Answer, Claim, Reply, Request, TopicOffsets};
 
 pub const VERSIONS: VersionRange = VersionRange { min: 1, max: 9 };
 
@@ -42,6 +42,11 @@ macro_rules! topics {
                 .with_partitions(partitions.collect())
         }))
     };
+}
+
+/// Whether it asks for all of some group's offsets, as tools do and consumers do not.
+pub fn lists_all(request: &OffsetFetchRequest) -> bool {
+    request.topics.is_none() || request.groups.iter().any(|group| group.topics.is_none())
 }
 
 pub async fn handle(asker: Asker<'_>, request: OffsetFetchRequest) -> OffsetFetchResponse {
@@ -118,12 +123,6 @@ async fn for_one_group(asker: &Asker<'_>, request: OffsetFetchRequest) -> Offset
         0
     );
     response.with_error_code(code).with_topics(topics)
-}
-
-pub(super) fn by_topic(named: impl Iterator<Item = (TopicName, Vec<i32>)>) -> PartitionsByTopic {
-    let mut topics = PartitionsByTopic::new();
-    named.for_each(|(name, partitions)| topics.entry(name.0).or_default().extend(partitions));
-    topics
 }
 
 fn code_of(answer: &Answer) -> i16 {

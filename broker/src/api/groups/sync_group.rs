@@ -1,10 +1,11 @@
 //! SyncGroup, v0-5.
 
+use dhara_replication::metadata::Operation;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{SyncGroupRequest, SyncGroupResponse};
 use kafka_protocol::protocol::VersionRange;
 
-use super::{Asker, check_group_id};
+use super::Asker;
 use crate::groups::{Answer, Claim, Reply, Request, Sync};
 
 pub const VERSIONS: VersionRange = VersionRange { min: 0, max: 5 };
@@ -24,11 +25,11 @@ pub async fn handle(asker: Asker<'_>, request: SyncGroupRequest) -> SyncGroupRes
 }
 
 async fn sync(asker: Asker<'_>, request: SyncGroupRequest) -> Answer {
-    check_group_id(&request.group_id)?;
     if asker.version() >= 5 && (request.protocol_type.is_none() || request.protocol_name.is_none())
     {
         return Err(ResponseError::InconsistentGroupProtocol.into());
     }
+    asker.check_named(Operation::Read, &request.group_id)?;
     let sync = Sync {
         claim: Claim {
             member: request.member_id,

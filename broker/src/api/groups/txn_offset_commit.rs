@@ -11,11 +11,11 @@ use kafka_protocol::messages::{TxnOffsetCommitRequest, TxnOffsetCommitResponse};
 use kafka_protocol::protocol::VersionRange;
 
 use super::Asker;
-use super::offset_commit::{Offsets, submit};
+use super::commits::{Offsets, asked, results};
 use crate::access::On;
 use crate::api::cluster::Cluster;
 use crate::api::transactions::{claim, for_version};
-use crate::groups::{Claim, Commit};
+use crate::groups::Claim;
 
 pub const VERSIONS: VersionRange = VersionRange { min: 0, max: 5 };
 
@@ -24,56 +24,36 @@ pub async fn handle(asker: Asker<'_>, request: TxnOffsetCommitRequest) -> TxnOff
         .visit
         .check(Operation::Write, On::Transaction(&request.transactional_id)))
     .and_then(|()| asker.check(Operation::Read, &request.group_id));
-    let (mut offsets, version) = (Offsets::new(&asker, allowed, None), asker.version());
-    let mut topics = Vec::from_iter(request.topics.into_iter().map(|topic| {
-        let partitions = topic.partitions.into_iter().map(|it| {
-            let asked = (
-                it.partition_index,
-                it.committed_offset,
-                it.committed_leader_epoch,
-                it.committed_metadata,
-            );
-            TxnOffsetCommitResponsePartition::default()
-                .with_partition_index(asked.0)
-                .with_error_code(offsets.add(&topic.name, asked))
-        });
-        TxnOffsetCommitResponseTopic::default()
-            .with_partitions(partitions.collect())
-            .with_name(topic.name)
-    }));
-    let stored = async {
-        let producer = Producer {
-            id: request.producer_id.0,
-            epoch: request.producer_epoch,
-        };
-        let commit = Commit {
-            claim: Claim {
-                member: request.member_id,
-                instance: request.group_instance_id,
-                epoch: request.generation_id,
-            },
-            knows_epochs: true,
-            offsets: offsets.valid,
-            transaction: Some((
-                claim(asker.visit, &request.transactional_id, version >= 5)?,
-                producer,
-            )),
-        };
-        submit(&asker, &request.group_id, commit)
-            .await
-            .map_err(|denial| denial.error)
+    let mut offsets = Offsets::check(&asker, allowed, None, asked!(request));
+    let member = Claim {
+        member: request.member_id,
+        instance: request.group_instance_id,
+        epoch: request.generation_id,
     };
-    let code = match stored.await {
-        Ok(()) => 0,
-        Err(ResponseError::NotEnoughReplicas) => ResponseError::CoordinatorNotAvailable.code(),
-        // Some Java clients give up on it at these versions.
-        Err(ResponseError::CoordinatorLoadInProgress) if version < 2 => {
-            ResponseError::CoordinatorNotAvailable.code()
+    let producer = Producer {
+        id: request.producer_id.0,
+        epoch: request.producer_epoch,
+    };
+    let version = asker.version();
+    let stored = match claim(asker.visit, &request.transactional_id, version >= 5) {
+        Ok(claim) => {
+            let transaction = Some((claim, producer));
+            (offsets.submit(&asker, &request.group_id, member, true, transaction)).await
         }
-        Err(error) => for_version(error, version >= 4).code(),
+        Err(error) => Err(error),
     };
-    let all = topics.iter_mut().flat_map(|topic| &mut topic.partitions);
-    all.filter(|it| it.error_code == 0)
-        .for_each(|it| it.error_code = code);
-    TxnOffsetCommitResponse::default().with_topics(topics)
+    let stored = stored.map_err(|error| match error {
+        ResponseError::NotEnoughReplicas => ResponseError::CoordinatorNotAvailable,
+        // Some Java clients give up on it at these versions.
+        ResponseError::CoordinatorLoadInProgress if version < 2 => {
+            ResponseError::CoordinatorNotAvailable
+        }
+        error => for_version(error, version >= 4),
+    });
+    TxnOffsetCommitResponse::default().with_topics(results!(
+        request,
+        offsets.codes(stored),
+        TxnOffsetCommitResponseTopic,
+        TxnOffsetCommitResponsePartition
+    ))
 }

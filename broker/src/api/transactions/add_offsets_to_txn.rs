@@ -8,8 +8,8 @@ use kafka_protocol::protocol::VersionRange;
 
 use super::{ask, code_of, for_version};
 use crate::access::On;
+use crate::api::auto_creation::create_offsets_topic;
 use crate::api::cluster::Cluster;
-use crate::api::find_coordinator::create_offsets_topic;
 use crate::coordinator::log_of;
 use crate::groups::OFFSETS_TOPIC;
 use crate::shard::Visit;

@@ -65,7 +65,7 @@ async fn add(
             is_check: asked.verify_only,
         };
         let added = ask(visit, &asked.transactional_id, add, version >= 2).await;
-        code_of(&added.map_err(|error| for_version(error, version >= 5)))
+        code_of(&added.map_err(|error| for_version(error, version >= 4)))
     };
     let (mut partitions, mut results, mut is_sound) = (Partitions::new(), Vec::new(), true);
     let find = |name| match version {

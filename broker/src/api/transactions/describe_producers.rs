@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use dhara_replication::metadata::Operation;
+use dhara_replication::metadata::{Operation, check_topic_name};
 use dhara_replication::replica::{Party, Sequence};
 use dhara_storage::LogKey;
 use kafka_protocol::ResponseError;
@@ -35,7 +35,9 @@ pub async fn handle(
     );
     for topic in request.topics {
         let (served, mut partitions) = (
-            visit.topic_for(Operation::Read, TopicId::Name(&topic.name)),
+            check_topic_name(&topic.name)
+                .map_err(|_| ResponseError::InvalidTopicException)
+                .and_then(|()| visit.topic_for(Operation::Read, TopicId::Name(&topic.name))),
             Vec::new(),
         );
         for index in topic.partition_indexes {

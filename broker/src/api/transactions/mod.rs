@@ -55,19 +55,17 @@ pub(super) fn claim(
     id: &str,
     may_add: bool,
 ) -> Result<Arc<Claim>, ResponseError> {
+    check_id(id)?;
     let image = cluster.image();
-    match check_id(id)
-        .ok()
-        .map(|()| log_of(&image, TRANSACTIONS_TOPIC, id))
-    {
-        Some(Some(coordinator)) => Ok(Arc::new(Claim {
+    match log_of(&image, TRANSACTIONS_TOPIC, id) {
+        Some(coordinator) => Ok(Arc::new(Claim {
             id: id.into(),
             coordinator,
             may_add,
         })),
         // Another node may have made the topic a moment ago.
-        Some(None) if image.has_several_brokers() => Err(ResponseError::NotEnoughReplicas),
-        _ => Err(ResponseError::InvalidProducerIdMapping),
+        None if image.has_several_brokers() => Err(ResponseError::NotEnoughReplicas),
+        None => Err(ResponseError::InvalidProducerIdMapping),
     }
 }
 

@@ -336,11 +336,10 @@ impl Classic {
                 .with_member_id(id.clone())
                 .with_group_instance_id(member.instance.clone())
                 .with_client_id(member.client.id.clone())
-                .with_client_host(member.client.host.clone());
+                .with_client_host(member.client.host.clone())
+                .with_member_assignment(member.assignment.clone());
             match is_stable {
-                true => described
-                    .with_member_metadata(member.metadata(self.protocol.as_ref()))
-                    .with_member_assignment(member.assignment.clone()),
+                true => described.with_member_metadata(member.metadata(self.protocol.as_ref())),
                 false => described,
             }
         });

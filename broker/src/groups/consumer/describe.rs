@@ -1,5 +1,7 @@
 //! A group of the new protocol, as admin clients see it.
 
+use std::collections::BTreeSet;
+
 use kafka_protocol::messages::consumer_group_describe_response::{
     Assignment, DescribedGroup, Member, TopicPartitions,
 };
@@ -41,8 +43,11 @@ impl Consumer {
                 .with_subscribed_topic_names(
                     profile.topics.iter().cloned().map(Into::into).collect(),
                 )
-                .with_subscribed_topic_regex(profile.pattern.clone())
-                .with_assignment(named(member.current.assigned.keys(), catalog))
+                .with_subscribed_topic_regex(Some(profile.pattern.clone().unwrap_or_default()))
+                .with_assignment(named(
+                    BTreeSet::from_iter(member.current.held()).into_iter(),
+                    catalog,
+                ))
                 .with_target_assignment(named(member.target.iter(), catalog))
                 .with_member_type(profile.classic.is_none().into())
         });
