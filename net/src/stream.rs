@@ -90,8 +90,9 @@ impl Stream {
         (self.layer.0.as_ref()).is_some_and(|session| session.is_handshaking())
     }
 
-    pub fn is_encrypted(&self) -> bool {
-        self.layer.0.is_some()
+    /// See [`peer_subject`](crate::tls::peer_subject).
+    pub fn peer_subject(&self) -> Option<String> {
+        self.layer.0.as_ref()?.peer_subject()
     }
 
     pub fn tcp(&self) -> &TcpStream {

@@ -13,7 +13,7 @@ root=$here/../..
 target=${CARGO_TARGET_DIR:-$root/target}
 binaries=${1:-$target/release}
 output=${2:-$target/debian}
-(($# > 0)) || cargo build --release --locked --workspace --manifest-path "$root/Cargo.toml" >&2
+(($# > 0)) || cargo build --release --locked --manifest-path "$root/Cargo.toml" >&2
 
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT

@@ -21,6 +21,7 @@ mod layout;
 mod log;
 mod recovery;
 mod snapshot;
+mod soundness;
 mod space;
 mod store;
 mod timings;

@@ -161,7 +161,8 @@ impl<D: Disk> Window<D> {
     /// checksum and starts at `offset`.
     pub async fn batch(&mut self, position: u32, offset: i64) -> Result<Option<Header>, Error> {
         let header = self.header(position.into()).await?;
-        let Some(header) = header.filter(|header| header.base_offset() == offset) else {
+        let is_next = |it: &Header| it.base_offset() == offset && it.last_offset_delta() >= 0;
+        let Some(header) = header.filter(is_next) else {
             return Ok(None);
         };
         Ok((self.checksum_holds(position.into(), &header).await?).then_some(header))

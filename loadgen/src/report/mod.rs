@@ -19,6 +19,7 @@ use serde::{Deserialize, Serialize};
 use comparison::Comparison;
 pub use flags::{CompareArgs, MergeArgs, OutputArgs};
 pub use page::Page;
+pub use saved::read as read_saved;
 
 use crate::clock::Time;
 use crate::cpu::CpuUsage;

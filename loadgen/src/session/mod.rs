@@ -8,7 +8,7 @@ mod coordinator;
 mod lines;
 mod outbox;
 mod pace;
-mod produce_reply;
+pub mod produce_reply;
 mod produce_request;
 mod producer;
 mod template;

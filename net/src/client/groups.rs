@@ -58,12 +58,6 @@ impl Connection {
             let offset = Some(answer.committed_offset).filter(|&offset| offset >= 0);
             offsets.insert(answer.partition_index, offset);
         }
-        partitions
-            .iter()
-            .map(|partition| {
-                let missing = || self.malformed(format!("it leaves out partition {partition}"));
-                offsets.get(partition).copied().ok_or_else(missing)
-            })
-            .collect()
+        self.in_order_of(partitions, &offsets)
     }
 }

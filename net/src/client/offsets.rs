@@ -80,12 +80,19 @@ impl Connection {
             })?;
             offsets.insert(answer.partition_index, answer.offset);
         }
-        partitions
-            .iter()
-            .map(|partition| {
-                let missing = || self.malformed(format!("it leaves out partition {partition}"));
-                offsets.get(partition).copied().ok_or_else(missing)
-            })
-            .collect()
+        self.in_order_of(partitions, &offsets)
+    }
+
+    /// A reply's answers for `partitions`, of which it must leave out none.
+    pub(super) fn in_order_of<T: Copy>(
+        &self,
+        partitions: &[i32],
+        answers: &BTreeMap<i32, T>,
+    ) -> Result<Vec<T>, Error> {
+        let answer = |partition| {
+            let missing = || self.malformed(format!("it leaves out partition {partition}"));
+            answers.get(partition).copied().ok_or_else(missing)
+        };
+        partitions.iter().map(answer).collect()
     }
 }

@@ -12,7 +12,7 @@ use crate::guard::replies;
 pub const LENGTH_BYTES: usize = 4;
 
 /// The longest reply accepted: above the 55 MiB at which Kafka caps a fetch.
-pub const MAX_REPLY_BYTES: usize = 128 << 20;
+const MAX_REPLY_BYTES: usize = 128 << 20;
 
 /// How our tools name themselves to a broker.
 pub const CLIENT_ID: &str = "dhara";

@@ -11,6 +11,8 @@
 mod layout;
 pub(crate) mod replies;
 mod requests;
+#[doc(hidden)]
+pub mod sample;
 #[cfg(test)]
 mod tests;
 mod walk;

@@ -16,7 +16,7 @@ const MAX_ELEMENTS: usize = 8_000_000;
 
 /// Checks that every length in the body of a reply is backed by bytes, if its layout is known.
 pub(crate) fn check(api_key: i16, version: i16, body: &[u8]) -> Result<(), String> {
-    let Some(layout) = ApiKey::try_from(api_key).ok().and_then(layout_of) else {
+    let Some(layout) = layout_of(api_key) else {
         return Ok(());
     };
     match walk::walk(layout, body, version, MAX_ELEMENTS) {
@@ -30,8 +30,8 @@ pub(crate) fn check(api_key: i16, version: i16, body: &[u8]) -> Result<(), Strin
     }
 }
 
-fn layout_of(api: ApiKey) -> Option<&'static Layout> {
-    Some(match api {
+pub(super) fn layout_of(api_key: i16) -> Option<&'static Layout> {
+    Some(match ApiKey::try_from(api_key).ok()? {
         ApiKey::Produce => &PRODUCE,
         ApiKey::Fetch => &FETCH,
         ApiKey::ListOffsets => &LIST_OFFSETS,
@@ -548,113 +548,3 @@ const ALTER_USER_SCRAM_CREDENTIALS: Layout = Layout {
     flexible_since: 0,
     fields: &[INT32, structs(&[STRING, INT16, STRING])],
 };
-
-#[cfg(test)]
-mod tests {
-    use bytes::{BufMut, Bytes};
-    use kafka_protocol::messages::*;
-    use kafka_protocol::protocol::{Decodable, Encodable, Request};
-
-    use super::*;
-    use crate::guard::layout::Shape;
-
-    /// Writes a body by a table, with one element in every array and every tagged field present.
-    struct Sample {
-        version: i16,
-        flexible: bool,
-    }
-
-    impl Sample {
-        fn value(&self, shape: Shape) -> Vec<u8> {
-            let one = |fixed_bytes| {
-                let mut length = Vec::new();
-                match self.flexible {
-                    true => length.push(2),
-                    false => length.put_uint(1, fixed_bytes),
-                }
-                length
-            };
-            match shape {
-                Shape::Fixed(size) => vec![1; size],
-                Shape::String => [one(2), vec![b'x']].concat(),
-                Shape::Bytes => [one(4), vec![b'x']].concat(),
-                Shape::Array(element) => [one(4), self.value(element.shape)].concat(),
-                Shape::Structs(fields) => [one(4), self.fields(fields)].concat(),
-                Shape::Struct(fields) => self.fields(fields),
-                Shape::NullableStruct(fields) => [vec![1], self.fields(fields)].concat(),
-            }
-        }
-
-        fn fields(&self, fields: &[Field]) -> Vec<u8> {
-            let (mut body, mut tags) = (Vec::new(), vec![0]);
-            for field in fields.iter().filter(|field| field.is_in(self.version)) {
-                let value = self.value(field.shape);
-                if let Some(tag) = field.tag {
-                    tags[0] += 1;
-                    tags.extend([tag as u8, value.len() as u8].into_iter().chain(value));
-                } else {
-                    body.extend(value);
-                }
-            }
-            if self.flexible {
-                body.extend(tags);
-            }
-            body
-        }
-    }
-
-    fn hold_against_the_library<R: Request>() {
-        let api = ApiKey::try_from(R::KEY).unwrap();
-        let layout = layout_of(api).unwrap();
-        for version in R::VERSIONS.min..=R::VERSIONS.max {
-            let flexible = version >= layout.flexible_since;
-            let body = Sample { version, flexible }.fields(layout.fields);
-            assert_eq!(check(R::KEY, version, &body), Ok(()), "{api:?} v{version}");
-            assert!(check(R::KEY, version, &body[..body.len() - 1]).is_err());
-
-            let reply = R::Response::decode(&mut Bytes::from(body.clone()), version).unwrap();
-            let mut again = Vec::new();
-            reply.encode(&mut again, version).unwrap();
-            assert_eq!(again, body, "{api:?} v{version}");
-        }
-    }
-
-    #[test]
-    fn every_table_matches_the_library_at_every_version() {
-        hold_against_the_library::<ProduceRequest>();
-        hold_against_the_library::<FetchRequest>();
-        hold_against_the_library::<ListOffsetsRequest>();
-        hold_against_the_library::<MetadataRequest>();
-        hold_against_the_library::<ApiVersionsRequest>();
-        hold_against_the_library::<CreateTopicsRequest>();
-        hold_against_the_library::<DeleteTopicsRequest>();
-        hold_against_the_library::<DescribeClusterRequest>();
-        hold_against_the_library::<DescribeConfigsRequest>();
-        hold_against_the_library::<DescribeLogDirsRequest>();
-        hold_against_the_library::<IncrementalAlterConfigsRequest>();
-        hold_against_the_library::<ListPartitionReassignmentsRequest>();
-        hold_against_the_library::<DescribeQuorumRequest>();
-        hold_against_the_library::<FindCoordinatorRequest>();
-        hold_against_the_library::<JoinGroupRequest>();
-        hold_against_the_library::<LeaveGroupRequest>();
-        hold_against_the_library::<ConsumerGroupHeartbeatRequest>();
-        hold_against_the_library::<OffsetCommitRequest>();
-        hold_against_the_library::<OffsetFetchRequest>();
-        hold_against_the_library::<AddPartitionsToTxnRequest>();
-        hold_against_the_library::<SaslHandshakeRequest>();
-        hold_against_the_library::<CreateAclsRequest>();
-        hold_against_the_library::<DeleteAclsRequest>();
-        hold_against_the_library::<AlterClientQuotasRequest>();
-        hold_against_the_library::<CreatePartitionsRequest>();
-        hold_against_the_library::<DeleteRecordsRequest>();
-        hold_against_the_library::<ElectLeadersRequest>();
-        hold_against_the_library::<ListGroupsRequest>();
-        hold_against_the_library::<DeleteGroupsRequest>();
-        hold_against_the_library::<DescribeGroupsRequest>();
-        hold_against_the_library::<ConsumerGroupDescribeRequest>();
-        hold_against_the_library::<DescribeAclsRequest>();
-        hold_against_the_library::<DescribeClientQuotasRequest>();
-        hold_against_the_library::<DescribeUserScramCredentialsRequest>();
-        hold_against_the_library::<AlterUserScramCredentialsRequest>();
-    }
-}

@@ -1,8 +1,8 @@
 //! The layout of each request that the broker decodes.
 //!
 //! A table lists the fields in the order of the library's `decode`, with every tagged field that
-//! the library knows. Listing a request here also enrols it in the tests, which hold the table
-//! against the library at each of its versions.
+//! the library knows. Listing a request here also enrols it in the fuzz targets, and in the tests,
+//! which hold the table against the library at each of its versions.
 
 use kafka_protocol::messages;
 
@@ -18,9 +18,8 @@ macro_rules! layouts {
             const LAYOUT: Layout = Layout { flexible_since: $version, fields: &$fields };
         })*
 
-        #[cfg(test)]
-        pub(super) fn check_each(check: &mut impl super::tests::Check) {
-            $(check.request::<messages::$request>();)*
+        pub fn visit_each(visitor: &mut impl super::sample::Visitor) {
+            $(visitor.visit::<messages::$request>();)*
         }
     };
 }

@@ -5,103 +5,36 @@
 
 use std::any::type_name;
 
-use bytes::{BufMut, Bytes, BytesMut};
+use bytes::{Bytes, BytesMut};
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic, ReplicaState};
-use kafka_protocol::messages::{ApiVersionsRequest, FetchRequest, MetadataRequest};
-use kafka_protocol::protocol::Encodable;
+use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, FetchRequest, MetadataRequest};
+use kafka_protocol::protocol::{Decodable, Encodable, Request};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::Index;
 
-use super::layout::{Field, Shape};
-use super::requests::check_each;
-use super::{DecodeError, Guarded, decode, walk};
+use super::sample::{Sample, Visitor, visit_each};
+use super::{DecodeError, Guarded, decode, replies, walk};
 
 /// A test to run on each version of each guarded request.
-pub(super) trait Check {
+trait Check {
     fn version<T: Guarded + Encodable>(&mut self, version: i16, name: &str);
-
-    fn request<T: Guarded + Encodable>(&mut self) {
-        for version in T::VERSIONS.min..=T::VERSIONS.max {
-            self.version::<T>(version, &format!("{} v{version}", type_name::<T>()));
-        }
-    }
 }
 
-/// A body with two of everything that repeats, every known tag, and an unknown one in each struct.
-struct Sample {
-    bytes: Vec<u8>,
-    elements: usize,
-    version: i16,
-    flexible: bool,
-}
-
-impl Sample {
-    fn of<T: Guarded>(version: i16) -> Sample {
-        let flexible = version >= T::LAYOUT.flexible_since;
-        let mut sample = Sample {
-            bytes: Vec::new(),
-            elements: 0,
-            version,
-            flexible,
-        };
-        sample.fields(T::LAYOUT.fields);
-        sample
-    }
-
-    fn fields(&mut self, fields: &[Field]) {
-        let version = self.version;
-        let present = fields.iter().filter(|field| field.is_in(version));
-        let (tagged, plain): (Vec<&Field>, _) = present.partition(|field| field.tag.is_some());
-        plain.iter().for_each(|field| self.value(field.shape));
-        if !self.flexible {
-            return;
-        }
-        self.elements += tagged.len() + 1;
-        self.bytes.push(tagged.len() as u8 + 1);
-        for field in tagged {
-            self.bytes.extend([field.tag.unwrap() as u8, 0]);
-            let start = self.bytes.len();
-            self.value(field.shape);
-            self.bytes[start - 1] = (self.bytes.len() - start) as u8;
-        }
-        self.bytes.extend([99, 2, 0xff, 0xff]);
-    }
-
-    fn value(&mut self, shape: Shape) {
-        match shape {
-            Shape::Fixed(size) => self.bytes.put_bytes(1, size),
-            Shape::String => self.text(2),
-            Shape::Bytes => self.text(4),
-            Shape::Array(element) => self.array(element.shape),
-            Shape::Structs(fields) => self.array(Shape::Struct(fields)),
-            Shape::Struct(fields) => self.fields(fields),
-            Shape::NullableStruct(fields) => {
-                self.bytes.push(1);
-                self.fields(fields);
+fn check_each(check: &mut impl Check) {
+    struct Versions<'a, C>(&'a mut C);
+    impl<C: Check> Visitor for Versions<'_, C> {
+        fn visit<T: Guarded + Request>(&mut self) {
+            for version in T::VERSIONS.min..=T::VERSIONS.max {
+                (self.0).version::<T>(version, &format!("{} v{version}", type_name::<T>()));
             }
         }
     }
+    visit_each(&mut Versions(check));
+}
 
-    fn text(&mut self, length_bytes: usize) {
-        self.length(5, length_bytes);
-        self.bytes.extend(b"dhara");
-    }
-
-    fn array(&mut self, element: Shape) {
-        self.length(2, 4);
-        self.elements += 2;
-        self.value(element);
-        self.value(element);
-    }
-
-    fn length(&mut self, length: u8, fixed_bytes: usize) {
-        if self.flexible {
-            self.bytes.push(length + 1);
-        } else {
-            self.bytes.put_uint(length.into(), fixed_bytes);
-        }
-    }
+fn ones(size: usize) -> Vec<u8> {
+    vec![1; size]
 }
 
 fn encoded(request: &impl Encodable, version: i16) -> Bytes {
@@ -135,7 +68,7 @@ fn populated_requests_come_back_the_same_at_every_version() {
         fn version<T: Guarded + Encodable>(&mut self, version: i16, name: &str) {
             let Sample {
                 bytes, elements, ..
-            } = Sample::of::<T>(version);
+            } = Sample::request::<T>(version, ones);
             let body = Bytes::from(bytes);
             let (request, counted) = decode::<T>(body.clone(), version, elements).expect(name);
             assert_eq!(
@@ -158,11 +91,37 @@ fn populated_requests_come_back_the_same_at_every_version() {
 }
 
 #[test]
+fn every_table_of_a_reply_matches_the_library_at_every_version() {
+    struct Replies(Vec<i16>);
+    impl Visitor for Replies {
+        fn visit<R: Guarded + Request>(&mut self) {
+            for version in R::VERSIONS.min..=R::VERSIONS.max {
+                let Some(Sample { bytes, .. }) = Sample::reply::<R>(version, ones) else {
+                    return;
+                };
+                let name = format!("{} v{version}", type_name::<R>());
+                assert_eq!(replies::check(R::KEY, version, &bytes), Ok(()), "{name}");
+                let cut = &bytes[..bytes.len() - 1];
+                assert!(replies::check(R::KEY, version, cut).is_err(), "{name}");
+                let reply = R::Response::decode(&mut Bytes::from(bytes.clone()), version);
+                assert_eq!(encoded(&reply.expect(&name), version), bytes, "{name}");
+            }
+            self.0.push(R::KEY);
+        }
+    }
+    let mut checked = Replies(Vec::new());
+    visit_each(&mut checked);
+    for api in ApiKey::iter().filter(|api| replies::layout_of(*api as i16).is_some()) {
+        assert!(checked.0.contains(&(api as i16)), "{api:?}");
+    }
+}
+
+#[test]
 fn a_request_cut_anywhere_is_truncated() {
     struct Cut;
     impl Check for Cut {
         fn version<T: Guarded + Encodable>(&mut self, version: i16, name: &str) {
-            let body = Bytes::from(Sample::of::<T>(version).bytes);
+            let body = Bytes::from(Sample::request::<T>(version, ones).bytes);
             for length in 0..body.len() {
                 let error = decode::<T>(body.slice(..length), version, usize::MAX).err();
                 assert!(
@@ -182,7 +141,7 @@ fn no_single_changed_byte_parts_the_walk_from_the_library() {
     struct EachByte;
     impl Check for EachByte {
         fn version<T: Guarded + Encodable>(&mut self, version: i16, name: &str) {
-            let sample = Sample::of::<T>(version).bytes;
+            let sample = Sample::request::<T>(version, ones).bytes;
             for at in 0..sample.len() {
                 for byte in (0..8).chain([0x7f, 0x80, 0xff]) {
                     let mut body = sample.clone();
@@ -293,7 +252,7 @@ proptest! {
         impl Check for Mutate {
             fn version<T: Guarded + Encodable>(&mut self, version: i16, name: &str) {
                 assert_library_stays_within_the_walk::<T>(&self.0, version, name);
-                let mut body = Sample::of::<T>(version).bytes;
+                let mut body = Sample::request::<T>(version, ones).bytes;
                 for (at, removed, inserted) in &self.1 {
                     let start = at.index(body.len() + 1);
                     body.splice(start..body.len().min(start + removed), inserted.iter().copied());

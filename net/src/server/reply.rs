@@ -65,10 +65,6 @@ impl Reply {
         self.parts.push((self.fields.len(), part));
     }
 
-    pub fn bytes(&self) -> usize {
-        self.fields.len() + self.part_bytes
-    }
-
     /// Sends it all, and says how many bytes were spliced. If the client dawdles while others wait
     /// for one of `budgets`, that is an error.
     pub async fn send(

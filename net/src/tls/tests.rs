@@ -147,7 +147,7 @@ fn only_the_trusted_get_through_and_a_certificate_names_its_client() {
         ),
     ] {
         let connector = Connector::new(believed, client, true);
-        let subject = |[_, server]: [Stream; 2]| server.layer.0.unwrap().peer_subject();
+        let subject = |[_, server]: [Stream; 2]| server.peer_subject();
         match (
             meet(&Acceptor::new(&server, auth), &connector, host).map(subject),
             expected,

@@ -62,7 +62,7 @@ async fn inspect<D: Disk>(disk: &D, path: PathBuf) -> Result<Chosen, Error> {
             version: header.label().version,
             ..postcard::from_bytes(header.payload(block)?).ok()?
         };
-        Some((preamble, header.label().mark))
+        preamble.is_sound().then(|| (preamble, header.label().mark))
     });
     let Some((preamble, drafts)) = first else {
         let what = "the checkpoint's preamble is broken";
@@ -144,8 +144,8 @@ async fn read_frames<D: Disk>(
         position += header.frame_bytes() as u64;
     }
     let end = broken.unwrap_or(position);
-    match mark {
-        INCOMPLETE => Err(damaged(end)),
-        lsn => Ok((Lsn(lsn), end)),
+    match Lsn(mark) {
+        lsn if mark != INCOMPLETE && lsn.is_sound() => Ok((lsn, end)),
+        _ => Err(damaged(end)),
     }
 }

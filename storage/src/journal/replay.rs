@@ -3,7 +3,7 @@
 //! A broken frame is damage if a later frame or a voucher says that it was durable, or if one flipped
 //! bit explains it.
 
-use super::{Lsn, MAX_FRAME_BYTES};
+use super::{Lsn, MAX_FRAME_BYTES, records};
 use crate::block::BLOCK;
 use crate::disk::Disk;
 use crate::error::Error;
@@ -42,6 +42,10 @@ impl<D: Disk> Replay<D> {
                 let bytes = self.window.get(position, header.frame_bytes()).await?;
                 let bytes = bytes.unwrap_or_default();
                 if let Some(payload) = header.payload(bytes) {
+                    if !records(payload).all(|record| record.is_sound()) {
+                        let what = "a journal frame makes no sense";
+                        return Err(Error::damaged(&self.window.file.path, position, what));
+                    }
                     visit(payload);
                     self.next = Lsn(lsn.0 + bytes.len() as u64).next_frame(self.ring_bytes);
                     return Ok(true);

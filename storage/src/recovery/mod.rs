@@ -10,6 +10,7 @@
 //! | A broken last frame in a checkpoint or journal | a torn write | the file ends before it |
 //! | A damaged or missing checkpoint file | damage | its mirror is used, and both are written anew |
 //! | A broken journal frame that was durable, or has a flipped bit | damage | the start is refused |
+//! | Good checksums over [numbers that cannot be](crate::soundness) | damage | the start is refused |
 //! | Partitions, but no complete run | damage | the start is refused |
 //! | A segment shorter than its checkpointed end | damage | the start is refused |
 //! | A broken batch or a gap past the checkpointed end | never acknowledged | the log is cut there |
@@ -203,7 +204,7 @@ impl<S: LogState> Survey<'_, S> {
             let relisted = entry.sealed.first().map_or(i64::MAX, |it| it.base_offset);
             let (dropped, kept) = (count_before(upkeep.dropped), count_before(relisted));
             sealed.truncate(kept);
-            sealed.drain(..dropped);
+            sealed.drain(..dropped.min(kept));
             sealed.append(&mut entry.sealed);
             entry.sealed = sealed;
         }
@@ -378,6 +379,10 @@ async fn recover_with<D: Disk, S: LogState>(
         journals.push((checkpoint.preamble, checkpoint.read(disk, take).await?));
     }
     (survey.logs).retain(|key, _| !matches!((plan.topic)(key.topic), Topic::Deleted));
+    if !(survey.logs.values()).all(|log| log.entry.is_sound(&log.upkeep)) {
+        let what = "a checkpoint describes a log that cannot be";
+        return Err(Error::damaged(&layout.journals(), 0, what));
+    }
     // First, since the replay may need the space.
     (survey.remove_folders(disk, Survey::topic_is_deleted)).await?;
 

@@ -1,0 +1,3 @@
+#![no_main]
+
+dhara_fuzz::fuzz!(data_folder);
