@@ -1,0 +1,1 @@
+"""Runs librdkafka's own test suite against Apache Kafka and against Dhara, and compares them."""
