@@ -67,12 +67,14 @@ class Admin:
         return "\n".join(parts)
 
     def create_topics(self) -> None:
+        existing = self.replicas()
         wanted = [
             NewTopic(it.name, it.partition_count, config=COMPACTED if it.is_compacted else {})
             for it in TOPICS
+            if it.partitions[0] not in existing
         ]
         client = _client()
-        _results(client.create_topics(wanted))
+        _results(client.create_topics(wanted) if wanted else {})
 
     def replicas(self) -> dict[str, list[int]]:
         """Of every partition, the internal ones too."""

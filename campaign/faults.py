@@ -4,6 +4,7 @@ Within a round any of them may overlap, on one node too. A round has each kind a
 destroys at most one copy of anything.
 """
 
+import math
 import signal
 from collections.abc import Callable
 from contextlib import suppress
@@ -15,12 +16,15 @@ from tests.harness.disk import fill, set_failing
 from tests.harness.network import CLIENTS
 from tests.harness.process import CommandError
 
+from .damage import flip_bits
 from .history import Trimming
 from .node import Node
 from .stage import Stage
 from .workload import COPIES, EVENTS, NODES
 
 MOST_SHARDS = 3
+FLIPS = 3
+LEAST_SPLICED_BYTES = 64 << 10
 
 
 @dataclass(frozen=True)
@@ -166,6 +170,18 @@ def wipe(_stage: Stage, node: Node, _random: Random) -> Blow:
     return Blow(node.name, node.start, lambda: was_empty and any(node.data_dir.glob("*/*/*.log")))
 
 
+def bit_flips(_stage: Stage, node: Node, random: Random) -> Blow:
+    """A splice can pass on damage that came after the start, so a running node's is kept small."""
+    is_live, has_repaired = random.random() < 0.5, node.watch_log("are repaired")
+    if not is_live:
+        node.kill()
+    most_bytes = LEAST_SPLICED_BYTES if is_live else math.inf
+    flips = [] if node.is_disk_dead else flip_bits(node.data_dir, FLIPS, most_bytes, random)
+    names = " ".join(f"{it.segment.parent.stem}/{it.segment.name}" for it in flips)
+    target = f"{node.name}, {'running' if is_live else 'killed'}, {names}"
+    return Blow(target, node.start, has_repaired, lambda: all(it.is_gone() for it in flips))
+
+
 def reassign(stage: Stage, _node: Node, random: Random) -> Blow:
     """Gives half of the partitions, the internal ones too, three or four replicas at random."""
     before = stage.placement
@@ -223,4 +239,4 @@ def _named(*faults: Fault) -> dict[str, Fault]:
 
 # These end no node's process, which would hide a leak.
 SOAK = _named(pause, one_way_cut, split, full_disk, reassign, trim, kill_clients, pause_clients)
-ALL = SOAK | _named(kill, reshard, failed_writes, dead_disk, power_cut, blackout, wipe)
+ALL = SOAK | _named(kill, reshard, failed_writes, dead_disk, power_cut, blackout, wipe, bit_flips)

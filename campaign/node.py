@@ -3,15 +3,17 @@
 Faults overlap, so each operation here is safe in any state that another has left.
 """
 
+import os
 import re
 import shutil
 import signal
 import subprocess
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from bench.host import memory_mib, open_files
+from bench.host import memory_mib
 from tests.harness.disk import CachingDisk
 from tests.harness.network import Network, host
 
@@ -22,12 +24,14 @@ from .workload import SESSION_MS, VOTERS
 DISK_BYTES = 256 << 20
 # Far longer than a stop may take by the manual.
 STOP_S = 30
+ALARMS = ("panicked", "are lost")
 SETTINGS = {
     "auto.create.topics.enable": "false",
     "log.cleaner.backoff.ms": 700,
     "log.cleaner.delete.retention.ms": 5000,
     "log.retention.check.interval.ms": 1000,
     "log.roll.ms": 4000,
+    "log.scrub.interval.ms": 5000,
     "offsets.topic.num.partitions": 3,
     "offsets.topic.segment.bytes": 1 << 20,
     "transaction.state.log.num.partitions": 3,
@@ -40,6 +44,19 @@ SETTINGS = {
 
 def address_of(node: int) -> str:
     return f"{host(node)}:9092"
+
+
+def _descriptors(pid: int) -> int:
+    """Leaves out the cache of open segments, which swings by hundreds as readers start over.
+
+    That has a file open in at most two ways. More, or a file that is deleted, still counts.
+    """
+    targets = Counter[str]()
+    for link in Path(f"/proc/{pid}/fd").iterdir():
+        with suppress(FileNotFoundError):
+            targets[os.readlink(link)] += 1
+    cached = (it for it in targets if it.endswith((".log", ".index", ".timeindex")))
+    return targets.total() - sum(min(targets[it], 2) for it in cached)
 
 
 class Node:
@@ -59,7 +76,8 @@ class Node:
         self.is_disk_dead = False
         # While there are any, it may exit with 1, as the manual says.
         self.disk_faults = 0
-        self._may_exit = False
+        self._may_exit = self._had_disk_fault = False
+        self._round_start = 0
         self._mends: list[Callable[[], None]] = []
         self._binary, self._network, self._recorder = binary, network, recorder
         self._log = folder / f"node-{node}.log"
@@ -77,7 +95,7 @@ class Node:
             "peer-listen": f"{host(self.id)}:9093",
             "data-dir": self.data_dir,
             "shards": self.shards,
-            "memory": "128MiB",
+            "memory": "96MiB",
             "profile": "shared",
         }
         command = [*self._network.inside(self.id), str(self._binary), "serve"]
@@ -118,11 +136,16 @@ class Node:
 
     def note_disk_fault(self) -> None:
         self.disk_faults += 1
-        self._may_exit = True
+        self._may_exit = self._had_disk_fault = True
 
-    def forget_disk_faults(self) -> None:
-        """For a node that serves again."""
-        self._may_exit = False
+    def end_round(self) -> None:
+        """For a node that serves again. Reports what it logged that no fault explains."""
+        alarms = ALARMS if self._had_disk_fault else (*ALARMS, "The broker restarts")
+        for line in self._log_from(self._round_start).splitlines():
+            if any(alarm in line for alarm in alarms):
+                self._recorder.note(Broke(self.name, line))
+        self._round_start = self._log.stat().st_size
+        self._may_exit = self._had_disk_fault = False
 
     def revive_after_disk_fault(self) -> None:
         """Does what a service manager would for a node that gave up while its disk failed."""
@@ -131,7 +154,7 @@ class Node:
 
     def cut_disk_power(self) -> None:
         if not self.is_disk_dead:
-            self.is_disk_dead = self._may_exit = True
+            self.is_disk_dead = self._may_exit = self._had_disk_fault = True
             self.disk.cut_power()
 
     def remount(self, *, is_wiped: bool = False) -> None:
@@ -152,24 +175,24 @@ class Node:
     def watch_log(self, pattern: str) -> Callable[[], bool]:
         """Gives a test of whether it has logged that from now on."""
         start = self._log.stat().st_size
-
-        def has_logged() -> bool:
-            with self._log.open(errors="replace") as log:
-                log.seek(start)
-                return re.search(pattern, log.read()) is not None
-
-        return has_logged
+        return lambda: re.search(pattern, self._log_from(start)) is not None
 
     def note_usage(self) -> None:
         if self.is_running() and self._process is not None:
             pid, disk_mib = self._process.pid, shutil.disk_usage(self.disk.path).used / 2**20
-            self._recorder.note(Usage(self.id, memory_mib(pid, "VmRSS"), open_files(pid), disk_mib))
+            memory = memory_mib(pid, "RssAnon")
+            self._recorder.note(Usage(self.id, memory, _descriptors(pid), disk_mib))
 
     def keep_data(self, folder: Path) -> None:
         """Saves as much of the data folder as can be read."""
         with suppress(OSError):
             target = folder / f"node-{self.id}"
             shutil.copytree(self.data_dir, target, ignore=shutil.ignore_patterns("reserve"))
+
+    def _log_from(self, start: int) -> str:
+        with self._log.open("rb") as log:
+            log.seek(start)
+            return log.read().decode(errors="replace")
 
     def _await_exit(self, wanted: int) -> None:
         if (process := self._process) is None:
@@ -185,5 +208,5 @@ class Node:
 
     def _judge_exit(self, status: int, wanted: int | None) -> None:
         if status != wanted:
-            last = self._log.read_text(errors="replace").splitlines()[-3:]
+            last = self._log_from(self._round_start).splitlines()[-3:]
             self._recorder.note(Broke(self.name, f"ended with {status}: {' | '.join(last)}"))

@@ -41,7 +41,7 @@ class Campaign:
         for node in stage.nodes:
             node.start()
         stage.await_none(stage.ailments)
-        stage.admin.create_topics()
+        stage.ask("the topics", stage.admin.create_topics)
         for seat in stage.crew.seats:
             seat.start()
         self._await_recovery({})
@@ -88,7 +88,7 @@ class Campaign:
         took_s = time.monotonic() - healed
         stage.placement = stage.ask("the replicas", stage.admin.replicas)
         for node in stage.nodes:
-            node.forget_disk_faults()
+            node.end_round()
             node.note_usage()
         return took_s, slowest
 

@@ -19,6 +19,7 @@ from .workload import NODES
 
 T = TypeVar("T")
 POLL_S = 0.2
+RETRY_PAUSE_S = 0.5
 
 
 class AbandonedError(Exception):
@@ -54,8 +55,9 @@ class Stage:
             while not self._is_over:
                 try:
                     return request()
-                except RefusedError:
-                    time.sleep(POLL_S)
+                except RefusedError as refusal:
+                    print(f"trying again after: {refusal}"[:200], flush=True)
+                    time.sleep(RETRY_PAUSE_S)
             raise AbandonedError
 
         return self._errands.submit(repeat)
