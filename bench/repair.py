@@ -51,7 +51,7 @@ def _measure(cluster: Cluster, leader: int) -> Outcome:
     _, last_reply_ns = report["tally"]["fetched"]["span"]
     figures = {
         "all_read_s": last_reply_ns / 1e9 - started,
-        "refetched_batches": report["retries"]["errors"].get("CORRUPT_MESSAGE", 0),
+        "retried_fetches": sum(report["retries"]["errors"].values()),
     }
     line, counters = f"{NAME}, node {leader} leads", dict(cluster.counters())
     return Outcome(line, figures, counters=counters, generator_report=report)

@@ -86,7 +86,7 @@ MEASURES = {
     "upkeep_mb_per_s": Measure("expired, or read and written, MB/s", None),
     "scrub_mb_per_s": Measure("scrubbed, MB/s", None),
     "all_read_s": Measure("from the start until every record is read, s", "lower"),
-    "refetched_batches": Measure("fetches that had a damaged batch", None),
+    "retried_fetches": Measure("retried fetches", None),
     "measured_s": Measure("seconds measured", None),
     "failed_requests": Measure("failed requests", None),
     "retried_batches": Measure("retried batches", None),
