@@ -62,6 +62,14 @@ def test_the_newest_folder_has_every_kind_of_file(folder):
     assert folders.missing_kinds(folder, LEVELS[-1]) == []
 
 
+@since(4)
+def test_a_lost_range_is_passed_and_its_bytes_are_kept(opened):
+    assert read(opened.address, "lost") == [[it for it in EVENTS if it != folders.DAMAGED]]
+    assert read(opened.address, "salvaged") == [EVENTS[-KEYS:]]
+    [saved] = opened.data_dir.glob("*/salvaged-*/*.damaged")
+    assert folders.DAMAGED.value.upper().encode() in saved.read_bytes()
+
+
 @since(3)
 def test_every_kind_of_record_lasts(opened):
     values = [100 * codec for codec in folders.CODECS]
@@ -218,6 +226,8 @@ def change(folder, pattern, edit):
     [
         ("identity", renumber_identity),
         ("journals/*.checkpoint", renumber_frames),
+        ("journals/*.mirror", renumber_frames),
+        ("journals/*.journal", renumber_frames),
         ("metadata/*.raft", renumber_raft_file),
         ("metadata/*.raft", renumber_raft_records),
     ],
@@ -236,6 +246,14 @@ def test_a_newer_file_is_refused_and_nothing_is_changed(folder, pattern, renumbe
         assert f"{folder}/{pattern.partition('/')[0]}" in complaint
         assert re.search(rf"format (version )?{NEWER}, .*[Rr]un the newer release", complaint)
     assert contents() == before
+
+
+def test_a_newer_index_is_rebuilt(folder):
+    change(folder, "*/indexed-*/*index", lambda data: struct.pack_into("<I", data, 4, NEWER))
+    with folders.running(Broker(folder)) as broker:
+        assert read(broker.address, "indexed", offset=500) == [folders.INDEXED[500:]]
+        [index] = folder.glob(f"*/indexed-*/{0:020}.index")
+        await_equal(lambda: index.read_bytes()[:5], b"DHIX\1")
 
 
 def renumber_first_key(data):

@@ -46,6 +46,10 @@ ERAS = ["early", "late"]
 LIVE_SETTINGS = {"early": "max.connections", "late": "max.connections.per.ip"}
 GROUP_PROTOCOLS = {"classic": "eager", "consumer": "consumer"}
 
+# From level 4 on. `lost` and `salvaged` have EVENTS with this one damaged, and the second has since
+# been compacted.
+DAMAGED = EVENTS[20]
+
 
 def archive(level: int) -> Path:
     return HERE / f"level-{level}.tar.xz"
@@ -100,6 +104,8 @@ def missing_kinds(folder: Path, level: int) -> list[str]:
         "a snapshot later than the founding one": not files("metadata/0000000001.raft"),
         "an unfinished compaction": is_compacting(folder),
     }
+    if level >= 4:
+        states["the saved bytes of a lost range"] = bool(files("*/salvaged-*/*.damaged"))
     return missing + [state for state, is_there in states.items() if not is_there]
 
 

@@ -17,6 +17,7 @@ from tests.harness.members import Kind
 from tests.harness.process import TIMEOUT_S, run
 from tests.harness.transactions import Entry, consumer, producer, read, write
 from tests.harness.waiting import await_equal
+from tests.harness.web import metrics
 from tests.harness.wire import Connection
 
 from . import folders, settings
@@ -35,7 +36,9 @@ def pack(level: int) -> Path:
         _write_settled(broker.address)
         # All that is then in segments and checkpoints, and what follows in the journals.
         broker.stop()
+        _damage(folder)
         broker.start()
+        _compact_past_damage(broker)
         _open = _write_recent(broker.address, stack)
         _kill_while_compacting(broker)
         stack.close()
@@ -63,6 +66,9 @@ def _write_settled(address: str) -> None:
     _write_slowly(address, "events", EVENTS[:-3])
     await_equal(lambda: read(address, "latest"), [EVENTS[-folders.KEYS :]])
 
+    for topic in ("lost", "salvaged"):
+        admin.create_topic(topic, 1, {"segment.ms": 200, "min.cleanable.dirty.ratio": 0})
+        _write_slowly(address, topic, EVENTS)
     admin.create_topic("indexed", 1, {"segment.bytes": 1 << 20})
     _write_at_once(producer(address, batch_num_messages=2), "indexed", folders.INDEXED)
     admin.create_topic("swept", 1, {"min.cleanable.dirty.ratio": 0})
@@ -87,6 +93,19 @@ def _write_settled(address: str) -> None:
     # Enough entries for the metadata log to be replaced by a snapshot.
     for number in range(64):
         admin.configure("numbered", {"flush.messages": 1 + number})
+
+
+def _damage(folder: Path) -> None:
+    value = str(folders.DAMAGED.value).encode()
+    for topic in ("lost", "salvaged"):
+        [segment] = (it for it in folder.glob(f"*/{topic}-*/*.log") if value in it.read_bytes())
+        segment.write_bytes(segment.read_bytes().replace(value, value.upper()))
+
+
+def _compact_past_damage(broker: Broker) -> None:
+    await_equal(lambda: metrics(broker)["dhara_lost_ranges"], 2)
+    Admin(broker.address).configure("salvaged", {"cleanup.policy": "compact"})
+    await_equal(lambda: read(broker.address, "salvaged"), [EVENTS[-folders.KEYS :]])
 
 
 def _write_recent(address: str, stack: ExitStack) -> Producer:
