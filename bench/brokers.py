@@ -354,8 +354,8 @@ class Kafka(Broker):
             time.sleep(0.1)
 
     def _tool(self, what: str, *arguments: str) -> None:
-        quick_start = ("-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC")
-        host.run(host.pinned(self.settings.both_cpus, java_command(*quick_start, *arguments)), what)
+        command = java_command(*kafka.QUICK_START, *arguments)
+        host.run(host.pinned(self.settings.both_cpus, command), what)
 
     def _partition_folders(self) -> list[str]:
         return [name for name in os.listdir(self.data) if name.startswith(TOPIC_PREFIX)]

@@ -16,6 +16,8 @@ ROOT = Path(__file__).resolve().parent.parent
 CACHE = ROOT / ".cache"
 POM = ROOT / "bench" / "kafka" / "pom.xml"
 OLDEST_JAVA = 17
+# For a JVM that ends before its optimising compiler would pay.
+QUICK_START = ("-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC")
 
 
 class SetupError(Exception):

@@ -2,7 +2,7 @@
 
 import re
 
-from bench import host, loadgen
+from bench import host, kafka, loadgen
 from bench.brokers import Broker, java_command
 from bench.errors import BenchError
 from bench.results import Outcome
@@ -34,7 +34,7 @@ def compare(broker: Broker) -> list[Outcome]:
     flags = f"--topic {topic} --record-size {RECORD_BYTES} --throughput {RATE}"
     flags += f" --warmup-records {RATE * WARM_UP_S} --num-records {RATE * (WARM_UP_S + seconds)}"
     flags += f" --bootstrap-server {broker.address} --command-property linger.ms=0"
-    command = java_command("-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", tool, *flags.split())
+    command = java_command(*kafka.QUICK_START, tool, *flags.split())
     output = host.run(host.pinned(broker.load_cpus, command), NAME, 120 + WARM_UP_S + seconds)
     return [
         Outcome(f"{NAME}, by dhara-loadgen", figures),

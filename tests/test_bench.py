@@ -17,7 +17,7 @@ from bench.results import DHARA, FIO, KAFKA, KAFKA_FLUSHING, KAFKA_REUSING, Outc
 from bench.rounds import contenders
 from bench.transaction_workloads import transaction_outcome
 from bench.workloads import overdraft
-from tests.harness.broker import BINARY
+from tests.harness.broker import LOADGEN
 from tests.harness.process import TIMEOUT_S
 
 
@@ -152,7 +152,7 @@ def test_the_generator_counts_the_transactions_that_a_consumer_reads(broker, pro
     topic = f"transactions-{protocol}"
     flags += f" --bootstrap {broker.address} --topic {topic} --keep-topic --json"
     flags += " --producers 5 --warm-up 0s --duration 1s"
-    run = json.loads(output(BINARY.with_name("dhara-loadgen"), "transactions", *flags.split()))
+    run = json.loads(output(LOADGEN, "transactions", *flags.split()))
     assert run["protocol"] == protocol
 
     reader = f"kcat -C -e -q -b {broker.address} -t {topic} -X isolation.level=read_committed"

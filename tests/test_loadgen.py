@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from tests.harness.admin import Admin
-from tests.harness.broker import BINARY
+from tests.harness.broker import LOADGEN
 from tests.harness.cluster import running_cluster
 from tests.harness.group import SETTINGS
 from tests.harness.process import TIMEOUT_S
@@ -16,7 +16,7 @@ SMALL = "--workload steady --partitions 6 --record-size 100 --verify"
 
 
 def command(bootstrap, flags):
-    generator = [BINARY.with_name("dhara-loadgen"), "run", "--json", "--bootstrap", bootstrap]
+    generator = [LOADGEN, "run", "--json", "--bootstrap", bootstrap]
     return [*generator, "--timeout", f"{TIMEOUT_S}s", *flags.split()]
 
 

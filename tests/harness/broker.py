@@ -16,6 +16,7 @@ from .process import ROOT, TIMEOUT_S
 from .segments import Batch, read_batches
 
 BINARY = ROOT / os.environ.get("CARGO_TARGET_DIR", "target") / "debug" / "dhara"
+LOADGEN = BINARY.with_name("dhara-loadgen")
 
 
 class Log:

@@ -37,7 +37,7 @@ def _once(build: Callable[[], Command]) -> Callable[[], Command]:
 def jvm() -> Command:
     """A JVM with Kafka's jars and our classes, tuned to start fast. Add a class to run."""
     classpath = f"{kafka.classpath()}{os.pathsep}{BUILT}"
-    return (kafka.java(), "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-cp", classpath)
+    return (kafka.java(), *kafka.QUICK_START, "-cp", classpath)
 
 
 @_once

@@ -7,10 +7,9 @@ import subprocess
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from tests.harness.broker import BINARY
+from tests.harness.broker import BINARY, LOADGEN
 from tests.harness.process import TIMEOUT_S, run
 
-LOADGEN = BINARY.with_name("dhara-loadgen")
 # No program knows it, and it sorts last.
 STRANGER = "zzzz"
 

@@ -6,13 +6,11 @@ import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
-from tests.harness.broker import BINARY, Broker
+from tests.harness.broker import BINARY, LOADGEN, Broker
 from tests.harness.cli import Cli
 from tests.harness.cluster import running_cluster
 from tests.harness.process import TIMEOUT_S
 from tests.harness.waiting import await_that
-
-from .commands import LOADGEN
 
 Promises = Iterator[tuple[str, str]]
 

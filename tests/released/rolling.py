@@ -8,14 +8,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from tests.harness.admin import Admin
-from tests.harness.broker import BINARY
+from tests.harness.broker import BINARY, LOADGEN
 from tests.harness.cli import Cli
 from tests.harness.cluster import Cluster
 from tests.harness.process import TIMEOUT_S
 from tests.harness.waiting import await_equal, await_that
 from tests.harness.web import get
-
-from .commands import LOADGEN
 
 SETTINGS = {
     "broker.session.timeout.ms": "5000",
