@@ -51,7 +51,7 @@ def test_search_by_time_gives_the_first_record_at_or_after_it(broker, records, c
             offset = batch * BATCH_RECORDS + place
             times[codec, name] = time_ms(batch, within_ms)
             expected[codec, name] = offset if offset < len(records) else NO_OFFSET
-    # Each search costs the console tools a JVM.
+    # Each search costs the console tools a new client.
     cases = (
         [("zstd", "between two records"), ("zstd", "after the batch")]
         if client is CONSOLE

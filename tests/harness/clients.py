@@ -11,7 +11,7 @@ from . import programs
 from .broker import Broker
 from .process import run
 from .records import Ack, Header, Record
-from .tools import run_tool
+from .tools import run_class, run_tool
 
 NO_OFFSET = -1
 
@@ -53,6 +53,7 @@ class Library(Client):
     """A client library, driven by one of `tests/programs/`."""
 
     program: Callable[[], programs.Command]
+    runner: Callable[..., str] = run
 
     def produce(self, broker, topic, records, *, codec="none", acks="all"):
         request = [asdict(record) for record in records]
@@ -76,7 +77,7 @@ class Library(Client):
         flags = [
             f"--{name}={value}" for name, value in {"bootstrap": broker.address, **options}.items()
         ]
-        return json.loads(run(*self.program(), command, *flags, stdin=json.dumps(request)))
+        return json.loads(self.runner(*self.program(), command, *flags, stdin=json.dumps(request)))
 
 
 class Kcat(Client):
@@ -175,7 +176,7 @@ class ConsoleTools(Client):
 
 KCAT = Kcat("kcat", writes_timestamps=False)
 CONSOLE = ConsoleTools("console", writes_timestamps=False)
-JAVA = Library("java", program=programs.java)
+JAVA = Library("java", program=lambda: ("Client",), runner=run_class)
 KAFKA_PYTHON = Library("kafka-python", program=programs.python, writes_null_headers=False)
 FRANZ_GO = Library("franz-go", program=lambda: (*programs.go(), "franz-go"))
 SARAMA = Library("sarama", program=lambda: (*programs.go(), "sarama"))

@@ -56,10 +56,6 @@ def _jvm_with_programs() -> Command:
     return jvm()
 
 
-def java() -> Command:
-    return (*_jvm_with_programs(), "Client")
-
-
 def java_member() -> Command:
     return (*_jvm_with_programs(), "Member")
 
@@ -120,6 +116,6 @@ def node_member() -> Command:
 
 
 if __name__ == "__main__":
-    java()
+    java_tools()
     go()
     node_member()

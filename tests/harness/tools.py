@@ -10,7 +10,7 @@ from .broker import Broker
 from .process import CommandError, run
 from .resident import Resident
 
-# These read standard input, or finish their work only as the process ends.
+# These finish their work only as the process ends.
 _NEED_A_PROCESS = ("ConsoleProducer", "consumer.ConsoleConsumer")
 _JVM = Resident(programs.java_tools)
 
@@ -26,8 +26,13 @@ def run_tool(broker: Broker, tool: str, *arguments: object, stdin: str = "") -> 
     words = tool_words(broker, tool, *arguments)
     if tool in _NEED_A_PROCESS:
         return run(*programs.jvm(), *words, stdin=stdin)
-    assert not stdin, f"{tool} would not get its input"
-    done = _JVM.ask(words)
+    return run_class(*words, stdin=stdin)
+
+
+def run_class(*command: object, stdin: str = "") -> str:
+    """As `run`, for a class and its arguments, in the JVM that all tests share."""
+    words = [*map(str, command)]
+    done = _JVM.ask({"words": words, "stdin": stdin})
     if done["status"] != 0:
         output = done["stdout"] + done["stderr"]
         raise CommandError(f"{shlex.join(words)}\nended with status {done['status']}:\n{output}")
