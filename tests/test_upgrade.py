@@ -20,6 +20,7 @@ from tests.released import folders, settings
 from tests.released.folders import EVENTS, KEYS, LEVELS, PAID
 
 NEWER = 99
+REFUSAL = rf"format (version )?{NEWER}, .*[Rr]un the newer release"
 BLOCK = 4096
 VARINT = rb"[\x80-\xff]*[\x00-\x7f]"
 OUT_OF_ORDER_SEQUENCE_NUMBER = 45
@@ -68,6 +69,23 @@ def test_a_lost_range_is_passed_and_its_bytes_are_kept(opened):
     assert read(opened.address, "salvaged") == [EVENTS[-KEYS:]]
     [saved] = opened.data_dir.glob("*/salvaged-*/*.damaged")
     assert folders.DAMAGED.value.upper().encode() in saved.read_bytes()
+
+
+@pytest.mark.parametrize("level", [it for it in LEVELS if it >= 4])
+def test_metadata_that_was_set_aside_is_salvaged(tmp_path, level):
+    folders.unpack(level, tmp_path)
+    keep_only_asides(tmp_path)
+    Cli()("recover refound --yes", tmp_path)
+    with folders.running(Broker(tmp_path)) as broker:
+        users = Cli(broker.address).json("user list")["users"]
+        assert [it["name"] for it in users] == folders.ERAS[:1]
+        assert read(broker.address, "events") == [EVENTS]
+
+
+def keep_only_asides(folder):
+    for file in (folder / "metadata").iterdir():
+        if file.suffix != ".aside":
+            file.unlink()
 
 
 @since(3)
@@ -244,8 +262,14 @@ def test_a_newer_file_is_refused_and_nothing_is_changed(folder, pattern, renumbe
         assert done.returncode == 1, done
         complaint = done.stderr.splitlines()[-1]
         assert f"{folder}/{pattern.partition('/')[0]}" in complaint
-        assert re.search(rf"format (version )?{NEWER}, .*[Rr]un the newer release", complaint)
+        assert re.search(REFUSAL, complaint)
     assert contents() == before
+
+
+def test_a_newer_log_that_was_set_aside_stops_a_salvage(folder):
+    keep_only_asides(folder)
+    change(folder, "metadata/*.raft.aside", renumber_raft_file)
+    assert re.search(REFUSAL, Cli().error("recover refound --yes", folder))
 
 
 def test_a_newer_index_is_rebuilt(folder):

@@ -49,6 +49,14 @@ GROUP_PROTOCOLS = {"classic": "eager", "consumer": "consumer"}
 # From level 4 on. `lost` and `salvaged` have EVENTS with this one damaged, and the second has since
 # been compacted.
 DAMAGED = EVENTS[20]
+# The node was refounded after the first of ERAS, and that left its metadata in `*.aside`.
+# Each draft lasts only a moment, so it is the first half of a file of the kind that it becomes.
+DRAFTS = {
+    "identity.draft": "identity",
+    "journals/0.draft": "journals/*-0.checkpoint",
+    "journals/0.mirror.draft": "journals/*-0.mirror",
+    "metadata/founding": "metadata/*.raft",
+}
 
 
 def archive(level: int) -> Path:
@@ -84,7 +92,7 @@ def undocumented_files(folder: Path) -> list[str]:
 def missing_kinds(folder: Path, level: int) -> list[str]:
     """What a folder lacks of the files that a release of that level writes, and of their states."""
     names = _files(folder)
-    due = [kind for kind, since in _documented_kinds().items() if since and since <= level]
+    due = [kind for kind, since in _documented_kinds().items() if since <= level]
     missing = [kind for kind in due if not any(_is_of(kind, name) for name in names)]
 
     def files(pattern: str) -> list[Path]:
@@ -104,8 +112,6 @@ def missing_kinds(folder: Path, level: int) -> list[str]:
         "a snapshot later than the founding one": not files("metadata/0000000001.raft"),
         "an unfinished compaction": is_compacting(folder),
     }
-    if level >= 4:
-        states["the saved bytes of a lost range"] = bool(files("*/salvaged-*/*.damaged"))
     return missing + [state for state, is_there in states.items() if not is_there]
 
 
@@ -119,17 +125,19 @@ def _files(folder: Path) -> list[str]:
     return [str(it.relative_to(folder)) for it in folder.rglob("*") if it.is_file()]
 
 
-def _documented_kinds() -> dict[str, int | None]:
-    """The manual's paths, each with the first level whose packed folder must have it, if any."""
+def _documented_kinds() -> dict[str, int]:
+    """The manual's paths, each with the first level whose packed folder must have it."""
     page = (ROOT / "docs" / "formats.md").read_text()
     table = page.partition("\n## The data folder\n")[2].partition("\n## ")[0]
     rows = re.findall(r"^\| (`.*?`) \|.*\| (\d*) ?\|$", table, re.M)
     assert rows, "docs/formats.md has no table of files"
-    return {
-        path.replace("…", "partitions/<topic>-<partition>.<id>"): int(level) if level else None
-        for paths, level in rows
-        for path in re.findall("`(.*?)`", paths)
-    }
+    kinds = {}
+    for cell, level in rows:
+        paths = re.findall("`(.*?)`", cell.replace("…", "partitions/<topic>-<partition>.<id>"))
+        for path in paths:
+            # A bare name is in the folder of its row's first path.
+            kinds[path if "/" in path else str(Path(paths[0]).with_name(path))] = int(level or 0)
+    return kinds
 
 
 def _is_of(kind: str, name: str) -> bool:

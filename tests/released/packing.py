@@ -37,11 +37,14 @@ def pack(level: int) -> Path:
         # All that is then in segments and checkpoints, and what follows in the journals.
         broker.stop()
         _damage(folder)
+        Cli()("recover refound --yes", folder)
         broker.start()
+        _force_snapshot(broker.address)
         _compact_past_damage(broker)
         _open = _write_recent(broker.address, stack)
         _kill_while_compacting(broker)
         stack.close()
+        _leave_drafts(folder)
         assert not (missing := folders.missing_kinds(folder, level)), f"it lacks {missing}"
         assert not (others := folders.undocumented_files(folder)), f"the manual lacks {others}"
         with tarfile.open(archive, "w:xz") as packed:
@@ -90,7 +93,11 @@ def _write_settled(address: str) -> None:
         till.begin_transaction()
         write(till, "paid", value)
         end()
-    # Enough entries for the metadata log to be replaced by a snapshot.
+
+
+def _force_snapshot(address: str) -> None:
+    """Writes enough entries for the metadata log to be replaced by one."""
+    admin = Admin(address)
     for number in range(64):
         admin.configure("numbered", {"flush.messages": 1 + number})
 
@@ -174,3 +181,10 @@ def _kill_while_compacting(broker: Broker) -> None:
             time.sleep(0.001)
             broker.send(signal.SIGSTOP)
         broker.kill()
+
+
+def _leave_drafts(folder: Path) -> None:
+    for draft, pattern in folders.DRAFTS.items():
+        [whole] = folder.glob(pattern)
+        data = whole.read_bytes().rstrip(b"\0")
+        (folder / draft).write_bytes(data[: len(data) // 2])
