@@ -55,9 +55,14 @@ def ranges(node):
     return tuple(found[f"dhara_{name}"] for name in names)
 
 
-def restart(cluster, change):
-    for node in cluster.nodes.values():
-        node.stop()
+def leader_of(cluster):
+    return Cli(cluster.bootstrap).json("topic describe t")["partitions"][0]["leader"]
+
+
+def restart(cluster, change, last=3):
+    """A node that stops hands its partitions over, so the one that stops `last` leads next."""
+    for n in sorted(cluster.nodes, key=lambda n: n == last):
+        cluster[n].stop()
     changed = change()
     for node in cluster.nodes.values():
         node.launch(shards=1)
@@ -66,8 +71,8 @@ def restart(cluster, change):
     return changed
 
 
-def test_different_damage_on_every_replica_loses_nothing():
-    with running_cluster(3, {}) as cluster:
+def test_different_damage_on_every_replica_loses_nothing_whichever_leads():
+    with running_cluster(3, {"auto.leader.rebalance.enable": "false"}) as cluster:
         fill(cluster.bootstrap)
 
         def damage():
@@ -77,11 +82,14 @@ def test_different_damage_on_every_replica_loses_nothing():
                 flip(cluster[n], n * 200, RECORD)
             return whole
 
-        whole = restart(cluster, damage)
-        assert values(cluster.bootstrap) == VALUES
-        for n, node in cluster.nodes.items():
-            await_equal(lambda node=node: ranges(node), (2, 0, 0))
-            await_equal(lambda node=node, n=n: segments(node) == whole[n], True)
+        for leader in cluster.nodes:
+            cluster.await_status(lambda status: status["healthy"])
+            whole = restart(cluster, damage, last=leader)
+            assert values(cluster.bootstrap) == VALUES
+            assert leader_of(cluster) == leader
+            for n, node in cluster.nodes.items():
+                await_equal(lambda node=node: ranges(node), (2, 0, 0))
+                await_equal(lambda node=node, kept=whole[n]: segments(node) == kept, True)
 
 
 def test_what_no_replica_has_is_named_and_passed_also_by_a_new_replica():
