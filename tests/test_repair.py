@@ -8,7 +8,7 @@ from tests.harness.admin import Admin
 from tests.harness.broker import running_broker
 from tests.harness.cli import Cli
 from tests.harness.cluster import running_cluster
-from tests.harness.transactions import producer, read
+from tests.harness.transactions import producer, read, write
 from tests.harness.waiting import await_equal
 from tests.harness.web import metrics
 
@@ -125,3 +125,21 @@ def test_a_lone_node_keeps_the_bytes_and_serves_the_rest():
         assert values(broker.address) == VALUES[:20] + VALUES[30:-BATCH_RECORDS]
         assert damaged.items() <= segments(broker).items()
         assert Admin(broker.address).offsets("t") == (0, len(VALUES))
+
+
+def test_compaction_past_a_lost_range_keeps_the_records_before_it():
+    """The batch between the two is dropped, so the lost range comes to follow a gap."""
+    keys = ["kept", "replaced", "damaged", "replaced"]
+    with running_broker({"log.cleaner.backoff.ms": "50"}) as broker:
+        Admin(broker.address).create_topic("t", 1, {"min.cleanable.dirty.ratio": 0})
+        client = producer(broker.address, "t", enable_idempotence=False)
+        for key in keys:
+            write(client, "t", VALUES[0] * 2, key)
+        with broker.stopped():
+            flip(broker, keys.index("damaged"), RECORD)
+        await_equal(lambda: ranges(broker), (0, 0, 1))
+        compacted = {"cleanup.policy": "compact", "max.compaction.lag.ms": 1}
+        Admin(broker.address).configure("t", compacted)
+        broker.log.await_match("they were damaged earlier")
+        assert [entry.offset for entry in read(broker.address, "t")[0]] == [0, 3]
+        assert ranges(broker) == (0, 0, 1)
