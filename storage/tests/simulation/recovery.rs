@@ -1,6 +1,8 @@
 //! What a start makes of damage to journals, checkpoints and active segments.
 
-use dhara_storage::disk::SimDisk;
+use std::path::Path;
+
+use dhara_storage::disk::{Disk, Mode, SimDisk};
 use dhara_storage::{BLOCK, Error};
 
 use crate::node::{Node, header, key, node_with, paths, random_batch, start};
@@ -58,6 +60,34 @@ fn a_salvage_loses_only_what_the_damaged_frame_had() {
 }
 
 #[test]
+fn a_salvage_reads_what_is_left_of_a_short_or_unreadable_journal() {
+    const SPARE: u64 = 20 * BLOCK as u64;
+    let cases: [fn(&SimDisk, &Path); 2] = [
+        |disk, path| disk.damage(path, |file| file.truncate(SPARE as usize)),
+        |disk, path| disk.set_unreadable(path, SPARE..SPARE + 1),
+    ];
+    for (case, damage) in cases.into_iter().enumerate() {
+        let (node, batches) = node_with(3, 1_000);
+        let disk = { node }.disk;
+        damage(&disk, &paths(&disk, "journal")[0]);
+        assert!(start(&disk).is_err(), "case {case}");
+        let found = salvage(&disk).read_all(key(0)).unwrap();
+        assert!(found == batches, "case {case}");
+    }
+}
+
+#[test]
+fn a_salvage_keeps_the_batches_of_a_log_that_only_the_lost_journal_knew_to_be_awake() {
+    let (mut node, mut batches) = node_with(1, 100);
+    node.close();
+    let (mut node, mut random) = (start(&node.disk).unwrap(), fastrand::Rng::with_seed(2));
+    batches.extend((0..2).map(|_| node.append(key(0), random_batch(&mut random, 30_000))));
+    let disk = { node }.disk;
+    disk.run(disk.remove(&paths(&disk, "journal")[0])).unwrap();
+    assert!(salvage(&disk).read_all(key(0)).unwrap() == batches[..2]);
+}
+
+#[test]
 fn a_short_active_segment_refuses_the_start_and_a_salvage_leaves_it_to_be_repaired() {
     let (mut node, batches) = node_with(2, 100);
     node.close();
@@ -107,6 +137,23 @@ fn either_file_of_a_checkpoint_makes_up_for_any_damage_to_the_other() {
         let [first, mirror] = ["checkpoint", "mirror"].map(|it| paths(&disk, it).remove(0));
         assert!(disk.files()[&first] == disk.files()[&mirror]);
     }
+}
+
+/// A release that keeps no mirror leaves those of a start that was interrupted, and begins its run again.
+#[test]
+fn a_stray_mirror_of_more_shards_does_not_void_a_run() {
+    let other = SimDisk::new(2);
+    other.run(Node::start(other.clone(), 2, 2)).unwrap();
+    let stray = paths(&other, "mirror").remove(1);
+    let (node, batches) = node_with(3, 1_000);
+    let disk = { node }.disk;
+    let mode = Mode {
+        direct: false,
+        create: true,
+    };
+    disk.run(disk.open(&stray, mode)).unwrap();
+    disk.damage(&stray, |file| file.clone_from(&other.files()[&stray]));
+    assert!(start(&disk).unwrap().read_all(key(0)).unwrap() == batches);
 }
 
 #[test]

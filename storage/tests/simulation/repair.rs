@@ -7,7 +7,8 @@ use dhara_storage::batch::{self, Builder, Codec};
 use dhara_storage::disk::{Disk, SimDisk};
 use dhara_storage::{BLOCK, Compaction, Error, Event, Spread, Supply};
 
-use crate::node::{Node, header, key, node_with, paths, start};
+use crate::node::{Node, header, key, node_with, paths, random_batch, start};
+use crate::upkeep::AT_ONCE;
 
 /// A stopped node's log of two sealed segments and an active one.
 struct Stored {
@@ -20,6 +21,19 @@ impl Stored {
         let (mut node, batches) = node_with(300, 1_500);
         node.close();
         assert_eq!(paths(&node.disk, "log").len(), 3);
+        let disk = node.disk;
+        Self { disk, batches }
+    }
+
+    /// Instead, 200 batches of one record each, whose keys follow from their offsets.
+    fn keyed(key_of: fn(u8) -> u8) -> Self {
+        let (mut node, _) = node_with(0, 0);
+        let keyed = |number: u8| {
+            let (key, value) = ([key_of(number)], [number; 3_000]);
+            (Builder::new(Codec::None).push(0, Some(&key), Some(&value))).finish()
+        };
+        let batches = Vec::from_iter((0..200).map(|number| node.append(key(0), keyed(number))));
+        node.close();
         let disk = node.disk;
         Self { disk, batches }
     }
@@ -111,6 +125,34 @@ fn records(node: &mut Node) -> Vec<Vec<u8>> {
     let mut all = node.read_all(key(0)).unwrap();
     all.retain(|batch| header(batch).record_count() > 0);
     all
+}
+
+/// Begins a compaction of a [keyed](Stored::keyed) log.
+fn compact(node: &mut Node) {
+    let policy = Compaction {
+        min_dirty_ratio: 0.0,
+        min_lag_ms: 0,
+        max_lag_ms: i64::MAX,
+        delete_retention_ms: 0,
+        retention_ms: None,
+        segment_bytes: 1 << 20,
+    };
+    let spread = Spread {
+        committed: 200,
+        everywhere: 200,
+    };
+    let id = node.log(key(0));
+    node.stores[0].compact(id, policy, spread, |_| false, Vec::new(), 0);
+}
+
+fn truncate(node: &mut Node, end: i64) {
+    let id = node.log(key(0));
+    node.stores[0].truncate(id, end);
+    node.run_until("the truncation", |node| {
+        serve(node, None);
+        let offsets = node.stores[0].offsets(id);
+        offsets.end == end && node.stores[0].is_settled()
+    });
 }
 
 #[test]
@@ -311,45 +353,80 @@ fn a_truncation_keeps_the_offsets_of_damage_before_its_end() {
         let stored = Stored::new();
         stored.blank(damaged);
         let mut node = start(&stored.disk).unwrap();
-        let (id, end) = (node.log(key(0)), stored.offsets(0..kept).end);
-        node.stores[0].truncate(id, end);
-        node.run_until("the truncation", |node| {
-            matches!(node.events.pop(), Some((_, Event::Truncated(_))))
-        });
-        assert_eq!(node.stores[0].offsets(id).end, end);
+        truncate(&mut node, stored.offsets(0..kept).end);
         assert_eq!(settle(&mut node, Some(&stored.batches)), []);
         assert!(records(&mut node) == stored.batches[..kept]);
     }
 }
 
 #[test]
-fn compaction_waits_for_a_repair_and_goes_on_past_what_is_lost() {
-    let (mut node, _) = node_with(0, 0);
-    let keyed = |number: u8| {
-        let (key, value) = ([number % 100], [number; 3_000]);
-        (Builder::new(Codec::None).push(0, Some(&key), Some(&value))).finish()
-    };
-    let batches = Vec::from_iter((0..200).map(|number| node.append(key(0), keyed(number))));
+fn a_truncation_into_known_damage_leaves_later_appends_out_of_it() {
+    let stored = Stored::new();
+    stored.blank(270..290);
+    let mut node = start(&stored.disk).unwrap();
+    settle(&mut node, None);
+    truncate(&mut node, stored.offsets(0..280).end);
+    let (mut batches, mut random) = (stored.without(280..300), fastrand::Rng::with_seed(2));
+    batches.extend((0..20).map(|_| node.append(key(0), random_batch(&mut random, 1_000))));
+    assert_eq!(settle(&mut node, Some(&batches[..280])), []);
+    assert!(records(&mut node) == batches);
+}
+
+#[test]
+fn an_error_that_passes_costs_a_compacted_segment_no_batch() {
+    let stored = Stored::keyed(|number| number % 2 * number);
+    let mut node = start(&stored.disk).unwrap();
+    compact(&mut node);
+    settle(&mut node, None);
+    let (before, path) = (records(&mut node), paths(&stored.disk, "log").remove(0));
+    assert!(before.len() < 150);
+    stored.disk.set_unreadable(&path, 50_000..50_001);
+    assert!(matches!(settle(&mut node, Some(&[]))[..], [(_, false)]));
+    stored.disk.set_unreadable(&path, 0..0);
+    assert_eq!(run_for(&mut node, 6_000, Some(&[])), []);
+    assert!(records(&mut node) == before);
+}
+
+#[test]
+fn a_segment_that_is_put_back_outlives_an_index_that_was_rebuilt_without_it() {
+    let stored = Stored::new();
+    let (whole, (log, _)) = (stored.disk.files(), stored.find(0));
+    let index = log.with_extension("index");
+    stored.blank(40..60);
+    stored.disk.damage(&index, Vec::clear);
+    let mut node = start(&stored.disk).unwrap();
+    settle(&mut node, Some(&[]));
     node.close();
-    let disk = node.disk;
-    let stored = Stored { disk, batches };
+    stored.disk.damage(&log, |it| it.clone_from(&whole[&log]));
+    let mut node = start(&stored.disk).unwrap();
+    let hidden = node.read(key(0), stored.offsets(55..300), 1).unwrap();
+    assert!(hidden[0] == stored.batches[55]);
+    assert_eq!(settle(&mut node, None), []);
+    assert!(stored.disk.files()[&index] == whole[&index]);
+}
+
+#[test]
+fn a_quiet_log_whose_folder_is_missing_is_fetched() {
+    let stored = Stored::new();
+    let mut node = start(&stored.disk).unwrap();
+    let id = node.log(key(0));
+    node.stores[0].roll_if_aged(id, AT_ONCE, 0);
+    node.run_until("the seal", |node| node.stores[0].is_settled());
+    let folder = stored.find(0).0.parent().unwrap().to_owned();
+    stored.disk.run(stored.disk.remove(&folder)).unwrap();
+    let mut node = start(&stored.disk).unwrap();
+    assert_eq!(settle(&mut node, Some(&stored.batches)), []);
+    assert!(records(&mut node) == stored.batches);
+}
+
+#[test]
+fn compaction_waits_for_a_repair_and_goes_on_past_what_is_lost() {
+    let stored = Stored::keyed(|number| number % 100);
     stored.flip(150, 500, 0);
     let mut node = start(&stored.disk).unwrap();
     let id = node.log(key(0));
-    let policy = Compaction {
-        min_dirty_ratio: 0.0,
-        min_lag_ms: 0,
-        max_lag_ms: i64::MAX,
-        delete_retention_ms: 0,
-        retention_ms: None,
-        segment_bytes: 1 << 20,
-    };
-    let spread = Spread {
-        committed: 200,
-        everywhere: 200,
-    };
     for (copy, is_lost) in [(None, false), (Some(&[][..]), true), (None, true)] {
-        node.stores[0].compact(id, policy, spread, |_| false, Vec::new(), 0);
+        compact(&mut node);
         assert_eq!(run_for(&mut node, 6_000, copy), [(150..151, is_lost)]);
     }
     let (cleaned, found) = (node.stores[0].cleaned(id) as usize, records(&mut node));

@@ -21,7 +21,7 @@ const POLICY: Compaction = Compaction {
     retention_ms: None,
     segment_bytes: 20_000,
 };
-const AT_ONCE: Aging = Aging {
+pub const AT_ONCE: Aging = Aging {
     since_append_ms: -1,
     since_timestamp_ms: i64::MAX,
     without_timestamps_ms: i64::MAX,
