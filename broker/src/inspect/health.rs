@@ -128,8 +128,9 @@ mod tests {
 
     #[test]
     fn only_a_replica_that_should_be_in_sync_is_missed() {
-        type Ids = &'static [i32];
-        let cases: [(Ids, Ids, usize, &[Trouble]); 7] = [
+        /// The ISR, the replicas being added, `min.insync.replicas`, and what is wrong.
+        type Case<'a> = (&'a [i32], &'a [i32], usize, &'a [Trouble]);
+        let cases: [Case<'_>; 7] = [
             (&[1, 2, 3], &[], 5, &[]),
             (&[1, 2], &[], 2, &[UnderReplicated]),
             (&[1], &[], 2, &[UnderMinIsr, UnderReplicated]),

@@ -6,12 +6,11 @@ use dhara_replication::partitions::{Intervals, LogSettings, ProducerLimits, Scru
 use dhara_storage::{BLOCK, Compaction, Retention, Rolling};
 
 use super::Node;
+use crate::api::fetch::MIN_SPLICED_BYTES;
 use crate::coordinator;
 
 /// A partition keeps about so many aborted transactions in memory, at 40 bytes each.
 const ABORTS_PER_PAGE: usize = 64;
-/// Below this, a copy costs less than the trip through a pipe.
-const MIN_SPLICED_BYTES: usize = 64 << 10;
 
 pub(super) fn of_partitions(node: &Arc<Node>, shard: usize) -> Setup {
     let (settings, sizing, shared) = (&node.settings, node.sizing, Arc::clone(node));

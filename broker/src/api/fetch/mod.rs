@@ -27,6 +27,7 @@ use kafka_protocol::messages::FetchRequest;
 use kafka_protocol::protocol::VersionRange;
 use uuid::Uuid;
 
+pub use self::read::MIN_SPLICED_BYTES;
 pub use self::session::Sessions;
 use self::session::{Opened, Ticket, Update};
 use super::leader_hints::{Hints, Leader};

@@ -15,7 +15,7 @@ use crate::executor;
 use crate::shard::{Shard, Visit};
 
 /// Below this, a copy costs less than the trip through a pipe.
-const MIN_SPLICED_BYTES: usize = 64 << 10;
+pub const MIN_SPLICED_BYTES: usize = 64 << 10;
 /// A span ends at an index entry, so a run of small batches can overshoot a limit that some of them
 /// would fit. Up to this much is read in vain to return those.
 const MAX_TRIMMED_BYTES: usize = 2 * BLOCK;

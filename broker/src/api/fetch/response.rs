@@ -9,6 +9,7 @@ use kafka_protocol::ResponseError::{
 
 use super::{Fetched, Topic, Wanted};
 use crate::api::leader_hints::Hints;
+use crate::coordinator::wire::Put;
 
 const FIRST_WITH_LOG_START: i16 = 5;
 const FIRST_WITH_STORAGE_ERROR: i16 = 6;
@@ -27,24 +28,18 @@ pub(super) struct Shape {
     pub throttle_ms: i32,
 }
 
-fn put_varint(fields: &mut Vec<u8>, mut value: usize) {
-    while value >= 0x80 {
-        fields.push(value as u8 | 0x80);
-        value >>= 7;
+fn compact(out: &mut Vec<u8>) -> Put<'_> {
+    Put {
+        out,
+        is_compact: true,
     }
-    fields.push(value as u8);
-}
-
-fn put_compact_text(fields: &mut Vec<u8>, text: Option<&str>) {
-    put_varint(fields, text.map_or(0, |text| text.len() + 1));
-    fields.put_slice(text.unwrap_or_default().as_bytes());
 }
 
 impl Shape {
     /// The length of an array or of records, or none for null.
     fn put_length(self, fields: &mut Vec<u8>, length: Option<usize>) {
         match self.version {
-            FIRST_FLEXIBLE.. => put_varint(fields, length.map_or(0, |length| length + 1)),
+            FIRST_FLEXIBLE.. => _ = compact(fields).varint(length.map_or(0, |length| length + 1)),
             _ => fields.put_i32(length.map_or(-1, |length| length as i32)),
         }
     }
@@ -58,9 +53,7 @@ impl Shape {
     fn put_topic(self, fields: &mut Vec<u8>, topic: &Topic) {
         match topic {
             Topic::Id(id) => fields.put_slice(id.as_bytes()),
-            Topic::Name(name) if self.version >= FIRST_FLEXIBLE => {
-                put_compact_text(fields, Some(name));
-            }
+            Topic::Name(name) if self.version >= FIRST_FLEXIBLE => _ = compact(fields).text(name),
             Topic::Name(name) => {
                 fields.put_i16(name.len() as i16);
                 fields.put_slice(name.as_bytes());
@@ -141,19 +134,15 @@ impl Shape {
         if addresses.is_empty() {
             return self.put_no_tags(fields);
         }
-        let mut endpoints = Vec::new();
-        self.put_length(&mut endpoints, Some(addresses.len()));
-        for (node, address) in addresses {
-            endpoints.put_i32(*node);
-            put_compact_text(&mut endpoints, Some(&address.host));
-            endpoints.put_i32(address.port);
-            put_compact_text(&mut endpoints, address.rack.as_deref());
-            self.put_no_tags(&mut endpoints);
-        }
-        // One tagged field: tag 0.
-        fields.put_slice(&[1, 0]);
-        put_varint(fields, endpoints.len());
-        fields.put_slice(&endpoints);
+        compact(fields).only_tag(0, |put| {
+            put.array(addresses, |put, (node, address)| {
+                put.i32(*node)
+                    .text(&address.host)
+                    .i32(address.port)
+                    .maybe_text(address.rack.as_deref())
+                    .no_tags()
+            });
+        });
     }
 }
 
