@@ -75,6 +75,8 @@ class Episode:
         self._opened: list[Connection] = []
         self._waiting: list[Exchange] = []
         self._leaders: dict[str, str] = {}
+        # The member ids that were given out and have not joined, each with its group.
+        self._unused_ids: dict[str, str] = {}
         self._aliases.pair("cluster", kafka.cluster_id, dhara.cluster_id)
         self._aliases.pair("folder", str(kafka.folder), str(dhara.folder))
         self._aliases.pair("port", kafka.port, dhara.port)
@@ -223,6 +225,9 @@ class Episode:
             # The replies do not show what has become of the group, or what they rest on.
             for reply, server in zip(replies, (self.kafka, self.dhara), strict=True):
                 reply["GroupState"] = server.state_of(request.body["GroupId"])
+            if replies[0]["ErrorCode"] == "UNRELEASED_INSTANCE_ID":
+                holder = self.kafka.holder_of(request.body["GroupId"], request.body["InstanceId"])
+                replies[0]["Holder"] = replies[1]["Holder"] = holder
         elif request.api in _ENDS_TRANSACTIONS:
             self.kafka.await_markers()
             self.dhara.await_markers()
@@ -240,6 +245,12 @@ class Episode:
                 self._aliases.pair("topic", topic["TopicId"], dharas[name])
             if name not in INTERNAL_TOPICS:
                 self.topics[name] = len(topic["Partitions"]), topic["TopicId"]
+
+    def _learn_member(self, group: str, joined: dict) -> None:
+        if joined["ErrorCode"] == "MEMBER_ID_REQUIRED":
+            self._unused_ids[joined["MemberId"]] = group
+        elif joined["ErrorCode"] == "NONE":
+            self._unused_ids.pop(joined["MemberId"], None)
 
     def _collect(self) -> None:
         """Takes the replies of the requests that their groups no longer keep waiting."""
@@ -268,7 +279,14 @@ class Episode:
         # A leader's reply lists members that get their ids in replies of their own.
         for exchange, kafkas, dharas in answered:
             self._aliases.learn(exchange.request.api, kafkas, dharas)
+            if exchange.request.api == "JoinGroup":
+                self._learn_member(exchange.request.body["GroupId"], kafkas)
         for exchange, kafkas, dharas in answered:
+            if exchange.request.api in ("JoinGroup", "LeaveGroup"):
+                # Some differences are meant only while there are such.
+                group = exchange.request.body["GroupId"]
+                unused = [it for it, own in self._unused_ids.items() if own == group]
+                kafkas["UnusedIds"] = dharas["UnusedIds"] = unused
             exchange.reply = kafkas
             if not {kafkas.get("ErrorCode"), dharas.get("ErrorCode")} & {CLOSED, SILENT}:
                 self._idle[exchange.user] = exchange.connections

@@ -135,6 +135,33 @@ def _is_refused_by_dhara(it: Difference) -> bool:
     return errors(it.replies[1]) != {"NONE"}
 
 
+def _has_unreadable_batch(it: Difference) -> bool:
+    return _is_refused_by_dhara(it) and _batch(lambda batch: {"Cut", "Magic"} & batch.keys())(it)
+
+
+def _is_from_earlier_epoch(it: Difference) -> bool:
+    sent = it.request.body
+    return (
+        sent["TopicPartitions"] is not None and sent["MemberEpoch"] < it.replies[1]["MemberEpoch"]
+    )
+
+
+def _is_from_holder(it: Difference) -> bool:
+    return it.replies[0]["Holder"] == it.request.body["MemberId"]
+
+
+def _has_unused_id(it: Difference) -> bool:
+    return bool(it.replies[0]["UnusedIds"])
+
+
+def _names_unused_id(it: Difference) -> bool:
+    return _sent("MemberId", it.replies[0]["UnusedIds"].__contains__)(it)
+
+
+def _is_other_default(it: Difference) -> bool:
+    return _named(*_OTHER_DEFAULTS)(it) and it.holders[0].get("ConfigSource") != _SET_ON_TOPIC
+
+
 def _has_other_leader(it: Difference) -> bool:
     return it.replies[0]["Leader"] != it.replies[1]["Leader"]
 
@@ -144,6 +171,7 @@ _ERROR = r"(.*\.)?(Partition)?ErrorCode"
 _PRODUCED, _FETCHED = "Responses.PartitionResponses", "Responses.Partitions"
 _SETTING = r"(Topics|Results)\.Configs.*"
 _BROKER, _LOGGER, _METRICS, _GROUP = 4, 8, 16, 32
+_SET_ON_TOPIC = 1
 
 _OTHER_DEFAULTS = (
     *("segment.bytes", "log.segment.bytes", "offsets.topic.segment.bytes"),
@@ -257,12 +285,7 @@ RULES = (
     ),
     *_case(
         "A produce with a batch that is cut short or has an unknown format",
-        Rule(
-            "Produce",
-            _ERROR,
-            "CORRUPT_MESSAGE",
-            when=_batch(lambda it: "Cut" in it or "Magic" in it),
-        ),
+        Rule("Produce", _ERROR, "CORRUPT_MESSAGE", when=_has_unreadable_batch),
     ),
     *_case(
         "An unknown producer that does not start at sequence 0, within 30 s of a refused one",
@@ -362,7 +385,7 @@ RULES = (
     ),
     *_case(
         "An empty classic group's first rebalance",
-        Rule("JoinGroup", "", "NONE", "SILENT"),
+        Rule("JoinGroup", "", "NONE", "SILENT", _has_unused_id),
     ),
     *_case(
         "A group that has only given out member ids",
@@ -396,6 +419,7 @@ RULES = (
             "GroupState",
             "PreparingRebalance",
             "Stable|CompletingRebalance",
+            _names_unused_id,
             parts=True,
         ),
     ),
@@ -409,7 +433,9 @@ RULES = (
     ),
     *_case(
         "A static member that joins again under the same member id",
-        Rule("ConsumerGroupHeartbeat", "ErrorCode", "UNRELEASED_INSTANCE_ID", "NONE"),
+        Rule(
+            "ConsumerGroupHeartbeat", "ErrorCode", "UNRELEASED_INSTANCE_ID", "NONE", _is_from_holder
+        ),
     ),
     *_case(
         "A heartbeat from the epoch before, while the member is to give up partitions",
@@ -418,7 +444,7 @@ RULES = (
             "ErrorCode",
             "FENCED_MEMBER_EPOCH",
             "NONE",
-            _sent("TopicPartitions", lambda it: it is not None),
+            _is_from_earlier_epoch,
         ),
     ),
     *_case(
@@ -502,7 +528,7 @@ RULES = (
     ),
     *_case(
         "Defaults",
-        Rule("CreateTopics|DescribeConfigs", _SETTING, when=_named(*_OTHER_DEFAULTS)),
+        Rule("CreateTopics|DescribeConfigs", _SETTING, when=_is_other_default),
     ),
     *_case(
         "A setting's synonyms, type and flags",

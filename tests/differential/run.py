@@ -1,7 +1,7 @@
 """Plays seeds, and keeps count of what they have covered."""
 
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import closing
 from itertools import count
 from pathlib import Path
 
@@ -22,6 +22,7 @@ class Run:
         self.served -= _NOT_SERVED
         self.total = Tally()
         self.failures: list[str] = []
+        self._whole, self._parted = 0, 0
         for server in self._servers:
             server.await_coordinators()
 
@@ -55,15 +56,20 @@ class Run:
         sent, granted = self.total.sent, self.total.granted.total()
         lines = [
             f"{sent.total()} requests, of which both brokers granted {granted} in full,"
-            f" to {len({api for api, _ in sent})} APIs at {len(sent)} versions"
+            f" to {len({api for api, _ in sent})} APIs at {len(sent)} versions",
+            f"{self._whole} episodes ran to their end, and in {self._parted} the brokers parted",
         ]
         lines += [f"{times:8} {case}" for case, times in self.total.known.most_common()]
         return "\n".join(lines)
 
     def _episode(self, name: str, tally: Tally, play: Callable[[Episode], object]) -> None:
         episode = Episode(*self._servers, next(self._numbers), name, tally)
-        with closing(episode), suppress(PartedError):
-            play(episode)
+        with closing(episode):
+            try:
+                play(episode)
+                self._whole += 1
+            except PartedError:
+                self._parted += 1
         if episode.unexplained:
             transcript = self._transcripts / f"{name}.txt"
             transcript.write_text("\n".join(episode.transcript))

@@ -163,6 +163,11 @@ class Kafka(Server):
             self.own.call("AlterClientQuotas", 1, Entries=[change])
             await_truth(is_shown, "Kafka's metadata")
 
+    def holder_of(self, group: str, instance: str) -> str:
+        """The id of the member of the new protocol that has this instance id."""
+        (described,) = self.own.call("ConsumerGroupDescribe", 0, GroupIds=[group])["Groups"]
+        return next(it["MemberId"] for it in described["Members"] if it["InstanceId"] == instance)
+
     def await_group(self, group: str) -> str:
         """Gives a classic group's state, once it has seen all that was sent to it so far."""
         for connection in 2 * [self._on_other_listener, self.own]:

@@ -76,7 +76,9 @@ class OldTransactions(Reading):
         if not self.is_new and e.chance(0.9):
             self.add(identity, [{"Name": topic, "Partitions": [index]}])
         sequence = producer.sequences.get(index, 0)
-        own = batch(e, version) | {"BaseSequence": sequence + e.chance(0.05)}
+        # The new protocol has a rule of its own for a first batch, and those are few.
+        skips = e.chance(0.25 if self.is_new and sequence == 0 else 0.05)
+        own = batch(e, version) | {"BaseSequence": sequence + skips}
         own |= {name: identity[name] for name in ("ProducerId", "ProducerEpoch")}
         own["Attributes"] |= batches.TRANSACTIONAL * e.chance(0.95)
         data = {"Name": topic, "TopicId": self.topic_id(topic)}
