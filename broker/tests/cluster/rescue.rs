@@ -4,14 +4,17 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 
+use bytes::Bytes;
 use dhara_net::client::NewTopic;
+use dhara_storage::batch::{Builder, Codec};
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::admin;
 use crate::broker::{Broker, scratch};
 use crate::load::Load;
-use crate::nodes::{Cluster, PATIENT};
-use crate::traffic::{PRODUCERS_PART, assert_holds, filler, write};
+use crate::nodes::{Cluster, PATIENT, VOTERS};
+use crate::traffic::{PRODUCERS_PART, assert_holds, filler, now_ms, write};
 
 /// Keeps the journals small, since the folders are copied.
 const SMALL: [&str; 2] = ["--memory", "96MiB"];
@@ -69,6 +72,18 @@ fn flip_metadata(folder: &Path, topic: &str) {
         let mut windows = bytes.windows(topic.len());
         windows.position(|it| it == topic.as_bytes()).unwrap()
     });
+}
+
+/// Damages the journal frame that took `batch`.
+fn flip_journal(folder: &Path, batch: &[u8]) {
+    // It waits for a killed broker's last writes.
+    recover("inspect", folder, &[]);
+    let wanted = &batch[PRODUCERS_PART..];
+    let find = |bytes: &[u8]| bytes.windows(wanted.len()).position(|it| it == wanted);
+    let files = fs::read_dir(folder.join("journals")).unwrap();
+    let mut paths = files.map(|it| it.unwrap().path());
+    let journal = paths.find(|it| find(&fs::read(it).unwrap()).is_some());
+    flip(&journal.unwrap(), |bytes| find(bytes).unwrap() + 70);
 }
 
 fn small_cluster(settings: &[&str]) -> Cluster {
@@ -168,6 +183,60 @@ fn under_load_an_old_copy_is_refused_and_then_restored_and_damaged_metadata_is_r
     load.finish(&cluster);
 }
 
+/// Three nodes that were killed with four batches in their journals, each of another producer.
+fn crashed_cluster() -> (Cluster, [Bytes; 4]) {
+    let mut cluster = small_cluster(PATIENT);
+    cluster.create(&NewTopic::new("t", 1));
+    let batches = [0, 1, 2, 3].map(|producer| {
+        let mut builder = Builder::new(Codec::None);
+        builder.producer(producer, 0, 0);
+        Bytes::from(builder.push(now_ms(), None, Some(&[1; 100])).finish())
+    });
+    let mut leader = cluster.connect(cluster.leader());
+    (batches.iter()).for_each(|batch| _ = write(&mut leader, ("t", 0), batch));
+    VOTERS
+        .iter()
+        .for_each(|id| cluster.node(*id).signal(Signal::KILL));
+    VOTERS.into_iter().for_each(|id| cluster.kill(id));
+    (cluster, batches)
+}
+
+#[test]
+fn a_salvaged_replica_learns_the_batches_that_it_passed_over() {
+    let (mut cluster, batches) = crashed_cluster();
+    flip_journal(&cluster.folder(1), &batches[1]);
+    recover("restore", &cluster.folder(1), &["--yes"]);
+    cluster.start(&VOTERS);
+    cluster.await_whole();
+    admin::reassign(&mut cluster.connect(1), ("t", 0), &[1]);
+    cluster.await_view(1, "the move", |_, it| it[0].replicas == [1]);
+
+    let mut leader = cluster.connect(1);
+    assert_eq!(write(&mut leader, ("t", 0), &batches[1]), 1, "a retry");
+    assert_holds(&mut leader, ("t", 0), 0, &batches);
+}
+
+#[test]
+fn different_damage_in_every_journal_loses_nothing() {
+    let (mut cluster, batches) = crashed_cluster();
+    for id in VOTERS {
+        flip_journal(&cluster.folder(id), &batches[id as usize - 1]);
+        let action = if id == 1 { "refound" } else { "rejoin" };
+        recover(action, &cluster.folder(id), &["--yes"]);
+    }
+    cluster.start(&VOTERS);
+    cluster.await_whole();
+    for id in VOTERS {
+        cluster.node(id).await_line("are repaired");
+    }
+    assert_holds(
+        &mut cluster.connect(cluster.leader()),
+        ("t", 0),
+        0,
+        &batches,
+    );
+}
+
 #[test]
 fn a_lone_node_whose_journal_is_damaged_starts_again_with_the_rest() {
     let (folder, batches) = (scratch(), [filler(100), filler(200)]);
@@ -177,17 +246,12 @@ fn a_lone_node_whose_journal_is_damaged_starts_again_with_the_rest() {
     write(&mut broker.connect(), ("t", 0), &batches[0]);
     write(&mut broker.connect(), ("t", 1), &batches[1]);
     drop(broker);
-    // It waits for the killed broker's last writes.
-    recover("inspect", folder, &[]);
 
-    let first = &batches[0][PRODUCERS_PART..];
-    flip(&folder.join("journals/0.journal"), |bytes| {
-        let mut windows = bytes.windows(first.len());
-        windows.position(|it| it == first).unwrap() + 70
-    });
+    flip_journal(folder, &batches[0]);
     assert_refused(Broker::spawn(folder, &flags), "dhara recover restore");
     let report = recover("restore", folder, &["--yes"]);
-    assert_says(&report["damage"][1], "0.journal");
+    assert_says(&report["damage"][0], "0.journal");
+    assert_says(&report["may_be_lost"][1], "t-1 from offset 1");
     assert_says(&report["may_be_lost"][0], "Records that the damage hit");
     let broker = Broker::start(folder, &flags);
     assert_holds(&mut broker.connect(), ("t", 1), 0, &batches[1..]);

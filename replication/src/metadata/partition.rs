@@ -86,6 +86,11 @@ impl Partition {
         if replicas >= 3 { 2 } else { 1 }
     }
 
+    /// Whether a replica is known to hold every committed record.
+    pub fn is_whole(&self, node: i32) -> bool {
+        self.isr.contains(&node) || self.eligible.contains(&node)
+    }
+
     /// Whether it has no leader and no replica is known to be whole, so that the replicas must
     /// report where their logs end.
     pub fn awaits_reports(&self) -> bool {

@@ -118,6 +118,7 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
         };
         let answer = match loan {
             Loan::Batches { purged } if self.store.has(errand.log) => {
+                self.learn_epoch(&errand, bytes);
                 self.judge_loan(&errand, bytes, purged)
             }
             Loan::Nothing { until } => Supply::Nothing { until },
@@ -136,6 +137,19 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
         errand.lenders.pop();
         self.borrowing.errand = Some(errand);
         self.ask_next_lender(now);
+    }
+
+    /// A log that never saw an epoch's first batches, as after a salvage, has it begin after them. One
+    /// leader wrote all of an epoch, so any replica's batch of it shows the truth.
+    fn learn_epoch(&mut self, errand: &Errand, bytes: &[u8]) {
+        let wanted = &errand.want.offsets;
+        if let Some((first, _)) = batch::batches(bytes).next()
+            && wanted.contains(&first.base_offset())
+            && (self.store.state_mut(errand.log).epochs)
+                .begin_earlier(first.leader_epoch(), first.base_offset()..wanted.end)
+        {
+            self.store.keep_state(errand.log);
+        }
     }
 
     /// Keeps the first batches of a loan, as far as they are sound and of this log's own history.

@@ -2,7 +2,8 @@
 //! what it is pushed, and acknowledge what is on its disk.
 //!
 //! A session is only ever with the leader of the very epoch that this node's metadata shows. A log
-//! is cut by epoch, as the leader directs, and never to the high watermark.
+//! is cut by epoch, as the leader directs, and not to the high watermark. Only a salvaged one is cut
+//! there, and only while nothing counts on it.
 
 use std::cmp::Ordering;
 
@@ -172,6 +173,10 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
         if is_first && self.store.offsets(id).end < self.store.purged(id) {
             return self.empty_log(id, link, session, now);
         }
+        let state = self.store.state(id);
+        if state.may_lack_batches && !self.served[id].is_truncating {
+            return self.cut_log(id, link, session, state.high_watermark, now);
+        }
         self.give_position(id, now);
     }
 
@@ -215,6 +220,11 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
                 "the new leader of {name} lacks {lost} committed records from offset {offset}, so they are lost"
             ));
         }
+        self.cut_log(id, link, session, offset, now);
+    }
+
+    fn cut_log(&mut self, id: LogId, link: InboundId, session: Session, offset: i64, now: Now) {
+        let state = self.store.state(id);
         // What a committed marker has done is not remembered, so it cannot be taken back.
         if offset < self.store.truncation_floor(id)
             || (offset < state.high_watermark && !state.transactions.is_empty())

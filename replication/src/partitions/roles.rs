@@ -156,6 +156,11 @@ impl<D: Disk, T: Ticket> Partitions<D, T> {
             volume: Default::default(),
         });
         partition.settings = settings;
+        // A salvaged log is copied again only from a leader that is known to have all of it. Otherwise
+        // it may have the only good copy of some records.
+        if described.awaits_reports() || described.is_whole(node) {
+            self.store.state_mut(id).may_lack_batches = false;
+        }
         if partition.leader_epoch != described.leader_epoch {
             self.enter_epoch(id, described, now);
         }

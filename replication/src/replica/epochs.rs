@@ -34,6 +34,14 @@ impl Epochs {
         self.0.drain(..earlier.saturating_sub(1));
     }
 
+    /// Takes in that the first of some offsets is of `epoch`, if that seemed to begin only after the
+    /// last. Says whether it did.
+    pub(crate) fn begin_earlier(&mut self, epoch: i32, offsets: Range<i64>) -> bool {
+        let next = self.0.iter_mut().find(|it| it.offset >= offsets.start);
+        let late = next.filter(|it| (it.epoch, it.offset) == (epoch, offsets.end));
+        late.map(|it| it.offset = offsets.start).is_some()
+    }
+
     pub fn begins_at(&self, offset: i64) -> bool {
         (self.0.binary_search_by_key(&offset, |start| start.offset)).is_ok()
     }
@@ -106,5 +114,18 @@ mod tests {
         assert_eq!(epochs.epoch_at(9), Some(1));
         epochs.expire(11);
         assert_eq!([9, 10].map(|at| epochs.epoch_at(at)), [None, Some(4)]);
+    }
+
+    #[test]
+    fn an_epoch_begins_earlier_only_where_no_other_is_known_to() {
+        for (epoch, offsets, start) in
+            [(4, 7..10, 7), (3, 7..10, 10), (4, 7..9, 10), (4, 5..10, 10)]
+        {
+            let mut epochs = Epochs::default();
+            epochs.apply(1, 5);
+            epochs.apply(4, 10);
+            assert_eq!(epochs.begin_earlier(epoch, offsets), start < 10);
+            assert_eq!(epochs.start_after(1), Some(start));
+        }
     }
 }

@@ -5,6 +5,7 @@ mod epochs;
 mod gaps;
 mod leader;
 mod producers;
+mod salvaged;
 mod transactions;
 
 use std::ops::Range;
@@ -18,6 +19,7 @@ pub use self::epochs::Epochs;
 pub(crate) use self::gaps::Gaps;
 pub(crate) use self::leader::{Follower, Leader};
 pub use self::producers::{Original, PRODUCER_BYTES, Producers, Sequence, Verdict};
+pub use self::salvaged::Salvaged;
 pub use self::transactions::{Mark, Open, Party, Transactions};
 
 /// Stored in checkpoints. A leader's appends, a follower's and recovery keep it current through the
@@ -31,6 +33,11 @@ pub struct ReplicaState {
     /// Stored as the annex.
     #[serde(skip)]
     pub transactions: Transactions,
+    /// A salvage may have passed over batches beyond the high watermark. A repair brings back their
+    /// bytes, but not their part in this state. Stored at the annex's end, where earlier releases do
+    /// not look.
+    #[serde(skip)]
+    pub(crate) may_lack_batches: bool,
 }
 
 impl ReplicaState {
@@ -77,6 +84,7 @@ impl LogState for ReplicaState {
         self.producers.truncate(offset);
         self.epochs.truncate(offset);
         self.transactions.truncate(offset);
+        self.may_lack_batches &= offset > self.high_watermark;
         self.high_watermark = self.high_watermark.min(offset);
     }
 
@@ -95,15 +103,19 @@ impl LogState for ReplicaState {
     }
 
     fn annex(&self) -> Vec<u8> {
-        match self.transactions.is_empty() {
-            true => Vec::new(),
-            false => postcard::to_stdvec(&self.transactions).expect("plain data"),
+        if self.transactions.is_empty() && !self.may_lack_batches {
+            return Vec::new();
         }
+        let mut annex = postcard::to_stdvec(&self.transactions).expect("plain data");
+        annex.extend(self.may_lack_batches.then_some(1));
+        annex
     }
 
     fn restore(&mut self, annex: &[u8]) -> bool {
-        postcard::from_bytes(annex)
-            .map(|it| self.transactions = it)
-            .is_ok()
+        let Ok((transactions, rest)) = postcard::take_from_bytes(annex) else {
+            return false;
+        };
+        (self.transactions, self.may_lack_batches) = (transactions, rest.first() == Some(&1));
+        true
     }
 }

@@ -172,7 +172,7 @@ impl World {
                 process.incarnation,
                 process.owner(key).quietly().describe(key),
             );
-            let is_whole = described.isr.contains(&node) || described.eligible.contains(&node);
+            let is_whole = described.is_whole(node);
             let held = replica.map_or(0, |replica| replica.offsets.acknowledged);
             assert!(
                 !is_whole || host.has_forgotten || held >= end,

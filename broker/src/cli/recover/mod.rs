@@ -18,12 +18,12 @@ use super::terminal::Consent;
 use crate::clock;
 
 pub(super) const NOTES: &str = "\
-These work on the data folder of a stopped node. None of them deletes a sound record, the metadata that they
-replace is kept beside the new, and one that was interrupted can be run again.
+These work on the data folder of a stopped node. None of them deletes a sound record, the
+metadata that they replace is kept beside the new, and one that was interrupted can be run again.
 
 When half of the voters or more have lost their metadata for good:
   1. Stop every node, and run `dhara recover inspect` on each folder that is left.
-  2. Run `dhara recover refound` on the one with the greatest term, and among those the greatest index.
+  2. Run `dhara recover refound` on the one with the greatest term, and then the greatest index.
   3. Run `dhara recover rejoin` on each of the others.
   4. Start them all with their usual options, and with empty folders for those that are lost.
 
@@ -99,15 +99,13 @@ impl Change {
             Uuid::new_v4().as_u64_pair().0,
         );
         let plan = rescue.plan(owner, &holdings, clock::wall_ms(), seed);
-        let report = Report::refounding(&survey, plan.image());
+        let report = |survey: &Survey| Report::refounding(survey, plan.image());
         self.carry_out(survey, report, |survey| Ok(survey.rescue.refound(&plan)?))
     }
 
     /// Gives up the folder's ids, and with them whatever the cluster believes it to have promised.
     fn renounce(&self, report: fn(&Survey) -> Report) -> Result<()> {
-        let survey = Survey::take(&self.target.path)?;
-        let report = report(&survey);
-        self.carry_out(survey, report, |survey| {
+        self.carry_out(Survey::take(&self.target.path)?, report, |survey| {
             // In this order, a start in between is refused. In the other, the node would join as
             // the disk that it was, and count as a complete replica.
             survey.folder.take_new_disk_id()?;
@@ -129,22 +127,28 @@ impl Change {
     fn carry_out(
         &self,
         mut survey: Survey,
-        mut report: Report,
+        describe: impl Fn(&Survey) -> Report,
         change: impl FnOnce(&mut Survey) -> Result<()>,
     ) -> Result<()> {
-        let must_salvage = survey.log_damage.is_some();
+        let (mut report, must_salvage) = (describe(&survey), survey.log_damage.is_some());
         if must_salvage {
             report.note_salvage();
         }
-        if !self.dry_run {
-            self.check_user()?;
-            self.consent.ask(report.warning())?;
-            change(&mut survey)?;
-            if must_salvage {
-                report.damage.extend(salvage::run(&survey)?);
-            }
-            report.changed = true;
+        if self.dry_run {
+            return self.target.print(&report);
         }
+        self.check_user()?;
+        self.consent.ask(report.warning())?;
+        change(&mut survey)?;
+        if must_salvage {
+            let passed_over = salvage::run(&survey)?;
+            // Only now is it known where the logs end.
+            survey.read_logs()?;
+            report = describe(&survey);
+            report.note_salvage();
+            report.damage.extend(passed_over);
+        }
+        report.changed = true;
         self.target.print(&report)
     }
 }

@@ -281,7 +281,7 @@ fn exposure(image: &Image, node: i32) -> String {
             let name = format!("{}-{number}", topic.name);
             if !it.replicas.contains(&node) {
                 absent.push(name);
-            } else if !it.isr.contains(&node) && !it.eligible.contains(&node) {
+            } else if !it.is_whole(node) {
                 behind.push(name);
             }
         }

@@ -1,7 +1,7 @@
 //! Brings to rest a folder whose journals or active segments keep it from starting.
 
 use anyhow::{Context, Result};
-use dhara_replication::replica::ReplicaState;
+use dhara_replication::replica::Salvaged;
 use dhara_storage::disk::{Ring, UringDisk};
 use dhara_storage::{BLOCK, Plan, Topic};
 use uuid::Uuid;
@@ -36,7 +36,7 @@ pub(super) fn run(survey: &Survey) -> Result<Vec<String>> {
     let salvaged = executor::run(async {
         let ring = Ring::start(folder.ring_guard()).context("cannot make an io_uring")?;
         let disk = UringDisk::new(ring, folder.direct).for_recovery();
-        let (_, report) = dhara_storage::salvage::<_, ReplicaState>(&disk, &plan).await?;
+        let (_, report) = dhara_storage::salvage::<_, Salvaged>(&disk, &plan).await?;
         Ok(report.salvaged)
     });
     salvaged.context(

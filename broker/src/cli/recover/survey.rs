@@ -35,20 +35,37 @@ impl Survey {
                 bail!("a broker is running on {path:?}. Stop it first")
             }
             Err(error) if error.is_not_found() => {
-                bail!("{path:?} is no data folder: it has no identity file")
+                bail!(
+                    "{path:?} is no data folder: it has no identity file. If that is lost, start the \
+                     node once with its usual options, which writes another, and then run this again"
+                )
             }
+            Err(dhara_storage::Error::Damaged { path, .. }) => bail!(
+                "{path:?} is damaged. Start the node once with its usual options, which mends it. If \
+                 that does not, remove the file and start the node once more. Then run this again"
+            ),
             opened => opened?,
         };
-        let rescue = Rescue::read(&path.join(METADATA_FOLDER))?;
-        let mut logs = BTreeMap::<LogKey, Log>::new();
-        for (key, topic_name) in folder.partitions()? {
+        let mut survey = Self {
+            rescue: Rescue::read(&path.join(METADATA_FOLDER))?,
+            folder,
+            logs: BTreeMap::new(),
+            log_damage: None,
+        };
+        survey.read_logs()?;
+        Ok(survey)
+    }
+
+    pub fn read_logs(&mut self) -> Result<()> {
+        let (path, mut logs) = (self.folder.path(), BTreeMap::<LogKey, Log>::new());
+        for (key, topic_name) in self.folder.partitions()? {
             logs.entry(key).or_default().topic_name = topic_name;
         }
 
         // After a crash, a log may be only in the journals.
         let topic = |_| Topic::Unknown;
         let snapshot = Snapshot::take::<ReplicaState>(path, &topic, clock::wall_ms());
-        let log_damage = match block_on(snapshot) {
+        self.log_damage = match block_on(snapshot) {
             Ok(snapshot) => {
                 for log in &snapshot.logs {
                     logs.entry(log.key).or_default().end = Some(log.offsets.end);
@@ -58,13 +75,9 @@ impl Survey {
             Err(error @ dhara_storage::Error::NewerFormat { .. }) => bail!(error),
             Err(error) => Some(error.to_string()),
         };
-        logs.retain(|key, log| log.end != Some(0) && !rescue.image().is_deleted(key.topic));
-        Ok(Self {
-            folder,
-            rescue,
-            logs,
-            log_damage,
-        })
+        logs.retain(|key, log| log.end != Some(0) && !self.rescue.image().is_deleted(key.topic));
+        self.logs = logs;
+        Ok(())
     }
 
     pub fn holdings(&self) -> Vec<Holding> {
