@@ -7,8 +7,10 @@ mod api;
 pub mod cli;
 mod clock;
 pub mod config;
+#[warn(clippy::disallowed_methods)]
 mod coordinator;
 mod executor;
+#[warn(clippy::disallowed_methods)]
 mod groups;
 mod http;
 mod inspect;
@@ -16,6 +18,7 @@ mod moment;
 pub mod serve;
 mod shard;
 mod text;
+#[warn(clippy::disallowed_methods)]
 mod transactions;
 
 /// What the targets in `fuzz/` enter by. It is no promise to anybody else.

@@ -1,5 +1,7 @@
 //! Agreement between nodes, free of I/O: replicated partitions and the Raft controller.
 
+#![warn(clippy::disallowed_methods)]
+
 pub mod controller;
 pub mod hello;
 pub mod link;

@@ -4,6 +4,8 @@
 //! A start opens the [`DataFolder`], runs [`recover`], and gives each shard's [`Handover`] to a
 //! [`Store`]. `docs/storage.md` explains the design and the formats.
 
+#![warn(clippy::disallowed_methods)]
+
 pub mod batch;
 mod block;
 mod checkpoint;
@@ -13,6 +15,7 @@ mod damage;
 pub mod disk;
 mod error;
 mod files;
+#[expect(clippy::disallowed_methods, reason = "it draws a real disk's id")]
 mod folder;
 mod frame;
 mod index;

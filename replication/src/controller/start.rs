@@ -53,6 +53,7 @@ pub struct Premises {
 impl Controller {
     /// Recovers the metadata in `dir`. A node with no other voters founds a cluster if it has none.
     /// The caller keeps other processes out of `dir`.
+    #[expect(clippy::disallowed_methods, reason = "a simulation enters below")]
     pub fn open(
         dir: &Path,
         bootstrap: Bootstrap,

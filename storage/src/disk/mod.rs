@@ -5,6 +5,7 @@
 //! [`Flush::Now`], and a folder's entries after [`Disk::sync_folder`].
 
 mod pretend;
+#[expect(clippy::disallowed_methods, reason = "it times a real disk")]
 mod removal;
 mod ring;
 mod sim;
