@@ -28,6 +28,7 @@ pub(crate) struct Window<D: Disk> {
     largest_whole_bytes: usize,
     /// There if it goes on past blocks that cannot be read. It has the last run of those.
     unreadable: Option<Range<u64>>,
+    first_failure: Option<u64>,
 }
 
 impl<D: Disk> Window<D> {
@@ -42,6 +43,7 @@ impl<D: Disk> Window<D> {
             largest_read_bytes: LARGEST_READ_BYTES,
             largest_whole_bytes: LARGEST_WHOLE_BYTES,
             unreadable: None,
+            first_failure: None,
         })
     }
 
@@ -66,6 +68,11 @@ impl<D: Disk> Window<D> {
     /// Whether a block of the range may have been noise.
     pub fn has_failed_in(&self, range: Range<u64>) -> bool {
         (self.unreadable.as_ref()).is_some_and(|it| it.start < range.end && range.start < it.end)
+    }
+
+    /// The position of the first block that it has given noise for.
+    pub fn first_failure(&self) -> Option<u64> {
+        self.first_failure
     }
 
     /// The bytes at a position, or none if the file ends before they do.
@@ -121,6 +128,7 @@ impl<D: Disk> Window<D> {
                 continue;
             }
             target.fill(UNREADABLE);
+            self.first_failure.get_or_insert(position);
             let first = match unreadable.is_empty() {
                 true => position,
                 false => unreadable.start.min(position),

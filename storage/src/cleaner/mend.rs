@@ -107,15 +107,29 @@ impl<D: Disk> Job<D> {
 
     /// The faults within a hole as it reads now. A disk's error or a bad read may have passed.
     async fn look_again(&self, hole: &Hole) -> Result<Vec<Hole>, Error> {
-        let outline = self.outline_to(hole.fault.end);
+        let end = hole.fault.end;
+        // A hole may end with offsets that compaction has emptied, so its last batch need not reach its
+        // end. A broken one is held to that all the same: its offset may be all that is wrong with it.
+        let outline = match self.outline.may_have_gaps && hole.fault.cause != Cause::Broken {
+            true => self.outline.clone(),
+            false => self.outline_to(end),
+        };
         let mut walk = Walk::of(&self.segment, hole.fault.start, outline).await?;
         let mut holes = Vec::new();
-        while let Some(piece) = walk.next().await? {
+        while walk.at.position < end.position
+            && let Some(piece) = walk.next().await?
+        {
             self.desk.spend(desk::RECORD).await?;
-            holes.extend(piece.fault().map(|fault| match fault == hole.fault {
+            let Some(mut fault) = piece.fault() else {
+                continue;
+            };
+            if fault.end.position >= end.position {
+                fault.end = end;
+            }
+            holes.push(match fault == hole.fault {
                 true => *hole,
                 false => Hole::new(hole.segment, fault),
-            }));
+            });
         }
         Ok(holes)
     }

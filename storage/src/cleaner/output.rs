@@ -6,12 +6,13 @@ use super::Desk;
 use crate::batch::Header;
 use crate::block::Blocks;
 use crate::damage::walk::{Cause, Fault};
-use crate::disk::{Disk, File, Flush, Mode, sync_folder};
+use crate::disk::{Disk, File, Flush, Mode};
 use crate::error::Error;
 use crate::files::SegmentFiles;
 use crate::index;
-use crate::layout::{Layout, Part};
+use crate::layout::Layout;
 use crate::log::contents::Contents;
+use crate::log::write;
 use crate::window::Window;
 
 /// A commit that reaches the disk behind one of these writes does not wait long.
@@ -38,7 +39,7 @@ impl<'a, D: Disk> Output<'a, D> {
     ) -> Result<Self, Error> {
         Ok(Self {
             desk,
-            file: segment.open(Part::Log, Mode::DIRECT.or_create()).await?,
+            file: write::create(&segment).await?,
             contents: Contents::empty(segment.name.base_offset),
             segment,
             buffer: Blocks::holding(WRITE_BYTES.min(memory_bytes)),
@@ -103,7 +104,7 @@ impl<'a, D: Disk> Output<'a, D> {
         self.file.truncate(self.contents.bytes.into()).await?;
         self.file.sync().await?;
         self.store_index().await;
-        sync_folder(self.segment.files.disk(), &self.segment.home.folder).await?;
+        write::sync_entries(&self.segment).await?;
         Ok(self.contents.clone())
     }
 }

@@ -20,6 +20,7 @@ pub(crate) struct Check<D: Disk> {
     /// There if the segment's index files are checked too: how many entries they have, and the
     /// segment's greatest timestamp.
     index: Option<(u32, i64)>,
+    has_fault: bool,
 }
 
 #[derive(Default)]
@@ -45,6 +46,7 @@ impl<D: Disk> Check<D> {
             outline,
             walk: None,
             index,
+            has_fault: false,
         }
     }
 
@@ -65,12 +67,16 @@ impl<D: Disk> Check<D> {
         {
             slice.faults.extend(piece.fault());
         }
+        self.has_fault |= !slice.faults.is_empty();
         slice.bytes = (walk.at.position - first).into();
         slice.cost += slice.bytes;
         slice.is_last = walk.at.position == self.outline.end.position;
         if let Some((entries, max_timestamp)) = self.index.filter(|it| slice.is_last && it.0 > 0) {
             slice.cost += 2 * index::file::bytes(entries).max(OPENING_BYTES);
-            if !index::file::are_whole(&self.segment, entries).await? {
+            // A rebuild fills up for the entries that a fault hides. Once that is gone, they can be had.
+            let end = self.outline.end.position;
+            let may_follow = |last, next| self.has_fault || (last < next && next < end);
+            if !index::file::are_whole(&self.segment, entries, may_follow).await? {
                 let end = Entry::at(self.outline.end, self.segment.name, max_timestamp);
                 index::rebuild::run(&self.segment, &Index::all_stored(entries), end).await?;
             }

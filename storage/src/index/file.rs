@@ -158,17 +158,23 @@ pub(crate) async fn load_block<D: Disk>(
     Ok(block.and_then(|(block, _)| parse_block(&block, first_slot, stored)))
 }
 
-/// Whether both files have so many good entries. It leaves no descriptor in the cache.
+/// Whether both files have so many good entries, and `may_follow` holds for the positions of each two
+/// neighbours. It leaves no descriptor in the cache.
 pub(crate) async fn are_whole<D: Disk>(
     segment: &SegmentFiles<D>,
     stored: u32,
+    may_follow: impl Fn(u32, u32) -> bool,
 ) -> Result<bool, Error> {
     let read = async {
         for part in [Part::Index, Part::TimeIndex] {
             let file = File::open(segment.files.disk(), segment.path(part), Mode::BUFFERED).await?;
+            let mut last = 0;
             for first_slot in (0..=stored).step_by(SLOTS_PER_BLOCK as usize) {
                 let position = u64::from(first_slot) * SLOT_BYTES as u64;
-                if parse_block(&file.read(position, BLOCK).await?.0, first_slot, stored).is_none() {
+                let block = parse_block(&file.read(position, BLOCK).await?.0, first_slot, stored);
+                let follows =
+                    |it: &Point| may_follow(std::mem::replace(&mut last, it.position), it.position);
+                if !block.is_some_and(|(_, points)| points.iter().all(follows)) {
                     return Ok(false);
                 }
             }

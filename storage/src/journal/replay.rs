@@ -21,17 +21,26 @@ pub(crate) struct Replay<D: Disk> {
 }
 
 impl<D: Disk> Replay<D> {
-    pub fn new(window: Window<D>, salt: u64, ring_bytes: u64, from: Lsn) -> Result<Self, Error> {
-        if window.file_bytes < ring_bytes {
-            let (path, end) = (&window.file.path, window.file_bytes);
-            return Err(Error::damaged(path, end, "the journal ends early"));
-        }
-        Ok(Self {
+    pub fn new(window: Window<D>, salt: u64, ring_bytes: u64, from: Lsn) -> Self {
+        Self {
             window,
             salt,
             ring_bytes,
             next: from,
-        })
+        }
+    }
+
+    /// Fails if the file lacks a part of the ring, or a part that was read was unreadable. What is
+    /// lacking may have been the journal's end, so nothing else shows the loss.
+    pub fn check_whole(&self) -> Result<(), Error> {
+        let (path, end) = (&self.window.file.path, self.window.file_bytes);
+        if end < self.ring_bytes {
+            return Err(Error::damaged(path, end, "the journal ends early"));
+        }
+        match self.window.first_failure() {
+            Some(position) => Err(Error::damaged(path, position, "the disk cannot read it")),
+            None => Ok(()),
+        }
     }
 
     /// Gives the next frame's payload to `visit`, or says that the journal has ended.

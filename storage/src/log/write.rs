@@ -147,7 +147,7 @@ pub(crate) async fn create<D: Disk>(segment: &SegmentFiles<D>) -> Result<File<D>
 }
 
 /// Makes a new segment's entry in its folder durable, and the folder's own entry.
-async fn sync_entries<D: Disk>(segment: &SegmentFiles<D>) -> Result<(), Error> {
+pub(crate) async fn sync_entries<D: Disk>(segment: &SegmentFiles<D>) -> Result<(), Error> {
     for folder in segment.home.folder.ancestors().take(2) {
         sync_folder(segment.files.disk(), folder).await?;
     }

@@ -162,6 +162,10 @@ impl Tolerance {
         self.0.is_some()
     }
 
+    fn has_passed_any(&self) -> bool {
+        (self.0.as_ref()).is_some_and(|passed| !passed.borrow().is_empty())
+    }
+
     /// Gives none for damage that is passed over.
     fn pass<T>(&self, outcome: Result<T, Error>) -> Result<Option<T>, Error> {
         match (outcome, &self.0) {
@@ -272,12 +276,15 @@ impl<S: LogState> Survey<'_, S> {
                 let file = File::open(files.disk(), path, Mode::DIRECT).await?;
                 // Blocks are rewritten on the strength of these frames, which may not be flushed yet.
                 file.sync().await?;
-                let window = Window::over(file).await?;
-                Replay::new(window, preamble.salt, preamble.journal_bytes, from)
+                Window::over(file).await
             };
-            let Some(mut replay) = self.damage.pass(opened.await)? else {
-                continue;
+            let window = match self.damage.pass(opened.await)? {
+                Some(window) if self.damage.is_salvaging() => window.tolerant(),
+                Some(window) => window,
+                None => continue,
             };
+            let mut replay = Replay::new(window, preamble.salt, preamble.journal_bytes, from);
+            let was_whole = self.damage.pass(replay.check_whole())?.is_some();
             let mut has_more = true;
             while has_more {
                 let take = |payload: &[u8]| {
@@ -297,6 +304,9 @@ impl<S: LogState> Survey<'_, S> {
                         .apply(files, self.plan.concurrency, home, &self.damage)
                         .await?;
                 }
+            }
+            if was_whole {
+                self.damage.pass(replay.check_whole())?;
             }
         }
         Ok(replayed_bytes)
@@ -394,7 +404,11 @@ async fn recover_with<D: Disk, S: LogState>(
         (survey.logs.entry(key)).or_insert_with(|| Found::empty(key, 0));
     }
 
-    let found = std::mem::take(&mut survey.logs);
+    let mut found = std::mem::take(&mut survey.logs);
+    if survey.damage.has_passed_any() {
+        // Only the journal says that a log has woken since its checkpoint.
+        found.values_mut().for_each(|log| log.entry.at_rest = false);
+    }
     report.logs = found.len();
     report.checked_logs = found.values().filter(|log| !log.entry.at_rest).count();
     let mut verified = stream::iter(found.into_values())

@@ -34,9 +34,11 @@ pub(super) async fn last<D: Disk>(
             let (chosen, damage) = checkpoint::choose(disk, layout, name).await?;
             rebuilt.extend(damage.map(|error| error.without_advice()));
             checkpoints.push(chosen);
-        }
-        if checkpoints.len() == checkpoints[0].preamble.shards as usize {
-            return Ok(checkpoints);
+            // Files of further shards are strays, which must not void the run.
+            let shards = checkpoints[0].preamble.shards;
+            if checkpoints.len() == shards as usize && name.1 + 1 == shards {
+                return Ok(checkpoints);
+            }
         }
     }
     match all.iter().any(|(run, _)| *run > 1) {

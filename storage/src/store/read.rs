@@ -282,7 +282,7 @@ impl<D: Disk, S: LogState> Store<D, S> {
             let start = match outline {
                 Some(outline) => check_cached(file.clone(), first, outline, offset).await?,
                 None if is_exact => range.start,
-                None => range.start + distance_to(&segment, &range, offset).await?,
+                None => position_of(&segment, &range, offset).await?,
             };
             Ok(FileRange {
                 file: file.handle,
@@ -387,21 +387,28 @@ async fn read_blocks<D: Disk>(
     Ok(blocks)
 }
 
-/// How far into a span the batch that holds an offset starts.
-async fn distance_to<D: Disk>(
+/// Where in a span the batch that holds an offset starts. One read finds it, unless the index was made
+/// while a stretch was damaged.
+async fn position_of<D: Disk>(
     segment: &SegmentFiles<D>,
     span: &Range<u32>,
     offset: i64,
 ) -> Result<u32, Error> {
-    let end = (span.end).min(span.start + INTERVAL + batch::HEADER_BYTES as u32);
-    let blocks = read_blocks(segment, span.start..end, end).await?;
-    let window = &blocks[(span.start - floor(span.start)) as usize..];
-    let mut distance = 0;
-    while let Some(header) = window.get(distance..).and_then(Header::peek) {
-        if header.last_offset() >= offset {
-            return Ok(distance as u32);
+    let mut position = span.start;
+    while position < span.end {
+        let start = position;
+        let end = (span.end).min(start + INTERVAL + batch::HEADER_BYTES as u32);
+        let (blocks, first) = (read_blocks(segment, start..end, end).await?, floor(start));
+        let read = &blocks[..(end - first) as usize];
+        while let Some(header) = (read.get((position - first) as usize..)).and_then(Header::peek) {
+            if header.last_offset() >= offset {
+                return Ok(position);
+            }
+            position = position.saturating_add(header.total_bytes() as u32);
         }
-        distance += header.total_bytes();
+        if position == start {
+            break;
+        }
     }
     Err(Error::broken_batch(&segment.path(Part::Log), span.start))
 }

@@ -179,10 +179,12 @@ impl<D: Disk, S: LogState> Store<D, S> {
                 slot.close_files(&self.files);
                 slot.log.handle_found(kept, &self.pool);
                 slot.checkpoint.start_generation(&slot.log);
-                let end = slot.log.end().next_offset;
+                let end = slot.log.active().end();
                 self.mending.retain(id, |hole| {
-                    hole.fault.end.key = hole.fault.end.key.min(end);
-                    hole.fault.start.key < end
+                    if hole.fault.end.key > end.key {
+                        hole.fault.end = end;
+                    }
+                    hole.fault.start.key < end.key
                 });
                 self.note_awaited(id);
             }
