@@ -241,8 +241,12 @@ fn produce(batch: Vec<u8>) -> ProduceRequest {
 fn request_seeds() -> Vec<Vec<u8>> {
     let mut seeds = Vec::new();
     for api in APIS.iter() {
-        // All zeroes would be acks=0, which earns no answer.
-        let fillers = &FILLERS[usize::from(api.key == ApiKey::Produce)..];
+        // Neither acks=0 nor an isolation level of -1 earns an answer.
+        let fillers = match api.key {
+            ApiKey::Produce => &FILLERS[1..],
+            ApiKey::Fetch => &FILLERS[..2],
+            _ => &FILLERS,
+        };
         for (version, filler) in api.versions.clone().zip(fillers.iter().cycle()) {
             seeds.push(api.sample_request(version, *filler));
         }

@@ -26,7 +26,7 @@ mod seeds;
 mod upkeep;
 mod verdict;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Wake, Waker};
@@ -96,8 +96,8 @@ struct World {
     faults: Faults,
     ledger: Ledger,
     deletions: BTreeMap<LogKey, Deletions>,
-    /// The batches in which a bit has flipped on some node.
-    rotten: BTreeSet<(LogKey, i64)>,
+    /// The batches in which a bit has flipped on some node, each with its end.
+    rotten: BTreeMap<(LogKey, i64), i64>,
     guest: Option<Box<dyn Guest>>,
     is_calm: bool,
     report: Report,
@@ -194,7 +194,7 @@ impl World {
             faults: Faults::new(&mut random),
             ledger: Ledger::default(),
             deletions: BTreeMap::new(),
-            rotten: BTreeSet::new(),
+            rotten: BTreeMap::new(),
             guest: None,
             is_calm: false,
             report: Report::default(),

@@ -36,7 +36,8 @@ impl World {
             let Some((header, batch)) = batches(&bytes).find(|it| holds(it.0)) else {
                 continue;
             };
-            if !self.rotten.insert((key, header.base_offset())) {
+            let earlier = (self.rotten).insert((key, header.base_offset()), header.next_offset());
+            if earlier.is_some() {
                 return;
             }
             // Beside the gaps that compaction leaves, a wrong offset may look right.
@@ -58,6 +59,12 @@ impl World {
             self.report.flipped_bits += 1;
             return disk.damage(&path, |file| file[start + byte] ^= 1 << bit);
         }
+    }
+
+    /// Whether a bit has flipped in some replica's copy of a record.
+    pub(super) fn has_rotted(&self, key: LogKey, offset: i64) -> bool {
+        let batch = self.rotten.range((key, 0)..=(key, offset)).next_back();
+        batch.is_some_and(|(_, end)| offset < *end)
     }
 
     /// Whether every replica of a log can be read from end to end.

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use dhara_storage::batch::batches;
 use dhara_storage::{Compaction, LogKey, Retention, Rolling};
 
+use super::ledger::Fact;
 use super::{Scenario, World};
 use crate::partitions::{LogSettings, Replica, Target};
 
@@ -122,15 +123,21 @@ impl World {
             .map(|(at, it)| (it.key, (at, it)))
             .collect();
         let live = last
-            .into_values()
+            .values()
             .filter(|(at, it)| *at >= start && it.checksum.is_some());
-        let mut expected: Vec<_> = live.map(|(at, _)| at).collect();
+        let mut expected: Vec<_> = live.map(|(at, _)| *at).collect();
         expected.sort_unstable();
         let mut offsets = Vec::new();
         for (_, batch) in batches(&log) {
             super::ledger::visit(batch, |record| offsets.push(record.offset));
         }
-        offsets.retain(|offset| *offset >= start);
+        // A tombstone that rots before it is applied may be gone from the other replicas by then.
+        let is_excused = |(at, fact): (i64, Fact)| {
+            let (last_at, last) = last[&fact.key];
+            (at < last_at && last.checksum.is_none() && self.has_rotted(key, last_at)).then_some(at)
+        };
+        let excused = Vec::from_iter(self.ledger.facts(key).filter_map(is_excused));
+        offsets.retain(|offset| *offset >= start && !excused.contains(offset));
         (offsets == expected).then_some(()).ok_or_else(|| {
             let only = |a: &[i64], b: &[i64]| {
                 Vec::from_iter(a.iter().copied().filter(|it| !b.contains(it)))
