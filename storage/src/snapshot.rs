@@ -202,7 +202,7 @@ impl Segment {
             let flow = match (piece.fault(), piece) {
                 (Some(fault), _) if is_reserved(&fault) => break,
                 (Some(fault), _) => visit(self.fault(fault.start, fault.end.key, fault.cause)),
-                (None, Piece::Batch(position, header)) => {
+                (None, Piece::Batch(Point { position, .. }, header)) => {
                     let batch = walk.bytes(position..walk.at.position).await?;
                     visit(Finding::Batch(&header, batch.expect("just checked")))
                 }

@@ -244,7 +244,7 @@ impl<D: Disk> Job<D> {
         let mut walk = Walk::of(&self.segment, stretch.start, self.outline_to(stretch.end)).await?;
         while let Some(piece) = walk.next().await? {
             let (position, header) = match piece {
-                Piece::Batch(position, header) => (position, header),
+                Piece::Batch(start, header) => (start.position, header),
                 Piece::Fault(fault) => return Ok(Some(fault)),
             };
             (self.desk.spend(desk::RECORD + header.total_bytes() / 4)).await?;

@@ -78,24 +78,21 @@ impl Fault {
 }
 
 pub(crate) enum Piece {
-    /// With its position.
-    Batch(u32, Header),
+    /// With where the last piece ended, which is its position.
+    Batch(Point, Header),
     Fault(Fault),
 }
 
 impl Piece {
-    /// A batch that stands for lost ones counts too.
+    /// A batch that stands for lost ones counts too. Like any fault it takes in the gap before it, since
+    /// the sound batches there are read up to its start.
     pub fn fault(&self) -> Option<Fault> {
         match *self {
             Self::Fault(fault) => Some(fault),
-            Self::Batch(position, header) => header.is_lost().then(|| {
-                let key = header.base_offset();
-                let start = Point { key, position };
-                Fault {
-                    start,
-                    end: start.after(&header),
-                    cause: Cause::Lost,
-                }
+            Self::Batch(start, header) => header.is_lost().then(|| Fault {
+                start,
+                end: start.after(&header),
+                cause: Cause::Lost,
             }),
         }
     }
@@ -158,7 +155,7 @@ impl<D: Disk> Walk<D> {
                 match search.judge(start).await? {
                     Ok(header) => {
                         self.at = start.after(&header);
-                        return Ok(Some(Piece::Batch(start.position, header)));
+                        return Ok(Some(Piece::Batch(start, header)));
                     }
                     Err(doubt) => search.end_of_fault(start, doubt).await?,
                 }
