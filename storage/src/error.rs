@@ -89,8 +89,18 @@ impl Error {
         Self::unsound(path, position, "a batch is broken")
     }
 
-    /// What is wrong, for damage that needs nothing done about it.
-    pub(crate) fn without_advice(&self) -> String {
+    /// For a file that was once durable.
+    pub(crate) fn missing_as_damage(self) -> Self {
+        match &self {
+            Self::Io { path, .. } if self.is_not_found() => {
+                Self::damaged(path, 0, "the file is missing")
+            }
+            _ => self,
+        }
+    }
+
+    /// What is wrong, where the advice does not apply.
+    pub fn without_advice(&self) -> String {
         match self {
             Self::Damaged {
                 path,

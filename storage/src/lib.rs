@@ -42,7 +42,7 @@ pub use log::contents::Rolling;
 pub use log::upkeep::{Aging, Compaction, Retention, Spread};
 pub use log::{LogState, Thresholds};
 pub use recovery::{Handover, Plan, Report, Topic, recover, salvage};
-pub use snapshot::{Fault, Finding, Snapshot, StoredLog, walk_segment};
+pub use snapshot::{Fault, Finding, Snapshot, StoredLog, rehearse_salvage, walk_segment};
 pub use space::{Allowance, SpaceKeeper};
 pub use store::{Counters, Damage, Event, FileRange, Limits, LogId, Offsets, Span, Step, Store};
 pub use timings::Timings;

@@ -9,7 +9,6 @@ use std::path::{Path, PathBuf};
 use uuid::Uuid;
 
 use crate::batch::Header;
-use crate::block::BLOCK;
 use crate::damage::outline::{ANY_OFFSET, EpochStarts, Outline};
 use crate::damage::walk::{self, Cause, Piece, Walk};
 use crate::disk::{File, Mode, PretendDisk};
@@ -17,10 +16,8 @@ use crate::error::Error;
 use crate::index::file::Point;
 use crate::layout::{LogKey, Name, Part};
 use crate::log::LogState;
-use crate::recovery::{Plan, Report, Rested, Topic, recover};
+use crate::recovery::{Plan, Report, Rested, Topic, recover, salvage};
 use crate::window::Window;
-
-const OVERLAY_BYTES: usize = 64 << 20;
 
 pub struct Snapshot {
     disk: PretendDisk,
@@ -71,18 +68,10 @@ impl Snapshot {
         topic: &dyn Fn(Uuid) -> Topic,
         now_ms: i64,
     ) -> Result<Self, Error> {
-        let plan = Plan {
-            root: root.to_owned(),
-            shards: 1,
-            journal_bytes: 64 * BLOCK as u64,
-            memory_bytes: OVERLAY_BYTES,
-            concurrency: 1,
-            owner: &|_| 0,
-            topic,
-            seed: 0,
-            now_ms,
-        };
-        let disk = PretendDisk::default();
+        let (disk, plan) = (
+            PretendDisk::default(),
+            Plan::offline(root, topic, 0, now_ms),
+        );
         let (handovers, report) = recover::<_, S>(&disk, &plan).await?;
         let rested = handovers.into_iter().flat_map(|handover| handover.logs);
         let mut logs = Vec::from_iter(rested.map(StoredLog::of));
@@ -102,6 +91,12 @@ impl Snapshot {
         }
         ControlFlow::Continue(())
     }
+}
+
+/// The damage that a [`salvage`] would pass over, or the error that it would end in.
+pub async fn rehearse_salvage<S: LogState>(plan: &Plan<'_>) -> Result<Vec<String>, Error> {
+    let (_, report) = salvage::<_, S>(&PretendDisk::default(), plan).await?;
+    Ok(report.salvaged)
 }
 
 /// Reads one `.log` file by itself, up to its end or to the zeroes that are reserved there.

@@ -17,7 +17,7 @@ use uuid::Uuid;
 use super::command::Policy;
 use super::consensus::{Consensus, Keeper, RaftLog};
 use super::presence::Presence;
-use super::rescue::{self, Salvage};
+use super::rescue::{self, Rescue, Salvage};
 use super::roster::{MAX_VOTERS, RaftId, Role};
 use super::runs::Runs;
 use super::state::{Proposal, State};
@@ -168,8 +168,16 @@ impl Controller {
 
     /// [`Controller::stored_topics`] of a stopped node, whose metadata in `dir` is checked and left as it is.
     pub fn topics_in(dir: &Path) -> Result<impl Fn(Uuid) -> Topic + use<>, Error> {
-        let (frames, level) = (store::read_stopped(dir)?, Release::THIS.format_level);
-        let found = recover(frames, dir, level, |_| Ok(()))?;
+        let frames = match store::read_stopped(dir) {
+            Ok(frames) => frames,
+            Err(error) => {
+                // Between `dhara recover restore` and the next start, this is no damage.
+                let is_sound = |it: &Rescue| it.is_aside() && it.damage().is_empty();
+                let aside = Rescue::read(dir).ok().filter(is_sound).ok_or(error)?;
+                return Ok(topics_of(Arc::clone(aside.image()), std::iter::empty()));
+            }
+        };
+        let found = recover(frames, dir, Release::THIS.format_level, |_| Ok(()))?;
         Ok(topics_of(found.state.image, found.unapplied.into_iter()))
     }
 }

@@ -20,6 +20,7 @@
 //!
 //! Where a start is refused for a journal or a segment, [`salvage`] goes on with what is left.
 
+mod gaps;
 mod overlay;
 mod runs;
 mod verify;
@@ -27,12 +28,13 @@ mod verify;
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use uuid::Uuid;
 
 use self::overlay::Overlay;
+use crate::block::BLOCK;
 use crate::checkpoint::{Entry, OpenEntry, Preamble, Record};
 use crate::disk::{Disk, File, Mode, sync_folder};
 use crate::error::{During, Error};
@@ -72,6 +74,23 @@ pub struct Plan<'a> {
     pub seed: u64,
     /// The wall clock.
     pub now_ms: i64,
+}
+
+impl<'a> Plan<'a> {
+    /// For a tool. It has the least journal, since the next start sizes its own.
+    pub fn offline(root: &Path, topic: &'a dyn Fn(Uuid) -> Topic, seed: u64, now_ms: i64) -> Self {
+        Self {
+            root: root.to_owned(),
+            shards: 1,
+            journal_bytes: 64 * BLOCK as u64,
+            memory_bytes: 64 << 20,
+            concurrency: 1,
+            owner: &|_| 0,
+            topic,
+            seed,
+            now_ms,
+        }
+    }
 }
 
 /// One shard's logs, for [`Store::open`](crate::Store::open) on that shard's thread.
@@ -166,16 +185,18 @@ impl Tolerance {
         (self.0.as_ref()).is_some_and(|passed| !passed.borrow().is_empty())
     }
 
+    fn note(&self, damage: String) {
+        (self.0.as_ref()).inspect(|passed| passed.borrow_mut().push(damage));
+    }
+
     /// Gives none for damage that is passed over.
     fn pass<T>(&self, outcome: Result<T, Error>) -> Result<Option<T>, Error> {
-        match (outcome, &self.0) {
-            (Err(error), Some(passed))
-                if error.is_not_found() || matches!(error, Error::Damaged { .. }) =>
-            {
-                passed.borrow_mut().push(error.without_advice());
+        match outcome {
+            Err(error @ Error::Damaged { .. }) if self.is_salvaging() => {
+                self.note(error.without_advice());
                 Ok(None)
             }
-            (outcome, _) => outcome.map(Some),
+            outcome => outcome.map(Some),
         }
     }
 }
@@ -273,7 +294,8 @@ impl<S: LogState> Survey<'_, S> {
         for (preamble, from) in journals {
             let path = self.layout.journal(preamble.shard);
             let opened = async {
-                let file = File::open(files.disk(), path, Mode::DIRECT).await?;
+                let file = (File::open(files.disk(), path, Mode::DIRECT).await)
+                    .map_err(Error::missing_as_damage)?;
                 // Blocks are rewritten on the strength of these frames, which may not be flushed yet.
                 file.sync().await?;
                 Window::over(file).await

@@ -5,17 +5,14 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use super::{Found, Rested, Tolerance};
+use super::{Found, Rested, Tolerance, gaps};
 use crate::batch::{HEADER_BYTES, Header};
 use crate::block::{ceil, floor};
 use crate::checkpoint::OpenEntry;
-use crate::damage::outline::Outline;
-use crate::damage::walk::{Piece, Walk};
-use crate::disk::{Disk, File, sync_folder};
+use crate::disk::{Disk, sync_folder};
 use crate::error::{During, Error};
 use crate::files::{Files, Home, SegmentFiles};
 use crate::index;
-use crate::index::file::Point;
 use crate::layout::{Name, Part};
 use crate::log::LogState;
 use crate::log::contents::Contents;
@@ -78,16 +75,22 @@ pub(super) async fn bring_to_rest<D: Disk, S: LogState>(
     let mut was_cut = false;
     loop {
         let segment = SegmentFiles::new(files, &log.home, log.active.base_offset);
-        if log.active.bytes == 0 && !segments.contains(&segment.name.base_offset) {
+        let is_salvaging = damage.is_salvaging();
+        let is_absent = log.active.bytes == 0 && !segments.contains(&segment.name.base_offset);
+        if is_absent && !(is_salvaging && segments.last() > Some(&segment.name.base_offset)) {
             break;
         }
         let mut window = open_whole(&segment, &log.active, damage).await?;
         let mut next = open.next();
         if next.is_none() {
             take_batches(&mut window, &mut log, now_ms).await?;
-            while damage.is_salvaging() && pass_gap(&window.file, &mut log.active).await? {
+        }
+        if next.is_none() && is_salvaging {
+            while gaps::pass(&segment, &mut log.active, damage).await? {
                 take_batches(&mut window, &mut log, now_ms).await?;
             }
+            next = gaps::reach_next(&segment, &mut log.active, &segments, damage).await?;
+            window = Window::over(window.file).await?;
         }
         let next_offset = log.active.next_offset;
         if next.is_none() && log.active.bytes > 0 && segments.contains(&next_offset) {
@@ -149,28 +152,6 @@ async fn take_batches<D: Disk, S: LogState>(
     Ok(())
 }
 
-/// Adds the broken stretch that follows a segment's contents, if a sound batch follows that.
-async fn pass_gap<D: Disk>(file: &File<D>, contents: &mut Contents) -> Result<bool, Error> {
-    let window = Window::over(file.clone()).await?;
-    let end = Point {
-        key: contents.base_offset + i64::from(i32::MAX),
-        position: u32::MAX,
-    };
-    let outline = Outline {
-        end,
-        may_have_gaps: false,
-        epochs: Vec::new(),
-    };
-    match Walk::over(window, contents.end(), outline).next().await? {
-        Some(Piece::Fault(gap)) if gap.end != end => {
-            let bytes = gap.positions().len() as u32;
-            contents.extend(bytes, gap.end.key, contents.max_timestamp);
-            Ok(true)
-        }
-        _ => Ok(false),
-    }
-}
-
 /// Opens a segment, which must have all that its checkpoint says. A salvage makes that up with zeroes.
 async fn open_whole<D: Disk>(
     segment: &SegmentFiles<D>,
@@ -178,13 +159,8 @@ async fn open_whole<D: Disk>(
     damage: &Tolerance,
 ) -> Result<Window<D>, Error> {
     let opened = async {
-        let window = match segment.log().await {
-            Err(error) if error.is_not_found() => {
-                let path = segment.path(Part::Log);
-                return Err(Error::damaged(&path, 0, "the file is missing"));
-            }
-            opened => Window::over(opened?).await?,
-        };
+        let file = segment.log().await.map_err(Error::missing_as_damage)?;
+        let window = Window::over(file).await?;
         (window.file).check_length(window.file_bytes, contents.bytes.into())?;
         Ok(window)
     };

@@ -15,7 +15,7 @@ use super::{Event, LogId, Store};
 use crate::cleaner::mend::{self, Mended};
 use crate::cleaner::{Desk, Supply, Want};
 use crate::damage::holes::{Hole, Holes};
-use crate::damage::walk::Cause;
+use crate::damage::walk::{Cause, Fault};
 use crate::disk::Disk;
 use crate::error::Error;
 use crate::index::file::Point;
@@ -143,6 +143,20 @@ impl<D: Disk, S: LogState> Store<D, S> {
         if let Some(hole) = self.mending.add(id, hole) {
             self.report_hole(id, &hole);
         }
+    }
+
+    /// Takes in that a log's last batch stands for records that its source had lost.
+    pub(super) fn note_lost_append(&mut self, id: LogId, key: i64, bytes: u32) {
+        let active = self.logs[id].log.active();
+        let (position, end) = (active.bytes - bytes, active.end());
+        let fault = Fault {
+            start: Point { key, position },
+            end,
+            cause: Cause::Lost,
+        };
+        let mut hole = Hole::new(Name::appended(active.base_offset), fault);
+        hole.put_off(self.now_ms);
+        self.add_hole(id, hole);
     }
 
     fn report_hole(&self, id: LogId, hole: &Hole) {

@@ -360,6 +360,9 @@ impl<D: Disk, S: LogState> Store<D, S> {
         self.note_append(id, header.total_bytes());
         let log = &mut self.logs[id].log;
         let offsets = log.append(header, body, rolling, now_ms, &self.pool);
+        if header.is_lost() {
+            self.note_lost_append(id, offsets.start, header.total_bytes() as u32);
+        }
         self.review(id);
         offsets
     }

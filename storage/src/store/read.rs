@@ -274,13 +274,15 @@ impl<D: Disk, S: LogState> Store<D, S> {
         }
         let is_doubted =
             span.start.key < slot.unchecked_before || self.scrub.is_repeated(id, offset);
-        let outline = is_doubted.then(|| log.outline_of(span));
+        let is_resumed = self.scrub.is_resumed(id, offset..span.end.key);
+        let outline = (is_doubted || is_resumed).then(|| log.outline_of(span));
+        let checked = offset..if is_doubted { i64::MAX } else { offset + 1 };
         let (range, first, is_exact) = (span.range(), span.start, span.is_exact);
         self.later(id, span.segment, Some(span), async move |segment| {
             let file = segment.open(Part::Log, Mode::BUFFERED).await?;
             check_length(&file, file.len().await?, range.end)?;
             let start = match outline {
-                Some(outline) => check_cached(file.clone(), first, outline, offset).await?,
+                Some(outline) => check_cached(file.clone(), first, outline, checked).await?,
                 None if is_exact => range.start,
                 None => position_of(&segment, &range, offset).await?,
             };
@@ -343,19 +345,21 @@ fn check_length<D: Disk>(file: &File<D>, len: u64, needed: u32) -> Result<(), Er
     }
 }
 
-/// Checks some batches in the page cache, where a splice will take them from, and says where the one
-/// that holds an offset starts.
+/// Checks the batches up to the end of some offsets in the page cache, where a splice will take them
+/// from, and says where the one that holds the first starts.
 async fn check_cached<D: Disk>(
     file: File<D>,
     first: Point,
     outline: Outline,
-    offset: i64,
+    offsets: Range<i64>,
 ) -> Result<u32, Error> {
     let (path, mut start) = (file.path.clone(), first.position);
     let mut walk = Walk::over(Window::over(file).await?.in_pieces(), first, outline);
-    while let Some(piece) = walk.next().await? {
+    while walk.at.key < offsets.end
+        && let Some(piece) = walk.next().await?
+    {
         match piece {
-            Piece::Batch(_, header) if header.last_offset() < offset => start = walk.at.position,
+            Piece::Batch(..) if walk.at.key <= offsets.start => start = walk.at.position,
             Piece::Batch(..) => {}
             Piece::Fault(fault) => return Err(fault.error(&path)),
         }

@@ -7,6 +7,7 @@
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::hash::BuildHasher;
+use std::ops::Range;
 use std::rc::Rc;
 use std::task::{Context, Poll};
 
@@ -96,6 +97,8 @@ pub(super) struct Scrub<D: Disk> {
     pub suspects: Suspects,
     /// A hash of a log and an offset, and how often that was spliced from.
     splices: Box<[Cell<(u64, u8)>]>,
+    /// The offsets of the last splices.
+    spliced: RefCell<VecDeque<(LogId, Range<i64>)>>,
     turns: VecDeque<Turn>,
     /// The round's task, between slices.
     paused: Option<Box<Task<D>>>,
@@ -111,6 +114,7 @@ impl<D: Disk> Default for Scrub<D> {
         Self {
             suspects: Suspects::default(),
             splices: vec![Cell::default(); REMEMBERED_SPLICES].into(),
+            spliced: RefCell::default(),
             turns: VecDeque::new(),
             paused: None,
             running: None,
@@ -138,6 +142,17 @@ impl<D: Disk> Scrub<D> {
         };
         place.set((hash, count));
         count % RECHECKED_REPEATS == SUSPICIOUS_REPEATS
+    }
+
+    /// Remembers a splice, and says whether it begins within a recent one. A reader may have stopped
+    /// short there at a bad checksum, and librdkafka loses its place if it is sent that batch first.
+    pub fn is_resumed(&self, id: LogId, offsets: Range<i64>) -> bool {
+        let (spliced, from) = (&mut *self.spliced.borrow_mut(), offsets.start);
+        let is_resumed =
+            (spliced.iter()).any(|(log, it)| *log == id && it.start < from && from < it.end);
+        spliced.truncate(REMEMBERED_SPLICES - 1);
+        spliced.push_front((id, offsets));
+        is_resumed
     }
 
     fn run(&mut self, mut task: Box<Task<D>>) {

@@ -50,10 +50,12 @@ fn a_salvage_loses_only_what_the_damaged_frame_had() {
     let disk = { node }.disk;
     disk.damage(&paths(&disk, "journal")[0], |file| file[BLOCK + 99] ^= 1);
     let mut node = salvage(&disk);
-    assert_eq!(node.report.salvaged.len(), 1, "{:?}", node.report);
+    assert_eq!(node.report.salvaged.len(), 2, "{:?}", node.report);
     assert!(node.read_all(key(1)).unwrap() == [other]);
     let missing = batches.remove(1);
     let missing = header(&missing).base_offset()..header(&missing).next_offset();
+    let named = format!("offsets {} to {} of", missing.start, missing.end - 1);
+    assert!(node.report.salvaged[1].starts_with(&named));
     assert_eq!(settle(&mut node, Some(&[])), [(missing, true)]);
     let mut found = node.read_all(key(0)).unwrap();
     assert!(header(&found.remove(1)).is_lost() && found == batches);
@@ -85,6 +87,37 @@ fn a_salvage_keeps_the_batches_of_a_log_that_only_the_lost_journal_knew_to_be_aw
     let disk = { node }.disk;
     disk.run(disk.remove(&paths(&disk, "journal")[0])).unwrap();
     assert!(salvage(&disk).read_all(key(0)).unwrap() == batches[..2]);
+}
+
+#[test]
+fn a_salvage_goes_on_into_later_segments_whatever_is_broken_between_them() {
+    let cases: [(usize, Damage); 6] = [
+        (0, |file| *file.last_mut().unwrap() ^= 1),
+        (0, |file| file.truncate(file.len() / 2)),
+        (0, |file| file.clear()),
+        (1, |file| file[100] ^= 1),
+        (1, |file| file.fill(0)),
+        (2, |file| file[0] ^= 1),
+    ];
+    for (case, (segment, damage)) in cases.into_iter().enumerate() {
+        let (mut node, mut random) = (node_with(0, 0).0, fastrand::Rng::with_seed(2));
+        let (disk, before) = (node.disk.clone(), node.disk.files());
+        let mut append = |_| node.append(key(0), random_batch(&mut random, 5_000));
+        let batches = Vec::from_iter((0..100).map(&mut append));
+        node.close();
+        drop(node);
+        // As after a crash before any checkpoint knew of the log.
+        for path in [paths(&disk, "checkpoint"), paths(&disk, "mirror")].concat() {
+            disk.damage(&path, |file| file.clone_from(&before[&path]));
+        }
+        disk.run(disk.remove(&paths(&disk, "journal")[0])).unwrap();
+        assert!(matches!(start(&disk), Err(Error::Damaged { .. })));
+        disk.damage(&paths(&disk, "log")[segment], damage);
+        let mut node = salvage(&disk);
+        assert_eq!(settle(&mut node, None).len(), 1, "case {case}");
+        assert_eq!(settle(&mut node, Some(&batches)), [], "case {case}");
+        assert!(node.read_all(key(0)).unwrap() == batches, "case {case}");
+    }
 }
 
 #[test]

@@ -299,6 +299,39 @@ fn a_range_that_keeps_being_spliced_is_checked() {
 }
 
 #[test]
+fn a_reader_that_stops_short_in_a_splice_is_not_sent_that_batch_again() {
+    let stored = Stored::new();
+    let mut node = start(&stored.disk).unwrap();
+    assert_eq!(settle(&mut node, None), []);
+    stored.flip(40, 500, 0);
+    let id = node.log(key(0));
+    let is_served = |first| {
+        let offsets = stored.offsets(first..200);
+        let span = node.locate(key(0), offsets.clone(), 70_000).unwrap();
+        let step = node.stores[0].open_sealed(id, &span, offsets.start);
+        node.finish(step).is_ok()
+    };
+    assert_eq!([30, 35, 40].map(is_served), [true, true, false]);
+    assert_eq!(run_for(&mut node, 1_000, Some(&stored.batches)), []);
+}
+
+#[test]
+fn a_range_that_was_copied_as_lost_is_fetched_when_a_replica_has_it_again() {
+    let (source, batches) = node_with(3, 1_000);
+    drop(source);
+    let (mut node, _) = node_with(1, 1_000);
+    let offsets = header(&batches[1]).base_offset()..header(&batches[1]).next_offset();
+    let stand_in = batch::lost(offsets.clone(), header(&batches[1]).leader_epoch());
+    node.append(key(0), zerocopy::IntoBytes::as_bytes(&stand_in).to_vec());
+    node.append(key(0), batches[2].clone());
+    assert_eq!(run_for(&mut node, 1_000, Some(&[])), [(offsets, true)]);
+    for _ in 0..25 {
+        run_for(&mut node, 6_000, Some(&batches));
+    }
+    assert!(node.read_all(key(0)).unwrap() == batches);
+}
+
+#[test]
 fn a_power_cut_during_a_repair_harms_nothing_more() {
     for (steps, has_loss) in (0..260).step_by(5).zip([true, false].into_iter().cycle()) {
         let stored = Stored::new();

@@ -85,7 +85,18 @@ impl Source {
                 .unwrap_or_default();
             let is_wanted =
                 |log: &StoredLog| self.partition.is_none_or(|it| it == log.key.partition);
-            chosen.retain(|(name, place)| name == topic && is_wanted(&snapshot.logs[*place]));
+            // A log that no metadata mentions still has the name in its folder's.
+            let is_known = chosen.iter().any(|(name, _)| name == topic);
+            let mut folders = if is_known {
+                Vec::new()
+            } else {
+                lock.partitions()?
+            };
+            folders.retain(|(_, name)| name.as_ref() == Some(topic));
+            chosen.retain(|(name, place)| {
+                let log = &snapshot.logs[*place];
+                (name == topic || folders.iter().any(|(key, _)| *key == log.key)) && is_wanted(log)
+            });
             let part = self
                 .partition
                 .map(|it| format!("partition {it} of "))

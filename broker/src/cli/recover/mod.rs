@@ -130,10 +130,14 @@ impl Change {
         describe: impl Fn(&Survey) -> Report,
         change: impl FnOnce(&mut Survey) -> Result<()>,
     ) -> Result<()> {
-        let (mut report, must_salvage) = (describe(&survey), survey.log_damage.is_some());
-        if must_salvage {
-            report.note_salvage();
-        }
+        let must_salvage = survey.log_damage.is_some();
+        let passed_over = (must_salvage.then(|| salvage::rehearse(&survey))).transpose()?;
+        let describe = |survey: &Survey| {
+            let mut report = describe(survey);
+            (passed_over.as_ref()).inspect(|damage| report.note_salvage(damage));
+            report
+        };
+        let mut report = describe(&survey);
         if self.dry_run {
             return self.target.print(&report);
         }
@@ -141,12 +145,10 @@ impl Change {
         self.consent.ask(report.warning())?;
         change(&mut survey)?;
         if must_salvage {
-            let passed_over = salvage::run(&survey)?;
+            salvage::run(&survey)?;
             // Only now is it known where the logs end.
             survey.read_logs()?;
             report = describe(&survey);
-            report.note_salvage();
-            report.damage.extend(passed_over);
         }
         report.changed = true;
         self.target.print(&report)

@@ -29,7 +29,7 @@ pub(super) struct Report {
     set_aside: bool,
     voters: Vec<i32>,
     nodes: Vec<i32>,
-    pub damage: Vec<String>,
+    damage: Vec<String>,
     /// Those with records here.
     partitions: Vec<Held>,
     /// Topics that a refounding makes or extends for logs that the metadata does not place here.
@@ -186,13 +186,13 @@ impl Report {
         let mut report = Self::renouncing(survey);
         if report.voters == [report.node] && report.nodes.len() <= 1 {
             report.effects = vec![format!(
-                "Node {} goes on from this copy. Leader epochs and producer ids leap beyond any that \
-                 were in use. If it has since become part of a cluster, it joins that.",
+                "Node {} goes on from this folder. Leader epochs and producer ids leap beyond any \
+                 that were in use. If it has since become part of a cluster, it joins that.",
                 report.node
             )];
             report.may_be_lost = vec![
                 format!(
-                    "Every record that was written since the copy: {}.",
+                    "If this folder is a copy, every record that was written since: {}.",
                     report.ends(|_| true)
                 ),
                 LATER_METADATA.into(),
@@ -243,7 +243,9 @@ impl Report {
         }
     }
 
-    pub fn note_salvage(&mut self) {
+    pub fn note_salvage(&mut self, passed_over: &[String]) {
+        self.damage.retain(|it| !passed_over.contains(it));
+        self.damage.extend_from_slice(passed_over);
         (self.effects)
             .push("Every sound batch in the journals is written to its partition.".into());
         self.may_be_lost.insert(

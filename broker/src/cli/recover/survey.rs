@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use dhara_replication::controller::{Holding, Rescue};
 use dhara_replication::replica::ReplicaState;
 use dhara_storage::{DataFolder, LogKey, Snapshot, Topic};
@@ -30,6 +30,7 @@ pub(super) struct Log {
 
 impl Survey {
     pub fn take(path: &Path) -> Result<Self> {
+        (path.metadata()).with_context(|| format!("cannot read {path:?}"))?;
         let folder = match DataFolder::open_stopped(path) {
             Err(dhara_storage::Error::InUse { .. }) => {
                 bail!("a broker is running on {path:?}. Stop it first")
@@ -73,7 +74,7 @@ impl Survey {
                 None
             }
             Err(error @ dhara_storage::Error::NewerFormat { .. }) => bail!(error),
-            Err(error) => Some(error.to_string()),
+            Err(error) => Some(error.without_advice()),
         };
         logs.retain(|key, log| log.end != Some(0) && !self.rescue.image().is_deleted(key.topic));
         self.logs = logs;
