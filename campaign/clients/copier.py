@@ -46,19 +46,18 @@ class Copier:
     def __init__(self, session: Session, transactional_id: str, receiver: Receiver) -> None:
         self._session, self._id, self._receiver = session, transactional_id, receiver
         self._sender = self._new_instance()
-        # Whether a request of the last transaction may have been sent twice.
-        self._was_slow = False
 
     def run(self) -> None:
         self._receiver.join()
         while self._session.tick():
             self._receiver.poll(most=MOST_RECORDS)
             if stretches := self._receiver.report():
-                self._was_slow = False
+                began = time.monotonic()
                 is_committed = self._transact(stretches)
                 # librdkafka lacks KIP-890, so only a new epoch keeps a delayed request of this
-                # transaction out of the next.
-                if self._was_slow:
+                # transaction out of the next. Its abort also frees the sequence numbers of records
+                # that got no answer, which may have been written.
+                if time.monotonic() - began >= RETRY_S:
                     self._sender = self._new_instance()
                 if not is_committed:
                     self._rewind(stretches)
@@ -87,25 +86,28 @@ class Copier:
         producer.begin_transaction()
         try:
             self._write(stretches)
-            self._call(lambda: producer.send_offsets_to_transaction(ends, membership, CALL_S))
+            _retried(lambda: producer.send_offsets_to_transaction(ends, membership, CALL_S))
             if session.random.randrange(ABORT_ONE_IN) != 0:
                 session.note(Transaction(name, "committing"))
-                self._call(lambda: producer.commit_transaction(CALL_S))
+                _retried(lambda: producer.commit_transaction(CALL_S))
                 session.note(Transaction(name, "committed"))
                 return True
         except KafkaException as failure:
             if not failure.args[0].txn_requires_abort():
                 raise
-        self._call(lambda: producer.abort_transaction(CALL_S))
+        self._abort(name)
         session.note(Transaction(name, "aborted"))
         return False
 
-    def _call(self, call: Callable[[], object]) -> None:
-        began = time.monotonic()
+    def _abort(self, name: str) -> None:
         try:
-            _retried(call)
-        finally:
-            self._was_slow |= time.monotonic() - began >= RETRY_S
+            _retried(lambda: self._sender.producer.abort_transaction(CALL_S))
+        except KafkaException as failure:
+            # A coordinator that never heard of the transaction refuses to abort it, in Kafka too.
+            is_unheard = failure.args[0].code() == KafkaError.INVALID_TXN_STATE
+            if not is_unheard or self._sender.last_written == name:
+                raise
+            raise KafkaException(KafkaError(KafkaError.INVALID_TXN_STATE)) from failure
 
     def _write(self, stretches: Stretches) -> None:
         try:

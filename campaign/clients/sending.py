@@ -24,6 +24,8 @@ class Sender:
         reliable: Settings = {"enable.idempotence": True, "request.timeout.ms": int(RETRY_S * 1000)}
         self.producer = Producer(session.settings() | reliable | settings)
         self.transaction: str | None = None
+        self.last_written: str | None = None
+        """The last transaction of which a record was acknowledged."""
 
     def send(self, topic: Topic, index: int, source: str | None = None) -> None:
         random = self._session.random
@@ -49,6 +51,7 @@ class Sender:
 
         def report(error: KafkaError | None, message: Message) -> None:
             if error is None:
+                self.last_written = transaction
                 note(Acknowledged(client, partition, record, message.offset()))
             elif transaction is None:
                 note(Broke(client, f"{record} in {partition} got {error}"))
