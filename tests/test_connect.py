@@ -140,10 +140,10 @@ class Connect:
 
 
 def ends_of(bootstrap):
-    """None while a partition changes leader."""
+    """None while a partition changes leader: librdkafka waits for the old one to the end."""
     with consumer(bootstrap, committed=False) as client, suppress(KafkaException):
         partitions = (TopicPartition(TOPIC, index) for index in range(TASKS))
-        return [client.get_watermark_offsets(p, TIMEOUT_S)[1] for p in partitions]
+        return [client.get_watermark_offsets(p, 3)[1] for p in partitions]
     return None
 
 

@@ -192,6 +192,7 @@ class Episode:
         else:
             replies = [self._reply(request, it) for it in exchange.connections]
             self._settle(exchange, replies)
+            self._add_causes(request, *replies)
             self._finish([(exchange, *replies)])
         self._collect()
         return exchange
@@ -221,7 +222,7 @@ class Episode:
         if request.api in (*_CHANGES_METADATA, "Metadata"):
             self.kafka.await_metadata()
             self._learn_topics()
-        elif request.api in ("LeaveGroup", "OffsetDelete", "ConsumerGroupHeartbeat"):
+        elif request.api in ("LeaveGroup", "OffsetDelete", "Heartbeat", "ConsumerGroupHeartbeat"):
             # The replies do not show what has become of the group, or what they rest on.
             for reply, server in zip(replies, (self.kafka, self.dhara), strict=True):
                 reply["GroupState"] = server.state_of(request.body["GroupId"])
@@ -235,6 +236,18 @@ class Episode:
                 self.tally.known[known.STILL_ENDING] += 1
                 exchange.connections[0].send(request)
                 replies[0] = exchange.connections[0].receive(request)
+
+    def _add_causes(self, request: Request, kafkas: dict, dharas: dict) -> None:
+        """Adds what some differences are meant only with."""
+        if request.api.startswith("ConsumerGroup"):
+            group = self.prefix + "g"
+            kafkas["SharesTopic"] = dharas["SharesTopic"] = self.kafka.shares_topic(group)
+        for topic in kafkas.get("Responses", []) if request.api == "Produce" else []:
+            for it in topic["PartitionResponses"]:
+                if it["ErrorCode"] == "INVALID_PRODUCER_EPOCH":
+                    names = {id_: name for name, (_, id_) in self.topics.items()}
+                    name = topic.get("Name") or names[topic["TopicId"]]
+                    kafkas["EndOffset"] = dharas["EndOffset"] = self.kafka.end_of(name, it["Index"])
 
     def _learn_topics(self) -> None:
         dharas = self.dhara.topic_ids()

@@ -131,6 +131,27 @@ def _is_denied(it: Difference) -> bool:
     return it.replies[0]["ErrorCode"] == "CLUSTER_AUTHORIZATION_FAILED"
 
 
+def _is_denied_by_id(it: Difference) -> bool:
+    listed = it.dhara if it.kafka == ABSENT else it.kafka
+    is_denied = listed["ErrorCode"] == "TOPIC_AUTHORIZATION_FAILED"
+    return is_denied and listed.get("TopicId", schema.NIL) != schema.NIL
+
+
+def _is_stored_already(it: Difference) -> bool:
+    return it.holders[1]["BaseOffset"] < it.replies[0]["EndOffset"]
+
+
+def _has_one_time(it: Difference) -> bool:
+    """Whether Kafka has given every record of some batch of several this one's time."""
+    partitions = (p for topic in it.replies[0]["Responses"] for p in topic["Partitions"])
+    batches = (batch["Records"] for p in partitions for batch in p["Records"] or [])
+    return any(len(b) > 1 and {r["Timestamp"] for r in b} == {it.kafka} for b in batches)
+
+
+def _shares_topic(it: Difference) -> bool:
+    return bool(it.replies[0].get("SharesTopic"))
+
+
 def _is_refused_by_dhara(it: Difference) -> bool:
     return errors(it.replies[1]) != {"NONE"}
 
@@ -214,7 +235,7 @@ RULES = (
         Rule(
             "Produce|Metadata|ListOffsets|DescribeTopicPartitions|JoinGroup|"
             "IncrementalAlterConfigs|CreateAcls"
-            "|AlterUserScramCredentials",
+            "|AlterUserScramCredentials|OffsetFetch",
             _ERROR,
             "UNKNOWN_SERVER_ERROR",
             when=_is_refused_by_dhara,
@@ -225,6 +246,14 @@ RULES = (
             ".*UNKNOWN_SERVER_ERROR",
             "CLOSED",
             _sent("IsolationLevel", lambda it: it not in (0, 1)),
+            parts=True,
+        ),
+        Rule(
+            "Fetch",
+            "ErrorCode",
+            "UNKNOWN_SERVER_ERROR",
+            when=_sent("TopicId", schema.NIL.__eq__),
+            parts=True,
         ),
     ),
     *_case(
@@ -248,7 +277,12 @@ RULES = (
             "POLICY_VIOLATION",
             when=_sent("NumPartitions", lambda it: it > 10_000),
         ),
-        Rule("AlterUserScramCredentials", _ERROR, "DUPLICATE_RESOURCE", "UNACCEPTABLE_CREDENTIAL"),
+        Rule(
+            "AlterUserScramCredentials",
+            _ERROR,
+            "DUPLICATE_RESOURCE",
+            "UNACCEPTABLE_CREDENTIAL|UNSUPPORTED_SASL_MECHANISM",
+        ),
         Rule(
             "RemoveRaftVoter",
             "ErrorCode",
@@ -257,9 +291,17 @@ RULES = (
         ),
     ),
     *_case(
-        "A request that is denied as a whole",
+        "A request that is denied",
         Rule("DescribeUserScramCredentials", "Results(.Mentions)?", when=_is_denied),
         Rule("ListPartitionReassignments", "Topics", dhara=_GONE, when=_is_denied),
+        Rule(
+            "ElectLeaders",
+            "ReplicaElectionResults",
+            _GONE,
+            ".*AUTHORIZATION_FAILED.*",
+            lambda it: it.request.version == 0,
+        ),
+        Rule("DeleteTopics", "Responses", when=_is_denied_by_id),
     ),
     *_case(
         "ApiVersions",
@@ -321,6 +363,20 @@ RULES = (
         ),
     ),
     *_case(
+        "A batch that claims the broker's time",
+        Rule(
+            "Fetch",
+            f"{_FETCHED}.Records.Records.Timestamp",
+            when=lambda it: it.kafka > it.dhara and _has_one_time(it),
+        ),
+    ),
+    *_case(
+        "An uncompressed record with a wrong offset",
+        Rule(
+            "Fetch", f"{_FETCHED}.Records.Records.Delta", when=lambda it: it.dhara == it.at["Place"]
+        ),
+    ),
+    *_case(
         "A fetch that gives a replica's id",
         Rule(
             "Fetch",
@@ -329,6 +385,10 @@ RULES = (
             when=_sent("ReplicaId", lambda it: it >= 0),
             parts=True,
         ),
+    ),
+    *_case(
+        "An internal topic's size",
+        Rule("DescribeLogDirs", ".*PartitionSize", when=_named(*INTERNAL_TOPICS)),
     ),
     *_case(
         "A partition's size after DeleteRecords",
@@ -349,6 +409,10 @@ RULES = (
         ),
         Rule("DescribeProducers", ".*CoordinatorEpoch", "0", "-1"),
         Rule("WriteTxnMarkers", _ERROR, "TRANSACTION_COORDINATOR_FENCED", "NONE"),
+    ),
+    *_case(
+        "A retry of a stored batch, from an epoch that has ended",
+        Rule("Produce", _ERROR, "INVALID_PRODUCER_EPOCH", "NONE", _is_stored_already),
     ),
     *_case(
         "A commit from the epoch that an abort has just ended",
@@ -390,6 +454,49 @@ RULES = (
     *_case(
         "A group that has only given out member ids",
         Rule("ListGroups", "Groups", _GONE, ".*'ProtocolType': ''.*"),
+    ),
+    *_case(
+        "Which member gets which partition",
+        Rule(
+            "ConsumerGroup.*",
+            ".*Assignment.*|HeartbeatIntervalMs|.*GroupState|.*MemberEpoch",
+            when=_shares_topic,
+            parts=True,
+        ),
+    ),
+    *_case(
+        "A classic member in a group of the new protocol, when its topics change",
+        Rule(
+            "Heartbeat",
+            "ErrorCode",
+            "NONE",
+            "REBALANCE_IN_PROGRESS",
+            lambda it: it.replies[0]["GroupState"] == "Dead",
+        ),
+    ),
+    *_case(
+        "A protocol with an empty name",
+        Rule("JoinGroup|SyncGroup", "ProtocolName", "None", ""),
+    ),
+    *_case(
+        "OffsetFetch with an empty member id and no epoch",
+        Rule(
+            "OffsetFetch",
+            _ERROR,
+            "UNKNOWN_MEMBER_ID",
+            "NONE",
+            lambda it: _sent("MemberId", "".__eq__)(it) and _sent("MemberEpoch", (0).__gt__)(it),
+        ),
+    ),
+    *_case(
+        "A group that never had members, once its offsets' topics are deleted",
+        Rule(
+            "DeleteGroups",
+            _ERROR,
+            "NONE",
+            "GROUP_ID_NOT_FOUND",
+            lambda it: not it.at["GroupId"].endswith("-g"),
+        ),
     ),
     *_case(
         "A full group",
@@ -595,6 +702,10 @@ RULES = (
         ),
     ),
     *_case(
+        "A second handshake during a login",
+        Rule("SaslHandshake", "", "ILLEGAL_SASL_STATE", "CLOSED"),
+    ),
+    *_case(
         "Both of a user's hashes in one request",
         Rule("AlterUserScramCredentials", _ERROR, "DUPLICATE_RESOURCE", "NONE|RESOURCE_NOT_FOUND"),
     ),
@@ -628,7 +739,7 @@ RULES = (
             _ERROR,
             "NONE",
             "INVALID_REQUEST",
-            _sent("Key", "request_percentage".__eq__),
+            _sent("Key", lambda key: not key.endswith("_byte_rate")),
         ),
     ),
 )

@@ -168,6 +168,17 @@ class Kafka(Server):
         (described,) = self.own.call("ConsumerGroupDescribe", 0, GroupIds=[group])["Groups"]
         return next(it["MemberId"] for it in described["Members"] if it["InstanceId"] == instance)
 
+    def shares_topic(self, group: str) -> bool:
+        """Whether two members of a group of the new protocol subscribe to one topic."""
+        (described,) = self.own.call("ConsumerGroupDescribe", 0, GroupIds=[group])["Groups"]
+        topics = [name for it in described["Members"] for name in it["SubscribedTopicNames"]]
+        return len(set(topics)) < len(topics)
+
+    def end_of(self, topic: str, index: int) -> int:
+        asked = [{"Name": topic, "Partitions": [{"PartitionIndex": index, "Timestamp": -1}]}]
+        (listed,) = self.own.call("ListOffsets", 1, ReplicaId=-1, Topics=asked)["Topics"]
+        return listed["Partitions"][0]["Offset"]
+
     def await_group(self, group: str) -> str:
         """Gives a classic group's state, once it has seen all that was sent to it so far."""
         for connection in 2 * [self._on_other_listener, self.own]:
