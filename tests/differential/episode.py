@@ -75,6 +75,7 @@ class Episode:
         self._opened: list[Connection] = []
         self._waiting: list[Exchange] = []
         self._leaders: dict[str, str] = {}
+        self._has_deleted = False
         # The member ids that were given out and have not joined, each with its group.
         self._unused_ids: dict[str, str] = {}
         self._aliases.pair("cluster", kafka.cluster_id, dhara.cluster_id)
@@ -242,6 +243,9 @@ class Episode:
         if request.api.startswith("ConsumerGroup"):
             group = self.prefix + "g"
             kafkas["SharesTopic"] = dharas["SharesTopic"] = self.kafka.shares_topic(group)
+        self._has_deleted |= request.api == "DeleteRecords"
+        if request.api == "ListOffsets":
+            kafkas["HasDeleted"] = dharas["HasDeleted"] = self._has_deleted
         for topic in kafkas.get("Responses", []) if request.api == "Produce" else []:
             for it in topic["PartitionResponses"]:
                 if it["ErrorCode"] == "INVALID_PRODUCER_EPOCH":
@@ -294,6 +298,8 @@ class Episode:
             self._aliases.learn(exchange.request.api, kafkas, dharas)
             if exchange.request.api == "JoinGroup":
                 self._learn_member(exchange.request.body["GroupId"], kafkas)
+        # If the brokers have parted over a join, what that did to the other members says nothing.
+        answered.sort(key=lambda it: it[0].request.api != "JoinGroup")
         for exchange, kafkas, dharas in answered:
             if exchange.request.api in ("JoinGroup", "LeaveGroup"):
                 # Some differences are meant only while there are such.

@@ -193,6 +193,7 @@ _PRODUCED, _FETCHED = "Responses.PartitionResponses", "Responses.Partitions"
 _SETTING = r"(Topics|Results)\.Configs.*"
 _BROKER, _LOGGER, _METRICS, _GROUP = 4, 8, 16, 32
 _SET_ON_TOPIC = 1
+_GREATEST_TIME = -3
 
 _OTHER_DEFAULTS = (
     *("segment.bytes", "log.segment.bytes", "offsets.topic.segment.bytes"),
@@ -363,7 +364,7 @@ RULES = (
         ),
     ),
     *_case(
-        "A batch that claims the broker's time",
+        "A batch that claims the broker's time, under `CreateTime`",
         Rule(
             "Fetch",
             f"{_FETCHED}.Records.Records.Timestamp",
@@ -384,6 +385,18 @@ RULES = (
             "NOT_LEADER_OR_FOLLOWER|UNKNOWN_LEADER_EPOCH",
             when=_sent("ReplicaId", lambda it: it >= 0),
             parts=True,
+        ),
+    ),
+    *_case(
+        "The record with the greatest time, if DeleteRecords has passed it",
+        Rule(
+            "ListOffsets",
+            ".*(Timestamp|Offset|LeaderEpoch)",
+            r"\d+|\(now\)",
+            "-1",
+            lambda it: (
+                _sent("Timestamp", _GREATEST_TIME.__eq__)(it) and it.replies[0]["HasDeleted"]
+            ),
         ),
     ),
     *_case(
@@ -456,7 +469,7 @@ RULES = (
         Rule("ListGroups", "Groups", _GONE, ".*'ProtocolType': ''.*"),
     ),
     *_case(
-        "Which member gets which partition",
+        "Which member gets which partition, under the new protocol",
         Rule(
             "ConsumerGroup.*",
             ".*Assignment.*|HeartbeatIntervalMs|.*GroupState|.*MemberEpoch",

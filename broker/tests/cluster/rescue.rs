@@ -31,6 +31,14 @@ fn recover(action: &str, folder: &Path, flags: &[&str]) -> Value {
     serde_json::from_slice(&output.stdout).unwrap()
 }
 
+fn dump(folder: &Path, topic: &str) -> String {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_dhara"));
+    let command = command.args(["log", "dump", "--topic", topic]).arg(folder);
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+    String::from_utf8_lossy(&output.stdout).into()
+}
+
 #[track_caller]
 fn assert_says(text: impl ToString, expected: &str) {
     let text = text.to_string();
@@ -253,8 +261,35 @@ fn a_lone_node_whose_journal_is_damaged_starts_again_with_the_rest() {
     assert_says(&report["damage"][0], "0.journal");
     assert_says(&report["may_be_lost"][1], "t-1 from offset 1");
     assert_says(&report["may_be_lost"][0], "Records that the damage hit");
+    assert_says(dump(folder, "t"), "t\t1\t0\t");
     let broker = Broker::start(folder, &flags);
     assert_holds(&mut broker.connect(), ("t", 1), 0, &batches[1..]);
+    drop(broker);
+
+    // With no checkpoint left, nothing can be done and nothing is changed.
+    let identity = fs::read(folder.join("identity")).unwrap();
+    for file in fs::read_dir(folder.join("journals")).unwrap() {
+        fs::remove_file(file.unwrap().path()).unwrap();
+    }
+    let refusal = String::from_utf8(run("restore", folder, &["--yes"]).stderr).unwrap();
+    assert_says(&refusal, "needs a backup");
+    assert!(!refusal.contains("dhara recover"), "{refusal}");
+    assert_eq!(fs::read(folder.join("identity")).unwrap(), identity);
+}
+
+#[test]
+fn a_log_that_the_metadata_lacks_is_dumped_by_its_name() {
+    let scratch = scratch();
+    let folder = &scratch.path().join("data");
+    assert!(Broker::start(folder, &SMALL).stop().success());
+    let metadata = folder.join("metadata");
+    let copy = back_up(&metadata);
+    let broker = Broker::start(folder, &SMALL);
+    admin::create(&mut broker.connect(), &NewTopic::new("late", 1));
+    write(&mut broker.connect(), ("late", 0), &filler(1));
+    assert!(broker.stop().success());
+    put_back(&copy, &metadata);
+    assert_eq!(dump(folder, "late").lines().count(), 1);
 }
 
 #[test]
