@@ -75,7 +75,7 @@ class Episode:
         self._opened: list[Connection] = []
         self._waiting: list[Exchange] = []
         self._leaders: dict[str, str] = {}
-        self._has_deleted = False
+        self._past: set[str] = set()
         # The member ids that were given out and have not joined, each with its group.
         self._unused_ids: dict[str, str] = {}
         self._aliases.pair("cluster", kafka.cluster_id, dhara.cluster_id)
@@ -237,15 +237,17 @@ class Episode:
                 self.tally.known[known.STILL_ENDING] += 1
                 exchange.connections[0].send(request)
                 replies[0] = exchange.connections[0].receive(request)
+                if request.api == "InitProducerId" and replies[1]["ErrorCode"] != "NONE":
+                    replies[0]["HasAborted"], replies[1]["HasAborted"] = True, False
 
     def _add_causes(self, request: Request, kafkas: dict, dharas: dict) -> None:
         """Adds what some differences are meant only with."""
         if request.api.startswith("ConsumerGroup"):
             group = self.prefix + "g"
             kafkas["SharesTopic"] = dharas["SharesTopic"] = self.kafka.shares_topic(group)
-        self._has_deleted |= request.api == "DeleteRecords"
-        if request.api == "ListOffsets":
-            kafkas["HasDeleted"] = dharas["HasDeleted"] = self._has_deleted
+        self._past |= known.lasting_causes(request, is_restricted=self.user is not None)
+        if self._past:
+            kafkas["Past"] = dharas["Past"] = sorted(self._past)
         for topic in kafkas.get("Responses", []) if request.api == "Produce" else []:
             for it in topic["PartitionResponses"]:
                 if it["ErrorCode"] == "INVALID_PRODUCER_EPOCH":

@@ -55,6 +55,21 @@ def breaks_kafka(request: Request, is_restricted: bool) -> bool:
     return False
 
 
+def lasting_causes(request: Request, is_restricted: bool) -> set[str]:
+    """What about a request may make for a difference in later replies too."""
+    limits = _values(request, "PartitionMaxBytes", "MaxBytes")
+    holds = {
+        "DeleteRecords": request.api == "DeleteRecords",
+        "a user with few rights": is_restricted,
+        "a small limit": any(limit < 1 << 20 for limit in limits),
+    }
+    return {cause for cause, is_so in holds.items() if is_so}
+
+
+def _after(cause: str) -> Callable[[Difference], bool]:
+    return lambda it: cause in it.replies[0].get("Past", ())
+
+
 def _values(request: Request, *names: str) -> list:
     """Those of the fields that have these names, at any depth."""
     places = schema.places(request.layout, request.body)
@@ -115,8 +130,8 @@ def _is_lower_epoch(it: Difference) -> bool:
     return it.kafka > it.dhara > 0 and not it.replies[0].get("Leader")
 
 
-def _joins_with_no_topic(it: Difference) -> bool:
-    return (it.request.body["MemberEpoch"], it.request.body["SubscribedTopicNames"]) == (0, [])
+def _joins_with_higher_epoch(it: Difference) -> bool:
+    return it.request.body["MemberEpoch"] == 0 < it.kafka < it.dhara
 
 
 def _has_negative_size(it: Difference) -> bool:
@@ -146,6 +161,10 @@ def _has_one_time(it: Difference) -> bool:
     partitions = (p for topic in it.replies[0]["Responses"] for p in topic["Partitions"])
     batches = (batch["Records"] for p in partitions for batch in p["Records"] or [])
     return any(len(b) > 1 and {r["Timestamp"] for r in b} == {it.kafka} for b in batches)
+
+
+def _is_past_small_limit(it: Difference) -> bool:
+    return _after("a small limit")(it) and it.at["Place"] > 0
 
 
 def _shares_topic(it: Difference) -> bool:
@@ -191,7 +210,7 @@ _GONE = re.escape(ABSENT)
 _ERROR = r"(.*\.)?(Partition)?ErrorCode"
 _PRODUCED, _FETCHED = "Responses.PartitionResponses", "Responses.Partitions"
 _SETTING = r"(Topics|Results)\.Configs.*"
-_BROKER, _LOGGER, _METRICS, _GROUP = 4, 8, 16, 32
+_TOPIC, _BROKER, _LOGGER, _METRICS, _GROUP = 2, 4, 8, 16, 32
 _SET_ON_TOPIC = 1
 _GREATEST_TIME = -3
 
@@ -244,7 +263,7 @@ RULES = (
         Rule(
             "Fetch",
             "",
-            ".*UNKNOWN_SERVER_ERROR",
+            ".*(UNKNOWN_SERVER_ERROR|AUTHORIZATION_FAILED).*",
             "CLOSED",
             _sent("IsolationLevel", lambda it: it not in (0, 1)),
             parts=True,
@@ -284,6 +303,7 @@ RULES = (
             "DUPLICATE_RESOURCE",
             "UNACCEPTABLE_CREDENTIAL|UNSUPPORTED_SASL_MECHANISM",
         ),
+        Rule("Produce", _ERROR, "INVALID_RECORD", "INVALID_REQUIRED_ACKS"),
         Rule(
             "RemoveRaftVoter",
             "ErrorCode",
@@ -320,6 +340,16 @@ RULES = (
             "None",
             r"\[\]",
             lambda it: not it.holders[0]["Records"],
+        ),
+        Rule("Fetch", f"{_FETCHED}.Records", dhara=_GONE, when=_is_past_small_limit),
+        # In a session, the first batch is another where the partitions take their turns otherwise.
+        Rule(
+            "Fetch",
+            f"Responses|{_FETCHED}(.Records)?",
+            when=lambda it: (
+                _after("a small limit")(it) and it.request.body.get("SessionEpoch", 0) > 0
+            ),
+            parts=True,
         ),
     ),
     *_case(
@@ -392,10 +422,8 @@ RULES = (
         Rule(
             "ListOffsets",
             ".*(Timestamp|Offset|LeaderEpoch)",
-            r"\d+|\(now\)",
-            "-1",
-            lambda it: (
-                _sent("Timestamp", _GREATEST_TIME.__eq__)(it) and it.replies[0]["HasDeleted"]
+            when=lambda it: (
+                _sent("Timestamp", _GREATEST_TIME.__eq__)(it) and _after("DeleteRecords")(it)
             ),
         ),
     ),
@@ -426,6 +454,10 @@ RULES = (
     *_case(
         "A retry of a stored batch, from an epoch that has ended",
         Rule("Produce", _ERROR, "INVALID_PRODUCER_EPOCH", "NONE", _is_stored_already),
+    ),
+    *_case(
+        "InitProducerId from an epoch that has ended, while a transaction is open",
+        Rule("InitProducerId", "HasAborted", parts=True),
     ),
     *_case(
         "A commit from the epoch that an abort has just ended",
@@ -570,7 +602,7 @@ RULES = (
     *_case(
         "How far the epochs of the new protocol rise",
         Rule("ConsumerGroup.*|JoinGroup", ".*Epoch|GenerationId", when=_is_lower_epoch, parts=True),
-        Rule("ConsumerGroupHeartbeat", "MemberEpoch", when=_joins_with_no_topic, parts=True),
+        Rule("ConsumerGroupHeartbeat", "MemberEpoch", when=_joins_with_higher_epoch, parts=True),
     ),
     *_case(
         "The member id in a refused join",
@@ -581,8 +613,9 @@ RULES = (
         ),
     ),
     *_case(
-        "A member of the new protocol that joins again, and leaves out its rack",
+        "A member of the new protocol that joins again, and leaves out its rack or instance id",
         Rule("ConsumerGroupDescribe", "Groups.Members.RackId", dhara="None"),
+        Rule("ConsumerGroupDescribe", "Groups.Members.InstanceId", dhara="None", parts=True),
     ),
     *_case(
         "A group's last member of the new protocol leaves",
@@ -744,6 +777,15 @@ RULES = (
     *_case(
         "An ACL that several filters of a DeleteAcls pick",
         Rule("DeleteAcls", ".*MatchingAcls", dhara=_GONE, when=lambda it: it.at["Place"] > 0),
+    ),
+    *_case(
+        "ListConfigResources, or a name that collides with a topic's",
+        Rule(
+            "ListConfigResources",
+            "ConfigResources",
+            dhara=_GONE,
+            when=lambda it: _of(_TOPIC)(it) and _after("a user with few rights")(it),
+        ),
     ),
     *_case(
         "A quota on anything but bytes",
