@@ -77,7 +77,7 @@ class Node:
         # While there are any, it may exit with 1, as the manual says.
         self.disk_faults = 0
         self._may_exit = self._had_disk_fault = False
-        self._round_start = 0
+        self._round_start = self._run_start = 0
         self._mends: list[Callable[[], None]] = []
         self._binary, self._network, self._recorder = binary, network, recorder
         self._log = folder / f"node-{node}.log"
@@ -103,6 +103,7 @@ class Node:
         command += [f"--set={name}={value}" for name, value in SETTINGS.items()]
         self._may_exit = self.disk_faults > 0
         with self._log.open("ab") as log:
+            self._run_start = log.tell()
             # Linux shares a busy CPU by session, and the clients have far more threads.
             self._process = subprocess.Popen(
                 command, stdin=subprocess.DEVNULL, stderr=log, start_new_session=True
@@ -203,7 +204,9 @@ class Node:
             process.kill()
             status = process.wait()
         self._process = None
-        if not (status == 1 and self._may_exit):
+        # One that has logged nothing yet has no handler for the signal either.
+        was_too_young = status == -signal.SIGTERM and not self._log_from(self._run_start)
+        if not (was_too_young or (status == 1 and self._may_exit)):
             self._judge_exit(status, wanted)
 
     def _judge_exit(self, status: int, wanted: int | None) -> None:

@@ -174,6 +174,7 @@ fn write(disk: &SimDisk, path: &Path, bytes: Vec<u8>) {
     let mode = Mode {
         direct: false,
         create: true,
+        read_only: false,
     };
     disk.run(async {
         for folder in Vec::from_iter(path.ancestors().skip(1)).into_iter().rev() {

@@ -61,7 +61,8 @@ struct Filling {
     bytes: u64,
     has_copy: bool,
     has_loss: bool,
-    may_lack_tombstones: bool,
+    /// How far into the hole the copies lack tombstones and markers, or zero.
+    purged: i64,
 }
 
 pub(crate) async fn run<D: Disk>(job: Job<D>) -> Result<Mended, Error> {
@@ -70,9 +71,11 @@ pub(crate) async fn run<D: Disk>(job: Job<D>) -> Result<Mended, Error> {
         holes.extend(job.look_again(hole).await?);
     }
     let (mut cleaned, mut fillings) = (0, job.measure(&holes, 0).await?);
-    // Another layout may bring back records whose tombstones this log has dropped.
-    if !is_same_layout(&holes, &fillings) && job.purged > job.sealed.base_offset {
-        cleaned = job.purged;
+    // Another layout may bring back records whose tombstones or markers this log has dropped, or a
+    // copy lacks.
+    let purged = job.purged_with(&fillings);
+    if !is_same_layout(&holes, &fillings) && purged > job.sealed.base_offset {
+        cleaned = purged;
         fillings = job.measure(&holes, cleaned).await?;
     }
     for (hole, filling) in holes.iter_mut().zip(&mut fillings) {
@@ -103,6 +106,13 @@ impl<D: Disk> Job<D> {
             end,
             ..self.outline.clone()
         }
+    }
+
+    /// How far the log is purged once it has these copies. Readers must not be told of an aborted
+    /// transaction whose marker a copy lacks, unless this log may still have records of it.
+    fn purged_with(&self, fillings: &[Option<Filling>]) -> i64 {
+        let theirs = fillings.iter().flatten().map(|it| it.purged);
+        (theirs.map(|purged| purged.min(self.cleaned))).fold(self.purged, i64::max)
     }
 
     /// The faults within a hole as it reads now. A disk's error or a bad read may have passed.
@@ -163,7 +173,9 @@ impl<D: Disk> Job<D> {
                 Supply::Nothing { until } => patch.lose(until.clamp(from + 1, end)).await?,
                 Supply::Batches { bytes, purged } => {
                     patch.filling.has_copy = true;
-                    patch.filling.may_lack_tombstones |= purged > from && self.cleaned < end;
+                    if purged > from {
+                        patch.filling.purged = patch.filling.purged.max(purged.min(end));
+                    }
                     for (header, batch) in batch::batches(&bytes) {
                         self.desk.spend(desk::RECORD + batch.len() / 4).await?;
                         patch.take(header, &batch[HEADER_BYTES..], end).await?;
@@ -184,6 +196,11 @@ impl<D: Disk> Job<D> {
         cleaned: i64,
     ) -> Result<Mended, Error> {
         let (old, is_same) = (self.segment.name, is_same_layout(&holes, &fillings));
+        let purged = self.purged_with(&fillings);
+        if !is_same && purged > cleaned.max(old.base_offset) {
+            // A lender has purged further since it was measured.
+            return Err(Error::Moved);
+        }
         let draft = SegmentFiles {
             name: self.desk.draft(old.base_offset).await?,
             ..self.segment.clone()
@@ -209,7 +226,7 @@ impl<D: Disk> Job<D> {
                     if filling.has_loss {
                         set_aside(&self.segment, &hole.fault).await?;
                     }
-                    mended.may_lack_tombstones |= filling.may_lack_tombstones && !is_same;
+                    mended.may_lack_tombstones |= filling.purged > self.cleaned && !is_same;
                     mended.repaired.push(hole.fault.offsets());
                 }
             }
@@ -225,7 +242,7 @@ impl<D: Disk> Job<D> {
                     ..written
                 },
                 end: self.outline.end.key,
-                purged: 0,
+                purged,
             })?,
         }
         mended.is_rewritten = true;

@@ -121,7 +121,8 @@ impl<D: Disk> Walk<D> {
     /// neither pushes others out of the cache nor leaves any open.
     pub async fn of(segment: &SegmentFiles<D>, at: Point, outline: Outline) -> Result<Self, Error> {
         let (disk, path) = (segment.files.disk(), segment.path(Part::Log));
-        let opened = async { Window::over(File::open(disk, path, Mode::DIRECT).await?).await };
+        let opened =
+            async { Window::over(File::open(disk, path, Mode::DIRECT.read_only()).await?).await };
         let cause = match opened.await {
             Ok(window) => return Ok(Self::over(window.in_pieces().tolerant(), at, outline)),
             Err(error) if error.is_shortage() => return Err(error),

@@ -30,17 +30,27 @@ pub struct Mode {
     pub direct: bool,
     /// Create the file if it is missing.
     pub create: bool,
+    /// So that a file which cannot be written is not taken for one that cannot be read.
+    pub read_only: bool,
 }
 
 impl Mode {
     pub(crate) const DIRECT: Self = Self {
         direct: true,
         create: false,
+        read_only: false,
     };
     pub(crate) const BUFFERED: Self = Self {
         direct: false,
-        create: false,
+        ..Self::DIRECT
     };
+
+    pub(crate) fn read_only(self) -> Self {
+        Self {
+            read_only: true,
+            ..self
+        }
+    }
 
     pub(crate) fn or_create(self) -> Self {
         Self {

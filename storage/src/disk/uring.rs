@@ -129,7 +129,10 @@ impl Disk for UringDisk {
     }
 
     async fn open(&self, path: &Path, mode: Mode) -> io::Result<Self::Handle> {
-        let mut flags = libc::O_RDWR;
+        let mut flags = match mode.read_only {
+            true => libc::O_RDONLY,
+            false => libc::O_RDWR,
+        };
         if mode.direct && self.direct {
             flags |= libc::O_DIRECT;
         }

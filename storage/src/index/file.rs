@@ -167,7 +167,12 @@ pub(crate) async fn are_whole<D: Disk>(
 ) -> Result<bool, Error> {
     let read = async {
         for part in [Part::Index, Part::TimeIndex] {
-            let file = File::open(segment.files.disk(), segment.path(part), Mode::BUFFERED).await?;
+            let file = File::open(
+                segment.files.disk(),
+                segment.path(part),
+                Mode::BUFFERED.read_only(),
+            )
+            .await?;
             let mut last = 0;
             for first_slot in (0..=stored).step_by(SLOTS_PER_BLOCK as usize) {
                 let position = u64::from(first_slot) * SLOT_BYTES as u64;

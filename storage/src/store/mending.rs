@@ -296,8 +296,8 @@ impl<D: Disk, S: LogState> Store<D, S> {
         }
         if mended.may_lack_tombstones {
             tracing::warn!(
-                "that replica had dropped tombstones which {folder:?} had yet to apply, so deleted keys \
-                 may remain here. Reassign the partition away from this node and back to be rid of them"
+                "that replica had dropped tombstones or markers which {folder:?} had yet to apply, so \
+                 deleted keys may remain here. Reassign the partition away from this node and back"
             );
         }
         if now.name() != name {

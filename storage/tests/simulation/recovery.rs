@@ -183,6 +183,7 @@ fn a_stray_mirror_of_more_shards_does_not_void_a_run() {
     let mode = Mode {
         direct: false,
         create: true,
+        read_only: false,
     };
     disk.run(disk.open(&stray, mode)).unwrap();
     disk.damage(&stray, |file| file.clone_from(&other.files()[&stray]));

@@ -421,6 +421,31 @@ fn an_error_that_passes_costs_a_compacted_segment_no_batch() {
 }
 
 #[test]
+fn a_log_is_purged_as_far_as_the_copy_that_repairs_it() {
+    let stored = Stored::keyed(|number| number % 2 * number);
+    let mut node = start(&stored.disk).unwrap();
+    compact(&mut node);
+    settle(&mut node, None);
+    let (id, path) = (node.log(key(0)), paths(&stored.disk, "log").remove(0));
+    stored.disk.damage(&path, |file| file[50_000] ^= 1);
+    let [(hole, false)] = &settle(&mut node, None)[..] else {
+        panic!("one batch is damaged");
+    };
+    assert_eq!(node.stores[0].purged(id), 0);
+    node.run_until("the repair", |node| {
+        for (_, event) in std::mem::take(&mut node.events) {
+            if let Event::Wanted(_, want) = event {
+                let bytes = stored.batches[hole.end as usize].clone().into();
+                let purged = i64::MAX;
+                node.stores[0].supply(want.serial, Supply::Batches { bytes, purged });
+            }
+        }
+        node.stores[0].damage().next().is_none()
+    });
+    assert_eq!(node.stores[0].purged(id), hole.end);
+}
+
+#[test]
 fn a_segment_that_is_put_back_outlives_an_index_that_was_rebuilt_without_it() {
     let stored = Stored::new();
     let (whole, (log, _)) = (stored.disk.files(), stored.find(0));
