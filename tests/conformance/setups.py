@@ -58,7 +58,15 @@ class Setup:
 SETUPS = (
     Setup("one-node", 1),
     Setup("three-nodes", 3, access="super"),
-    Setup("slow-parts", 3, WITH_SLOW_PARTS, access="super", is_quick=False),
+    Setup(
+        "slow-parts",
+        3,
+        WITH_SLOW_PARTS,
+        access="super",
+        is_quick=False,
+        # 0102 and 0113 count on two members that start together to share the first rebalance.
+        settings={"group.initial.rebalance.delay.ms": "3000"},
+    ),
     Setup(
         "no-auto-create",
         3,

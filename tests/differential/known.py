@@ -501,6 +501,10 @@ RULES = (
         Rule("ListGroups", "Groups", _GONE, ".*'ProtocolType': ''.*"),
     ),
     *_case(
+        "An assignment that its member has not confirmed",
+        Rule("ConsumerGroupHeartbeat", "Assignment", "None"),
+    ),
+    *_case(
         "Which member gets which partition, under the new protocol",
         Rule(
             "ConsumerGroup.*",

@@ -427,6 +427,8 @@ pub static SETTINGS: &[Setting] = &[
         .ignored("A consumer that names its rack is always sent to an in-sync replica there."),
     broker(MECHANISMS, ListOf(&["SCRAM-SHA-256", "SCRAM-SHA-512", "PLAIN", "OAUTHBEARER"]), "SCRAM-SHA-256,SCRAM-SHA-512,PLAIN,OAUTHBEARER")
         .works("The ways to log in. OAUTHBEARER is offered only if it has keys."),
+    broker("sasl.kerberos.min.time.before.relogin", long(0), "60000").set(LIVE)
+        .ignored("Belongs to Kerberos."),
     broker("sasl.oauthbearer.clock.skew.seconds", Int { min: 0, max: 86_400 }, "30")
         .works("How far a token's issuer may disagree about the time."),
     broker(AUDIENCE, Text, "")

@@ -103,7 +103,13 @@ impl Consumer {
         if is_resolving || member.current.progress == Progress::Waiting {
             interval_ms = interval_ms.min(HURRIED_INTERVAL_MS);
         }
-        let assignment = (has_changed || beat.is_full()).then(|| on_wire(&member.current.assigned));
+        let assigned = &member.current.assigned;
+        member.has_confirmed = match &beat.owned {
+            Some(owned) => owned.iter().eq(assigned.keys()),
+            None => member.has_confirmed && !has_changed,
+        };
+        let is_due = has_changed || beat.is_full() || !member.has_confirmed;
+        let assignment = is_due.then(|| on_wire(assigned));
         let response = ConsumerGroupHeartbeatResponse::default()
             .with_member_id(Some(id))
             .with_member_epoch(member.current.epoch)

@@ -42,6 +42,9 @@ struct Member {
     deadline_ms: Option<u64>,
     /// A classic member that has been told its epoch, and has not asked for its assignment.
     owes_sync: bool,
+    /// It has said that it owns what it is assigned. Until then each answer repeats that, since
+    /// librdkafka does not ask again for one that timed out.
+    has_confirmed: bool,
 }
 
 pub(super) struct Consumer {

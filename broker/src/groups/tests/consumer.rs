@@ -28,6 +28,31 @@ fn numbers(assignment: &Assignment) -> Vec<i32> {
 }
 
 #[test]
+fn an_assignment_is_repeated_until_its_member_confirms_it() {
+    let mut rig = Rig::new(&[]);
+    let (epoch, all) = enter(&mut rig, "a");
+    let told = |rig: &mut Rig, epoch, owned: Option<&Assignment>| {
+        let brief = ConsumerHeartbeat {
+            claim: claim("a", epoch),
+            owned: owned.cloned(),
+            ..ConsumerHeartbeat::default()
+        };
+        ask(rig, brief.into())
+    };
+    assert_eq!(told(&mut rig, epoch, None).1, all);
+    assert!(told(&mut rig, epoch, Some(&all)).1.is_empty());
+    assert!(told(&mut rig, epoch, None).1.is_empty());
+    enter(&mut rig, "b");
+    let (_, kept) = told(&mut rig, epoch, None);
+    assert_eq!(kept.len(), 3);
+    assert_eq!(told(&mut rig, epoch, None).1, kept);
+    rig.restart();
+    assert_eq!(told(&mut rig, epoch, None).1, kept);
+    let (epoch, _) = told(&mut rig, epoch, Some(&kept));
+    assert!(told(&mut rig, epoch, None).1.is_empty());
+}
+
+#[test]
 fn a_partition_moves_only_once_it_has_been_given_up() {
     let mut rig = Rig::new(&[]);
     let (first_epoch, all) = enter(&mut rig, "a");
