@@ -134,6 +134,11 @@ def _joins_with_higher_epoch(it: Difference) -> bool:
     return it.request.body["MemberEpoch"] == 0 < it.kafka < it.dhara
 
 
+def _is_brief_join(it: Difference) -> bool:
+    names = ("MemberEpoch", "RebalanceTimeoutMs", "TopicPartitions")
+    return [it.request.body[name] for name in names] == [0, -1, None]
+
+
 def _has_negative_size(it: Difference) -> bool:
     return min(_values(it.request, "MaxBytes", "PartitionMaxBytes")) < 0
 
@@ -586,6 +591,10 @@ RULES = (
     *_case(
         "A member of the new protocol that waits for partitions",
         Rule("ConsumerGroupHeartbeat", "HeartbeatIntervalMs", dhara="100"),
+    ),
+    *_case(
+        "A join with neither a rebalance timeout nor a list of partitions",
+        Rule("ConsumerGroupHeartbeat", "ErrorCode", "INVALID_REQUEST", when=_is_brief_join),
     ),
     *_case(
         "A static member that joins again under the same member id",

@@ -12,6 +12,9 @@ use crate::groups::{AWAY, Answer, Assignor, Claim, ConsumerHeartbeat, Denial, Re
 
 pub const VERSIONS: VersionRange = VersionRange { min: 0, max: 1 };
 
+/// The clients' default for `max.poll.interval.ms`.
+const USUAL_REBALANCE_MS: i32 = 300_000;
+
 pub async fn handle(
     asker: Asker<'_>,
     request: ConsumerGroupHeartbeatRequest,
@@ -73,7 +76,20 @@ fn flaw(request: &ConsumerGroupHeartbeatRequest, version: i16) -> Option<&'stati
         .map(|(_, flaw)| flaw)
 }
 
-async fn beat(asker: &Asker<'_>, request: ConsumerGroupHeartbeatRequest) -> Answer {
+/// librdkafka leaves both of these out if it subscribes again just after an interrupted assignment, and
+/// would take a refusal for fatal.
+fn complete_brief_join(request: &mut ConsumerGroupHeartbeatRequest) {
+    if request.member_epoch == 0
+        && request.rebalance_timeout_ms < 0
+        && request.topic_partitions.is_none()
+    {
+        request.rebalance_timeout_ms = USUAL_REBALANCE_MS;
+        request.topic_partitions = Some(Vec::new());
+    }
+}
+
+async fn beat(asker: &Asker<'_>, mut request: ConsumerGroupHeartbeatRequest) -> Answer {
+    complete_brief_join(&mut request);
     asker.check(Operation::Read, &request.group_id)?;
     for name in request.subscribed_topic_names.iter().flatten() {
         asker.visit.check(Operation::Describe, On::Topic(name))?;
@@ -117,4 +133,26 @@ async fn beat(asker: &Asker<'_>, request: ConsumerGroupHeartbeatRequest) -> Answ
     asker
         .ask(&request.group_id, Request::ConsumerHeartbeat(beat.into()))
         .await
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_join_may_lack_its_timeout_and_its_partitions_only_together() {
+        for (timeout_ms, owned, is_sound) in [
+            (-1, None, true),
+            (-1, Some(Vec::new()), false),
+            (5, None, false),
+        ] {
+            let mut request = ConsumerGroupHeartbeatRequest::default()
+                .with_group_id(kafka_protocol::messages::GroupId("g".into()))
+                .with_subscribed_topic_regex(Some("t".into()))
+                .with_rebalance_timeout_ms(timeout_ms)
+                .with_topic_partitions(owned);
+            complete_brief_join(&mut request);
+            assert_eq!(flaw(&request, 0).is_none(), is_sound, "{timeout_ms}");
+        }
+    }
 }

@@ -89,13 +89,21 @@ impl ConsumerHeartbeat {
 impl Consumer {
     /// The pattern of a member that joins has been checked.
     pub fn heartbeat(&mut self, beat: &ConsumerHeartbeat, turn: &mut Turn) -> Answer {
+        let is_new = |text: &StrBytes| !text.is_empty() && !self.patterns.contains_key(text);
+        let has_names = beat.topics.as_ref().is_some_and(|names| !names.is_empty());
+        let names_go_first = has_names && beat.pattern.as_ref().is_some_and(is_new);
         let id = match beat.claim.epoch {
             LEAVING | AWAY => return self.leave(beat, turn),
             0 => self.join(beat, turn)?,
             _ => self.stay(beat, turn)?,
         };
         self.note_viewer(&id, beat);
-        let is_resolving = self.plan(turn);
+        // As in Kafka, named topics are assigned before those of a new pattern beside them.
+        if names_go_first {
+            self.set_targets(turn);
+            self.hashed_version = None;
+        }
+        let is_resolving = names_go_first || self.plan(turn);
         let has_changed = self.reconcile(&id, beat.owned.as_ref(), turn);
         let member = self.members.get_mut(&id).expect("has joined");
         member.hear(turn);

@@ -30,9 +30,15 @@ impl Consumer {
     /// Brings the targets up to date as far as there is memory. Says whether that must wait a moment
     /// for patterns.
     pub(super) fn plan(&mut self, turn: &mut Turn) -> bool {
-        if self.resolve_patterns(turn) {
-            return true;
+        let is_resolving = self.resolve_patterns(turn);
+        if !is_resolving {
+            self.set_targets(turn);
         }
+        is_resolving
+    }
+
+    /// The same with what the patterns have matched so far.
+    pub(super) fn set_targets(&mut self, turn: &mut Turn) {
         let version = turn.catalog().version;
         if self.hashed_version.replace(version) != Some(version) {
             let hash = hash_of(&self.subscribed(turn.catalog()));
@@ -47,7 +53,6 @@ impl Consumer {
             }
             self.write(Record::TargetEpoch(Some(self.epoch)), turn);
         }
-        false
     }
 
     fn has_room_for_targets(&self, turn: &mut Turn) -> bool {

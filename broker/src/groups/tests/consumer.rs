@@ -53,6 +53,19 @@ fn an_assignment_is_repeated_until_its_member_confirms_it() {
 }
 
 #[test]
+fn named_topics_are_assigned_before_those_of_a_new_pattern() {
+    let mut rig = Rig::new(&[]);
+    let both = |epoch| ConsumerHeartbeat {
+        topics: Some(["absent".into()].into()),
+        pattern: Some("t".into()),
+        ..*beat("a", epoch, NONE)
+    };
+    let (epoch, named) = ask(&mut rig, both(0).into());
+    let (later, matched) = ask(&mut rig, both(epoch).into());
+    assert_eq!((named.len(), matched.len(), later), (0, 6, epoch + 1));
+}
+
+#[test]
 fn a_partition_moves_only_once_it_has_been_given_up() {
     let mut rig = Rig::new(&[]);
     let (first_epoch, all) = enter(&mut rig, "a");
