@@ -95,7 +95,7 @@ def _cut(stage: Stage, cuts: list[tuple[int, int]]) -> Blow:
 
 
 def full_disk(_stage: Stage, node: Node, _random: Random) -> Blow:
-    filler, has_noticed = node.disk.path / "filler", node.watch_log("is full")
+    filler, has_noticed = node.filler, node.watch_log("is full")
     if not node.is_disk_dead:
         fill(filler)
 

@@ -77,6 +77,7 @@ class Node:
         # While there are any, it may exit with 1, as the manual says.
         self.disk_faults = 0
         self._may_exit = self._had_disk_fault = False
+        self.filler = self.disk.path / "filler"
         self._round_start = self._run_start = 0
         self._mends: list[Callable[[], None]] = []
         self._binary, self._network, self._recorder = binary, network, recorder
@@ -101,7 +102,9 @@ class Node:
         command = [*self._network.inside(self.id), str(self._binary), "serve"]
         command += [f"--{name}={value}" for name, value in flags.items()]
         command += [f"--set={name}={value}" for name, value in SETTINGS.items()]
-        self._may_exit = self.disk_faults > 0
+        # A new folder cannot be made on a full disk.
+        has_no_room = not self.data_dir.exists() and self.filler.exists()
+        self._may_exit = self.disk_faults > 0 or has_no_room
         with self._log.open("ab") as log:
             self._run_start = log.tell()
             # Linux shares a busy CPU by session, and the clients have far more threads.

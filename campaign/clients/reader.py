@@ -2,9 +2,10 @@
 
 import math
 import time
-from contextlib import closing
+from contextlib import closing, suppress
+from threading import Thread
 
-from confluent_kafka import OFFSET_BEGINNING, TopicPartition
+from confluent_kafka import OFFSET_BEGINNING, KafkaException, TopicPartition
 
 from campaign.history import Stalled
 from campaign.workload import PARTITIONS, split
@@ -13,28 +14,38 @@ from .receiving import Receiver
 from .session import Session, Settings
 
 FOLLOWING_S = (10, 30)
+CALL_S = 3
 
 
 def run(session: Session, isolation: str) -> None:
     reached: dict[str, int] = {}
-    while True:
-        receiver = _from_start(session, isolation == "committed", {})
-        deadline = math.inf
-        with closing(receiver.consumer):
-            while time.monotonic() < deadline:
-                if not session.tick():
-                    return
-                receiver.poll()
-                receiver.report()
-                has_caught_up = all(receiver.positions[it] >= reached[it] for it in reached)
-                if has_caught_up and deadline == math.inf:
-                    deadline = time.monotonic() + session.random.uniform(*FOLLOWING_S)
-        reached = receiver.positions
+    while session.tick():
+        receiver = Receiver(session, is_read_committed=isolation == "committed")
+        with suppress(KafkaException):
+            _assign_starts(receiver, CALL_S)
+            _follow(session, receiver, reached)
+            reached = receiver.positions
+        # librdkafka now and then never returns from this.
+        closer = Thread(target=receiver.consumer.close, daemon=True)
+        closer.start()
+        closer.join(CALL_S)
+
+
+def _follow(session: Session, receiver: Receiver, reached: dict[str, int]) -> None:
+    deadline = math.inf
+    while time.monotonic() < deadline and session.tick():
+        receiver.poll()
+        receiver.report()
+        has_caught_up = all(receiver.positions[it] >= reached[it] for it in reached)
+        if has_caught_up and deadline == math.inf:
+            deadline = time.monotonic() + session.random.uniform(*FOLLOWING_S)
 
 
 def read_whole(session: Session, is_read_committed: bool, patience_s: float) -> None:
     """For a cluster at rest, with no transaction open."""
-    receiver = _from_start(session, is_read_committed, {"enable.partition.eof": True})
+    settings: Settings = {"enable.partition.eof": True}
+    receiver = Receiver(session, is_read_committed=is_read_committed, settings=settings)
+    _assign_starts(receiver, patience_s)
     deadline = time.monotonic() + patience_s
     with closing(receiver.consumer):
         while unfinished := set(PARTITIONS) - receiver.ended:
@@ -45,8 +56,11 @@ def read_whole(session: Session, is_read_committed: bool, patience_s: float) -> 
         receiver.report(whole=receiver.ended)
 
 
-def _from_start(session: Session, is_read_committed: bool, settings: Settings) -> Receiver:
-    receiver = Receiver(session, is_read_committed=is_read_committed, settings=settings)
-    receiver.consumer.assign([TopicPartition(*split(it), OFFSET_BEGINNING) for it in PARTITIONS])
+def _assign_starts(receiver: Receiver, patience_s: float) -> None:
+    """Left to itself, librdkafka may look for a start twice as a leader changes, and go back."""
+    asked = [TopicPartition(*split(it), OFFSET_BEGINNING) for it in PARTITIONS]
+    starts = receiver.consumer.offsets_for_times(asked, patience_s)
+    if error := next((it.error for it in starts if it.error), None):
+        raise KafkaException(error)
+    receiver.consumer.assign([TopicPartition(it.topic, it.partition, it.offset) for it in starts])
     receiver.positions = dict.fromkeys(PARTITIONS, 0)
-    return receiver
