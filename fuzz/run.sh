@@ -18,6 +18,8 @@ cargo fuzz --version >/dev/null || {
 targets=("$@")
 ((${#targets[@]} > 0)) || mapfile -t targets < <(cargo fuzz list)
 
+# Printing a backtrace takes more memory than some targets are allowed.
+export RUST_BACKTRACE=0
 readonly output=$PWD/../target/fuzz
 RUSTFLAGS=-Cdebuginfo=0 cargo fuzz build --features libfuzzer --codegen-units 64 \
     --sanitizer "${SANITIZER:-none}" --target-dir "$output"

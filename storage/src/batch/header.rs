@@ -216,12 +216,18 @@ impl Header {
         self.seal(body);
     }
 
-    /// Lets the records' own timestamps count, and redoes the checksum over `body`.
+    /// Sets the greatest of the records' own timestamps, and redoes the checksum over `body`.
     pub(super) fn stamp_create_time(&mut self, max_timestamp: i64, body: &[u8]) {
-        self.attributes
-            .set(self.attributes.get() & !LOG_APPEND_TIME);
         self.max_timestamp.set(max_timestamp);
         self.seal(body);
+    }
+
+    /// Lets the records' own times count, and says whether they did not. It must then be sealed.
+    pub(super) fn take_log_append_time(&mut self) -> bool {
+        let was_set = self.is_log_append_time();
+        self.attributes
+            .set(self.attributes.get() & !LOG_APPEND_TIME);
+        was_set
     }
 
     /// The header of this batch without its records, which is a whole batch.

@@ -62,6 +62,10 @@ pub fn validate(mut records: Bytes, rules: &Rules, now_ms: i64) -> Result<Batch,
     records.truncate(header.total_bytes());
     records.advance(HEADER_BYTES);
     let mut body = records;
+    // As in Kafka, a client's claim of the broker's time is mostly overlooked.
+    let has_claim = header.take_log_append_time();
+    let refuses_claim =
+        has_claim && (rules.log_append_time || header.max_timestamp() == NO_TIMESTAMP);
 
     let target = rules.compression.filter(|target| target.codec != codec);
     let mut recompressed = None;
@@ -69,7 +73,7 @@ pub fn validate(mut records: Bytes, rules: &Rules, now_ms: i64) -> Result<Batch,
         max_timestamp,
         in_order,
     } = with_inflated(codec, &body, rules.max_inflated_bytes, |plain| {
-        let survey = check_records(&header, plain, rules, now_ms)?;
+        let survey = check_records(&header, plain, rules, refuses_claim, now_ms)?;
         if let Some(target) = target.filter(|_| survey.in_order) {
             recompressed = Some(recompress(plain, target, rules)?);
         }
@@ -89,7 +93,7 @@ pub fn validate(mut records: Bytes, rules: &Rules, now_ms: i64) -> Result<Batch,
         body = recompressed.into();
         header.set_codec(target.codec, &body);
     }
-    let timestamps_hold = header.max_timestamp() == max_timestamp && !header.is_log_append_time();
+    let timestamps_hold = header.max_timestamp() == max_timestamp && !has_claim;
     if !timestamps_hold && !rules.log_append_time {
         header.stamp_create_time(max_timestamp, &body);
     }
@@ -196,6 +200,7 @@ fn check_records(
     header: &Header,
     plain: &[u8],
     rules: &Rules,
+    refuses_claim: bool,
     now_ms: i64,
 ) -> Result<Survey, Refusal> {
     let earliest = now_ms.saturating_sub(rules.timestamp_before_max_ms);
@@ -222,20 +227,18 @@ fn check_records(
 
         if rules.require_keys && key.is_none() {
             blame(&mut refusal, index, Fault::NoKey);
-        } else if !rules.log_append_time && timestamp != NO_TIMESTAMP {
-            if !(earliest..=latest).contains(&timestamp) {
-                blame(
-                    &mut refusal,
-                    index,
-                    Fault::OutOfRange {
-                        timestamp,
-                        earliest,
-                        latest,
-                    },
-                );
-            }
-        } else if header.is_log_append_time() {
+        } else if refuses_claim {
             blame(&mut refusal, index, Fault::ClaimsAppendTime);
+        } else if !rules.log_append_time
+            && timestamp != NO_TIMESTAMP
+            && !(earliest..=latest).contains(&timestamp)
+        {
+            let fault = Fault::OutOfRange {
+                timestamp,
+                earliest,
+                latest,
+            };
+            blame(&mut refusal, index, fault);
         }
     }
     refusal.map_or(Ok(survey), Err)

@@ -182,6 +182,19 @@ fn timestamps_and_keys() {
 }
 
 #[test]
+fn a_claim_of_the_brokers_time_neither_hides_nor_replaces_the_records_own() {
+    let claiming = |own: i64, claimed: i64| {
+        let batch = with_flag(&batch_at(Codec::None, &[own]), LOG_APPEND_TIME);
+        let batch = edited(&batch, |header| header.max_timestamp.set(claimed));
+        crate::batch::validate(batch.into(), &RULES, NOW)
+    };
+    let accepted = claiming(NOW - 5, NOW).unwrap();
+    assert_eq!(accepted.header.max_timestamp(), NOW - 5);
+    assert!(!accepted.header.is_log_append_time());
+    assert!(claiming(i64::MAX, NOW).is_err());
+}
+
+#[test]
 #[rustfmt::skip]
 fn compressed_streams() {
     let plain = [record(0), record(1)].concat();
