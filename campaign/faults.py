@@ -14,7 +14,7 @@ from random import Random
 
 from tests.harness.disk import fill, set_failing
 from tests.harness.network import CLIENTS
-from tests.harness.process import CommandError
+from tests.harness.process import CommandError, run
 
 from .damage import flip_bits
 from .history import Trimming
@@ -118,6 +118,9 @@ def failed_writes(_stage: Stage, node: Node, random: Random) -> Blow:
     def mend() -> None:
         with suppress(CommandError):
             set_failing([it for it in node.data_dir.rglob("*") if it.is_file()], False)
+        # Or a power cut would bring the fault back.
+        with suppress(CommandError):
+            run("sync", "--file-system", node.disk.path)
 
     def heal() -> None:
         node.when_disk_lives(mend)
