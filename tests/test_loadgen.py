@@ -2,8 +2,10 @@
 
 import json
 import subprocess
+from contextlib import suppress
 
 import pytest
+from confluent_kafka import KafkaException
 
 from tests.harness.admin import Admin
 from tests.harness.broker import LOADGEN
@@ -78,9 +80,15 @@ def test_groups_and_transactions_ride_out_a_killed_node():
         assert generator.stderr.readline().startswith("measuring")
         admin = Admin(cluster[2].address)
 
+        def ends():
+            """Empty while the client knows no leader."""
+            with suppress(KafkaException):
+                return admin.offsets("t")[1:]
+            return ()
+
         def await_more_records():
-            _, then = admin.offsets("t")
-            await_that(lambda: admin.offsets("t")[1], lambda end: end > then + 50)
+            (then,) = await_that(ends, bool)
+            await_that(ends, lambda now: now > (then + 50,))
 
         await_more_records()
         cluster[1].kill()

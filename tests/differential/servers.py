@@ -238,12 +238,12 @@ def running_kafka() -> Iterator[Kafka]:
         )
         stack.callback(process.kill)
 
-        def is_listening() -> bool:
+        def is_listening(port: int) -> bool:
             assert process.poll() is None, (folder / "log").read_text()
             with socket.socket() as probe:
-                return probe.connect_ex((HOST, ports[1])) == 0
+                return probe.connect_ex((HOST, port)) == 0
 
-        await_truth(is_listening, "Kafka to start")
+        await_truth(lambda: all(map(is_listening, ports[:2])), "Kafka to start")
         yield stack.enter_context(closing(Kafka(*ports[:2], folder / "data")))
 
 

@@ -146,7 +146,7 @@ impl<D: Disk, S: LogState> Store<D, S> {
         self.wake_passes();
     }
 
-    /// Has the compaction that is under way end soon, with [`Error::Stale`]. What it has done stays.
+    /// Has the compaction that is under way end soon, as stale. What it has done stays.
     pub fn stop_compacting(&mut self) {
         (self.cleaning.running.as_ref()).inspect(|it| it.pass.desk.permit.revoke());
         self.wake_passes();
