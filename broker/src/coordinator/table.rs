@@ -101,7 +101,7 @@ pub trait Table: Default {
     type Reply;
     /// One line of a listing.
     type Listed;
-    /// Its part of the [`Surroundings`].
+    /// Its part of the `Surroundings`.
     type Own;
 
     /// Whether a request can be taken while nothing can be committed.

@@ -14,9 +14,9 @@ use crate::groups::Standing;
 pub enum Question {
     /// For a [`Report`].
     Report { with_groups: bool },
-    /// For a group's [members](crate::groups::Attendee), from its coordinator.
+    /// For a group's members, from its coordinator.
     Members(String),
-    /// For a [`Page`] or an error code, from the partition's leader.
+    /// For a `Page` or an error code, from the partition's leader.
     Records(LogKey, Seek),
 }
 

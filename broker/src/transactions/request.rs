@@ -36,7 +36,7 @@ pub enum Request {
         commits: bool,
         /// The client takes a new epoch with each transaction (KIP-890).
         bumps: bool,
-        /// There if [it may be needed](super::State::may_run_out).
+        /// There if it may be needed, by `State::may_run_out`.
         spare_id: Option<i64>,
     },
     /// A partition has the marker for the decision at this offset.
