@@ -18,6 +18,10 @@ use kafka_protocol::messages::*;
 use kafka_protocol::protocol::{Encodable, Request, decode_request_header_from_buffer};
 use kafka_protocol::records::RecordBatchDecoder;
 
+fn unknown() -> i16 {
+    ResponseError::UnknownTopicOrPartition.code()
+}
+
 /// What the cluster does with a Produce request.
 #[derive(Clone, Copy, Default)]
 pub enum Conduct {
@@ -250,7 +254,7 @@ impl State {
             .with_name(Some(dhara_net::client::topic_name("t")))
             .with_partitions(partitions.collect());
         if self.partitions.is_empty() {
-            topic.error_code = ResponseError::UnknownTopicOrPartition.code();
+            topic.error_code = unknown();
         }
         MetadataResponse::default()
             .with_brokers(brokers.collect())
@@ -277,10 +281,12 @@ impl State {
     fn list_offsets(&self, request: ListOffsetsRequest) -> ListOffsetsResponse {
         use list_offsets_response::*;
         let answers = request.topics[0].partitions.iter().map(|wanted| {
-            let end = self.partitions[wanted.partition_index as usize].end;
-            ListOffsetsPartitionResponse::default()
-                .with_partition_index(wanted.partition_index)
-                .with_offset(if wanted.timestamp == -1 { end } else { 0 })
+            let index = wanted.partition_index;
+            let answer = ListOffsetsPartitionResponse::default().with_partition_index(index);
+            match self.partitions.get(index as usize) {
+                Some(it) => answer.with_offset(if wanted.timestamp == -1 { it.end } else { 0 }),
+                None => answer.with_error_code(unknown()),
+            }
         });
         let topic = ListOffsetsTopicResponse::default().with_partitions(answers.collect());
         ListOffsetsResponse::default().with_topics(vec![topic])
@@ -290,9 +296,12 @@ impl State {
     fn fetch(&mut self, node: i32, request: FetchRequest) -> FetchResponse {
         use fetch_response::*;
         let answers = request.topics[0].partitions.iter().map(|wanted| {
-            let batches = &self.partitions[wanted.partition as usize].batches;
-            let batch = batches.iter().find(|(next, _)| *next > wanted.fetch_offset);
             let answer = PartitionData::default().with_partition_index(wanted.partition);
+            let Some(Partition { batches, .. }) = self.partitions.get(wanted.partition as usize)
+            else {
+                return answer.with_error_code(unknown());
+            };
+            let batch = batches.iter().find(|(next, _)| *next > wanted.fetch_offset);
             if self.leads(node, wanted.partition) {
                 let mut batch = batch.map(|(_, batch)| batch.clone());
                 if let (Conduct::GarbleOnce, Some(batch)) = (self.conduct, &mut batch) {
@@ -311,7 +320,11 @@ impl State {
     fn produce(&mut self, node: i32, request: ProduceRequest) -> ProduceResponse {
         use produce_response::*;
         let answers = request.topic_data[0].partition_data.iter().map(|data| {
-            let end = self.partitions[data.index as usize].end;
+            let answer = PartitionProduceResponse::default().with_index(data.index);
+            // An interrupted run removes its topic while writes are still on their way.
+            let Some(&Partition { end, .. }) = self.partitions.get(data.index as usize) else {
+                return answer.with_error_code(unknown());
+            };
             let mut outcome = match self.conduct {
                 Conduct::Refuse(error) => Err(error),
                 _ if !self.leads(node, data.index) => Err(ResponseError::NotLeaderOrFollower),
@@ -328,9 +341,8 @@ impl State {
                 (Conduct::Muddle, 1) => outcome = Err(ResponseError::UnknownServerError),
                 _ => {}
             }
-            PartitionProduceResponse::default()
+            answer
                 .with_base_offset(end)
-                .with_index(data.index)
                 .with_error_code(outcome.map_or_else(|error| error.code(), |()| 0))
         });
         let topic = TopicProduceResponse::default().with_partition_responses(answers.collect());
