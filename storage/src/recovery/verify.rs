@@ -84,20 +84,19 @@ pub(super) async fn bring_to_rest<D: Disk, S: LogState>(
         let mut next = open.next();
         if next.is_none() {
             take_batches(&mut window, &mut log, now_ms).await?;
-        }
-        if next.is_none() && is_salvaging {
-            while gaps::pass(&segment, &mut log.active, damage).await? {
-                take_batches(&mut window, &mut log, now_ms).await?;
+            let next_offset = log.active.next_offset;
+            if is_salvaging {
+                while gaps::pass(&segment, &mut log.active, damage).await? {
+                    take_batches(&mut window, &mut log, now_ms).await?;
+                }
+                next = gaps::reach_next(&segment, &mut log.active, &segments, damage).await?;
+                window = Window::over(window.file).await?;
+            } else if log.active.bytes > 0 && segments.contains(&next_offset) {
+                let following = SegmentFiles::new(files, &log.home, next_offset);
+                let mut following = Window::over(following.log().await?).await?;
+                let first = following.batch(0, next_offset).await?;
+                next = first.map(|_| Contents::empty(next_offset));
             }
-            next = gaps::reach_next(&segment, &mut log.active, &segments, damage).await?;
-            window = Window::over(window.file).await?;
-        }
-        let next_offset = log.active.next_offset;
-        if next.is_none() && log.active.bytes > 0 && segments.contains(&next_offset) {
-            let following = SegmentFiles::new(files, &log.home, next_offset);
-            let mut following = Window::over(following.log().await?).await?;
-            let first = following.batch(0, next_offset).await?;
-            next = first.map(|_| Contents::empty(next_offset));
         }
 
         let ranges = journalled

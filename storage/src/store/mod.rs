@@ -21,6 +21,7 @@ mod read;
 mod reclaim;
 mod scrubbing;
 mod span;
+mod splices;
 mod trimming;
 mod truncation;
 mod writes;

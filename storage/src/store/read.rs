@@ -18,6 +18,7 @@ use zerocopy::IntoBytes;
 
 use super::scrubbing::Suspect;
 use super::span::{Extent, Kind, Span};
+use super::splices::Doubt;
 use super::{LogId, Store};
 use crate::batch::{self, Header};
 use crate::block::{Blocks, ceil, floor};
@@ -272,11 +273,10 @@ impl<D: Disk, S: LogState> Store<D, S> {
         if let Err(error) = log.check_segment(span.generation, span.segment) {
             return Step::failed(error);
         }
-        let is_doubted =
-            span.start.key < slot.unchecked_before || self.scrub.is_repeated(id, offset);
-        let is_resumed = self.scrub.is_resumed(id, offset..span.end.key);
-        let outline = (is_doubted || is_resumed).then(|| log.outline_of(span));
-        let checked = offset..if is_doubted { i64::MAX } else { offset + 1 };
+        let doubt = (self.scrub.splices.borrow_mut()).add(id, offset..span.end.key);
+        let checks_all = doubt == Doubt::All || span.start.key < slot.unchecked_before;
+        let outline = (checks_all || doubt == Doubt::FirstBatch).then(|| log.outline_of(span));
+        let checked = offset..if checks_all { i64::MAX } else { offset + 1 };
         let (range, first, is_exact) = (span.range(), span.start, span.is_exact);
         self.later(id, span.segment, Some(span), async move |segment| {
             let file = segment.open(Part::Log, Mode::BUFFERED).await?;

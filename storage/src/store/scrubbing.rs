@@ -4,17 +4,15 @@
 //!
 //! Until the first round has been over them, the batches that a start found are checked by each read.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::collections::VecDeque;
-use std::hash::BuildHasher;
-use std::ops::Range;
 use std::rc::Rc;
 use std::task::{Context, Poll};
 
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
-use rustc_hash::FxBuildHasher;
 
+use super::splices::Splices;
 use super::{LogId, Store};
 use crate::damage::check::{Check, Slice};
 use crate::damage::holes::Hole;
@@ -26,11 +24,6 @@ use crate::log::{Log, LogState};
 
 /// Further ones are dropped. Their readers will try again.
 const MAX_SUSPECTS: usize = 64;
-const REMEMBERED_SPLICES: usize = 256;
-/// A splice is checked when it is the third from one offset, and then every so many times. Two are
-/// usual, for two groups that read together.
-const SUSPICIOUS_REPEATS: u8 = 3;
-const RECHECKED_REPEATS: u8 = 16;
 /// What a turn that came to nothing costs, so that its retries are paced too.
 const PUT_OFF_BYTES: u64 = 64 << 10;
 
@@ -95,10 +88,7 @@ type Running<D> = LocalBoxFuture<'static, (Box<Task<D>>, Result<Slice, Error>)>;
 
 pub(super) struct Scrub<D: Disk> {
     pub suspects: Suspects,
-    /// A hash of a log and an offset, and how often that was spliced from.
-    splices: Box<[Cell<(u64, u8)>]>,
-    /// The offsets of the last splices.
-    spliced: RefCell<VecDeque<(LogId, Range<i64>)>>,
+    pub splices: RefCell<Splices>,
     turns: VecDeque<Turn>,
     /// The round's task, between slices.
     paused: Option<Box<Task<D>>>,
@@ -113,8 +103,7 @@ impl<D: Disk> Default for Scrub<D> {
     fn default() -> Self {
         Self {
             suspects: Suspects::default(),
-            splices: vec![Cell::default(); REMEMBERED_SPLICES].into(),
-            spliced: RefCell::default(),
+            splices: RefCell::default(),
             turns: VecDeque::new(),
             paused: None,
             running: None,
@@ -130,29 +119,6 @@ impl<D: Disk> Scrub<D> {
     /// Whether [`Store::poll_scrub`] has something to start.
     pub fn is_due(&self) -> bool {
         self.running.is_none() && (self.is_allowed || self.suspects.len() > 0)
-    }
-
-    /// Counts a splice, and says whether its reader seems to be stuck there.
-    pub fn is_repeated(&self, id: LogId, offset: i64) -> bool {
-        let hash = FxBuildHasher.hash_one((id, offset));
-        let place = &self.splices[hash as usize % REMEMBERED_SPLICES];
-        let count = match place.get() {
-            (last, count) if last == hash => count.wrapping_add(1),
-            _ => 1,
-        };
-        place.set((hash, count));
-        count % RECHECKED_REPEATS == SUSPICIOUS_REPEATS
-    }
-
-    /// Remembers a splice, and says whether it begins within a recent one. A reader may have stopped
-    /// short there at a bad checksum, and librdkafka loses its place if it is sent that batch first.
-    pub fn is_resumed(&self, id: LogId, offsets: Range<i64>) -> bool {
-        let (spliced, from) = (&mut *self.spliced.borrow_mut(), offsets.start);
-        let is_resumed =
-            (spliced.iter()).any(|(log, it)| *log == id && it.start < from && from < it.end);
-        spliced.truncate(REMEMBERED_SPLICES - 1);
-        spliced.push_front((id, offsets));
-        is_resumed
     }
 
     fn run(&mut self, mut task: Box<Task<D>>) {
