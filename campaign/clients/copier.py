@@ -17,12 +17,11 @@ from campaign.workload import COPIER_GROUP, COPIES, RETRY_S, TABLE, split
 
 from .receiving import CLASSIC, Receiver, Stretches, name_of
 from .sending import Sender
-from .session import Session, Settings
+from .session import CALL_S, Session, Settings
 
 ABORT_ONE_IN = 5
 MOST_RECORDS = 1000
 TIMEOUT_MS = 6000
-CALL_S = 3
 # Fatal errors that the faults explain: a successor has the id, or the transaction timed out.
 _FENCINGS = (KafkaError._FENCED, KafkaError.PRODUCER_FENCED, KafkaError.INVALID_PRODUCER_EPOCH)
 

@@ -11,10 +11,9 @@ from campaign.history import Stalled
 from campaign.workload import PARTITIONS, split
 
 from .receiving import Receiver
-from .session import Session, Settings
+from .session import CALL_S, Session, Settings
 
 FOLLOWING_S = (10, 30)
-CALL_S = 3
 
 
 def run(session: Session, isolation: str) -> None:

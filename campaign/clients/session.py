@@ -11,6 +11,8 @@ from campaign.history import Event, encode
 from campaign.workload import RETRY_S
 
 TICK_S = 0.1
+# How long a client waits in one call.
+CALL_S = 3
 
 Settings = dict[str, str | int | float | bool]
 

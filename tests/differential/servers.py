@@ -165,14 +165,16 @@ class Kafka(Server):
 
     def holder_of(self, group: str, instance: str) -> str:
         """The id of the member of the new protocol that has this instance id."""
-        (described,) = self.own.call("ConsumerGroupDescribe", 0, GroupIds=[group])["Groups"]
-        return next(it["MemberId"] for it in described["Members"] if it["InstanceId"] == instance)
+        return next(it["MemberId"] for it in self._members(group) if it["InstanceId"] == instance)
 
     def shares_topic(self, group: str) -> bool:
         """Whether two members of a group of the new protocol subscribe to one topic."""
-        (described,) = self.own.call("ConsumerGroupDescribe", 0, GroupIds=[group])["Groups"]
-        topics = [name for it in described["Members"] for name in it["SubscribedTopicNames"]]
+        topics = [name for it in self._members(group) for name in it["SubscribedTopicNames"]]
         return len(set(topics)) < len(topics)
+
+    def _members(self, group: str) -> list[dict]:
+        (described,) = self.own.call("ConsumerGroupDescribe", 0, GroupIds=[group])["Groups"]
+        return described["Members"]
 
     def end_of(self, topic: str, index: int) -> int:
         asked = [{"Name": topic, "Partitions": [{"PartitionIndex": index, "Timestamp": -1}]}]
