@@ -3,6 +3,7 @@
 use anyhow::{Context, Result};
 use bytesize::ByteSize;
 use dhara_tuning::{Host, HugePages, MemoryPolicy, Plan, Profile, Seat};
+use mimalloc::sys::mi_option_arena_purge_min_size;
 
 use super::Sizing;
 use crate::config::Config;
@@ -72,7 +73,7 @@ pub(super) fn fit_to_host(config: &Config) -> Result<(Plan, Sizing, u64)> {
         );
     }
     let sizing = fit.sizing()?;
-    fit.huge_pages.apply();
+    apply(fit.huge_pages);
     let Fit {
         plan, memory_bytes, ..
     } = fit;
@@ -136,5 +137,15 @@ pub(super) fn take_seat(seat: &Seat) -> Result<()> {
                  `--cap-add SYS_NICE`), or set `numa_memory = \"prefer\"` in the profile"
             )
         }),
+    }
+}
+
+/// Wherever the host has huge pages, the allocator gives back only whole ones. A process that does
+/// without them would then keep every smaller gap in its heap.
+fn apply(huge_pages: HugePages) {
+    const SMALLEST_GAP_KIB: std::ffi::c_long = 64;
+    huge_pages.apply();
+    if huge_pages != HugePages::On {
+        mimalloc::option_set(mi_option_arena_purge_min_size, SMALLEST_GAP_KIB);
     }
 }
