@@ -116,6 +116,13 @@ impl Partition {
         });
     }
 
+    /// Whether it has a replica now, and however a move ends. Every decision counts on that.
+    pub(super) fn is_placed(&self) -> bool {
+        let can_go_back =
+            |it: &Move| !it.original.is_empty() && it.adding.len() < self.replicas.len();
+        !self.target().is_empty() && self.moving.as_deref().is_none_or(can_go_back)
+    }
+
     /// The replicas that it will have once any move has ended.
     pub fn target(&self) -> &[i32] {
         let leaving = self.moving.as_ref().map_or(0, |it| it.removing.len());

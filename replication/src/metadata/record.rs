@@ -103,9 +103,27 @@ impl Record {
 
     /// The inverse of [`Record::encode_all`], for format levels up to `newest_level`.
     pub fn decode_all(bytes: &[u8], newest_level: u32) -> Result<Vec<Record>, DecodeError> {
-        match postcard::take_from_bytes::<u32>(bytes)? {
-            (level, _) if level > newest_level => Err(DecodeError::Newer(level)),
-            (_, records) => Ok(postcard::from_bytes(records)?),
+        let (level, rest) = postcard::take_from_bytes::<u32>(bytes)?;
+        if level > newest_level {
+            return Err(DecodeError::Newer(level));
+        }
+        let records: Vec<Record> = postcard::from_bytes(rest)?;
+        match records.iter().all(Record::is_sound) {
+            true => Ok(records),
+            false => Err(postcard::Error::DeserializeBadEncoding.into()),
+        }
+    }
+
+    /// Asks only for what no decision can do without, since a refused record stops the node.
+    fn is_sound(&self) -> bool {
+        match self {
+            Record::CreateTopic(topic) => {
+                !topic.partitions.is_empty() && topic.partitions.iter().all(Partition::is_placed)
+            }
+            Record::SetPartitions { partitions, .. } => {
+                partitions.iter().all(|it| it.1.is_placed())
+            }
+            _ => true,
         }
     }
 }
@@ -113,7 +131,49 @@ impl Record {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::metadata::{Defaults, Profile};
+    use crate::metadata::{Defaults, Move, NodeIds, Profile};
+
+    #[test]
+    fn a_topic_needs_a_partition_and_that_a_replica_however_a_move_ends() {
+        let is_read = |record| {
+            Record::decode_all(&Record::encode_all(&[record], FORMAT_LEVEL), FORMAT_LEVEL).is_ok()
+        };
+        let created = |partitions| {
+            Record::CreateTopic(Arc::new(Topic {
+                id: Uuid::max(),
+                name: "t".into(),
+                partitions,
+                overrides: Overrides::new(),
+                past_durability: PastDurability::default(),
+            }))
+        };
+        let moving = |lists: [&[i32]; 3]| {
+            let [original, adding, removing] = lists.map(NodeIds::from_slice);
+            Partition {
+                moving: Some(Box::new(Move {
+                    adding,
+                    removing,
+                    is_automatic: false,
+                    original,
+                    was_pinned: false,
+                })),
+                ..Partition::new(NodeIds::from_slice(&[2, 1]))
+            }
+        };
+        assert!(!is_read(created(Vec::new())));
+        for (partition, is_sound) in [
+            (moving([&[1], &[2], &[1]]), true),
+            (Partition::new(NodeIds::new()), false),
+            (moving([&[], &[2], &[1]]), false),
+            (moving([&[1], &[2, 1], &[1]]), false),
+            (moving([&[1], &[2], &[2, 1]]), false),
+        ] {
+            let (topic, partitions) = (Uuid::max(), vec![(0, partition.clone())]);
+            let changed = Record::SetPartitions { topic, partitions };
+            let read = [changed, created(vec![partition.clone()])].map(is_read);
+            assert_eq!(read, [is_sound; 2], "{partition:?}");
+        }
+    }
 
     #[test]
     fn every_record_of_level_3_keeps_its_bytes() {

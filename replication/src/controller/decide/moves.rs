@@ -96,14 +96,14 @@ impl Edit<'_> {
             return;
         };
         let target = NodeIds::from_slice(partition.target());
-        let in_sync = without(&partition.isr, &moving.removing);
+        let mut in_sync = target.clone();
+        in_sync.retain(|node| partition.isr.contains(node));
         let has_all_new = moving.adding.iter().all(|node| in_sync.contains(node));
         if !has_all_new || in_sync.len() < self.rules.min_isr(target.len()).into() {
             return;
         }
         if !target.contains(&partition.leader) {
-            let first = target.iter().find(|node| in_sync.contains(node));
-            self.partition.leader = *first.expect("min_isr is at least 1");
+            self.partition.leader = *in_sync.first().expect("min_isr is at least 1");
         }
         self.set_replicas(target);
         self.partition.moving = None;
