@@ -83,6 +83,13 @@ impl<D: Disk> Search<D> {
         Ok(self.bisect(holds).await?.1)
     }
 
+    /// For entries that are out of order, whatever their checksums say. Gives the search's error.
+    pub async fn start_over(&self) -> Error {
+        let rebuilt = rebuild::run(&self.segment, &self.index, self.end).await;
+        let unordered = || Error::unsound(&self.segment.path(self.part), 0, "it is out of order");
+        rebuilt.err().unwrap_or_else(unordered)
+    }
+
     /// Searches the entries that are not in memory. Also says for how many the test holds.
     async fn bisect(&mut self, holds: impl Fn(Point) -> bool) -> Result<(u32, Neighbours), Error> {
         let base_offset = self.segment.name.base_offset;
@@ -109,15 +116,18 @@ impl<D: Disk> Search<D> {
 
     async fn load(&self, number: u32) -> Result<(u32, Vec<Point>), Error> {
         let (segment, index) = (&self.segment, &self.index);
-        if let Some(block) =
-            file::load_block(segment, self.part, number, index.first_recent).await?
-        {
+        let (base_offset, part) = (segment.name.base_offset, self.part);
+        let end = self.end.point(Part::Index, base_offset);
+        let is_within = |it: &Point| {
+            it.position <= end.position
+                && (part == Part::TimeIndex || (base_offset..=end.key).contains(&it.key))
+        };
+        let block = file::load_block(segment, part, number, index.first_recent).await?;
+        if let Some(block) = block.filter(|(_, points)| points.iter().all(is_within)) {
             return Ok(block);
         }
         let older = rebuild::run(segment, index, self.end).await?;
-        let points = older
-            .iter()
-            .map(|entry| entry.point(self.part, segment.name.base_offset));
+        let points = older.iter().map(|entry| entry.point(part, base_offset));
         Ok((0, points.collect()))
     }
 }

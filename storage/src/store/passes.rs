@@ -12,7 +12,7 @@ use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 use slotmap::SlotMap;
 
-use super::scrubbing::Suspect;
+use super::scrubbing::{Scope, Suspect};
 use super::{Event, LogId, Slot, Store};
 use crate::cleaner::{Desk, Request};
 use crate::damage::holes::Hole;
@@ -115,7 +115,7 @@ impl<D: Disk, S: LogState> Store<D, S> {
                 log: id,
                 generation: self.logs[id].log.home.generation,
                 segment: segment.name(),
-                stretch: None,
+                scope: Scope::Segment,
             });
         }
         let log = &mut self.logs[id].log;

@@ -16,7 +16,7 @@ use bytes::Bytes;
 use futures_util::future::LocalBoxFuture;
 use zerocopy::IntoBytes;
 
-use super::scrubbing::Suspect;
+use super::scrubbing::{Scope, Suspect};
 use super::span::{Extent, Kind, Span};
 use super::splices::Doubt;
 use super::{LogId, Store};
@@ -105,12 +105,12 @@ impl<S: LogState> Log<S> {
     }
 
     /// Where a segment's batches end, as an entry of its index.
-    fn end_entry(&self, number: usize) -> Entry {
+    pub(super) fn end_entry(&self, number: usize) -> Entry {
         let (whole, end) = self.numbered(number);
         Entry::at(end, whole.name(), whole.max_timestamp)
     }
 
-    fn index(&self, number: usize) -> Cow<'_, Index> {
+    pub(super) fn index(&self, number: usize) -> Cow<'_, Index> {
         match self.sealed.get(number) {
             Some(sealed) => Cow::Owned(Index::all_stored(sealed.index_entries)),
             None => Cow::Borrowed(&self.open[number - self.sealed.len()].contents.index),
@@ -166,7 +166,7 @@ impl<D: Disk, S: LogState> Store<D, S> {
                 true => (None, None),
                 false => search.neighbours(extent.may_pass(reach)).await?,
             };
-            Ok(extent.span(offset, around, stop, reach))
+            unless_empty(extent.span(offset, around, stop, reach), &search).await
         })
     }
 
@@ -195,7 +195,7 @@ impl<D: Disk, S: LogState> Store<D, S> {
                 let (index, end) = (index.into_owned(), log.end_entry(number));
                 self.later(id, extent.name, None, async move |segment| {
                     let mut search = Search::new(segment, index, end, Part::TimeIndex);
-                    Ok(extent.between(search.neighbours(earlier).await?))
+                    unless_empty(extent.between(search.neighbours(earlier).await?), &search).await
                 })
             }
         };
@@ -319,7 +319,8 @@ impl<D: Disk, S: LogState> Store<D, S> {
             log: id,
             generation: log.home.generation,
             segment: name,
-            stretch: (span.filter(|it| it.kind == Kind::ByOffset)).map(|it| (it.start, it.end)),
+            scope: (span.filter(|it| it.kind == Kind::ByOffset))
+                .map_or(Scope::Segment, |it| Scope::Stretch(it.start, it.end)),
         };
         let (segment, suspects) = (self.permitted(id, name), self.scrub.suspects.clone());
         let permit = segment.permit.clone().expect("permitted");
@@ -331,6 +332,14 @@ impl<D: Disk, S: LogState> Store<D, S> {
             }
             outcome
         }))
+    }
+}
+
+/// A span that index files gave. Only wrong ones give one with no batch.
+async fn unless_empty<D: Disk>(span: Span, search: &Search<D>) -> Result<Span, Error> {
+    match span.range().is_empty() {
+        true => Err(search.start_over().await),
+        false => Ok(span),
     }
 }
 

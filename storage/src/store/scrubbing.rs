@@ -14,7 +14,7 @@ use futures_util::future::LocalBoxFuture;
 
 use super::splices::Splices;
 use super::{LogId, Store};
-use crate::damage::check::{Check, Slice};
+use crate::damage::check::{Check, IndexCheck, IndexTest, Slice};
 use crate::damage::holes::Hole;
 use crate::disk::Disk;
 use crate::error::Error;
@@ -27,13 +27,23 @@ const MAX_SUSPECTS: usize = 64;
 /// What a turn that came to nothing costs, so that its retries are paced too.
 const PUT_OFF_BYTES: u64 = 64 << 10;
 
-/// A segment, or the batches between two places in it, that may be damaged.
+/// A segment that may be damaged.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Suspect {
     pub log: LogId,
     pub generation: u32,
     pub segment: Name,
-    pub stretch: Option<(Point, Point)>,
+    pub scope: Scope,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Scope {
+    Segment,
+    /// Only the batches between two places that the index gave.
+    Stretch(Point, Point),
+    /// Such a stretch has failed its check. Either it or the index is wrong, which only a walk from the
+    /// segment's start can tell. So a wrong index never has sound records given up for lost.
+    SegmentAndIndex(Point, Point),
 }
 
 /// Reads add to it while they run apart from the store.
@@ -46,6 +56,11 @@ impl Suspects {
         if queue.len() < MAX_SUSPECTS && !queue.contains(&suspect) {
             queue.push_back(suspect);
         }
+    }
+
+    /// For the next step with the one that was just taken. Others in its segment then find its holes known.
+    fn add_first(&self, suspect: Suspect) {
+        self.0.borrow_mut().push_front(suspect);
     }
 
     fn len(&self) -> usize {
@@ -80,8 +95,13 @@ impl Turn {
 struct Task<D: Disk> {
     log: LogId,
     check: Check<D>,
-    /// None if it is a suspect's.
-    turn: Option<Turn>,
+    errand: Errand,
+}
+
+#[derive(Clone, Copy)]
+enum Errand {
+    Round(Turn),
+    Suspect(Suspect),
 }
 
 type Running<D> = LocalBoxFuture<'static, (Box<Task<D>>, Result<Slice, Error>)>;
@@ -131,6 +151,16 @@ impl<D: Disk> Scrub<D> {
     fn put_off(&mut self, turn: Turn) {
         self.turns.push_back(turn);
         self.cost_bytes += PUT_OFF_BYTES;
+    }
+}
+
+impl<S: LogState> Log<S> {
+    fn index_check(&self, number: usize, test: IndexTest) -> IndexCheck {
+        IndexCheck {
+            index: self.index(number).into_owned(),
+            end: self.end_entry(number),
+            test,
+        }
     }
 }
 
@@ -220,19 +250,27 @@ impl<D: Disk, S: LogState> Store<D, S> {
             else {
                 continue;
             };
-            let (_, end) = log.numbered(log.segment_number(segment.base_offset));
-            let (start, end) = suspect.stretch.unwrap_or((Point::start_of(segment), end));
+            let number = log.segment_number(segment.base_offset);
+            let (first, (_, last)) = (Point::start_of(segment), log.numbered(number));
+            let (start, end, test) = match suspect.scope {
+                Scope::Segment => (first, last, None),
+                Scope::Stretch(start, end) => (start, end, None),
+                Scope::SegmentAndIndex(start, end) => {
+                    (first, last, Some(IndexTest::Points(vec![start, end])))
+                }
+            };
             if (log.segment(segment.base_offset)).is_some_and(|open| open.synced < end.position) {
                 has_rolled |= self.seal(id, segment, wall_ms);
                 self.scrub.suspects.add(suspect);
                 continue;
             }
             let outline = log.outline(segment, start, end);
-            let check = Check::new(self.permitted(id, segment), start, outline, None);
+            let index = test.map(|test| log.index_check(number, test));
+            let check = Check::new(self.permitted(id, segment), start, outline, index);
             self.scrub.run(Box::new(Task {
                 log: id,
                 check,
-                turn: None,
+                errand: Errand::Suspect(suspect),
             }));
             break;
         }
@@ -260,7 +298,7 @@ impl<D: Disk, S: LogState> Store<D, S> {
             let (sealed, end) = log.numbered(number);
             let (name, start) = (sealed.name(), Point::start_of(sealed.name()));
             let (end, index) = match number < log.sealed.len() {
-                true => (end, Some((sealed.index_entries, sealed.max_timestamp))),
+                true => (end, Some(log.index_check(number, IndexTest::Files))),
                 false => (turn.before, None),
             };
             let outline = log.outline(name, start, end);
@@ -268,7 +306,7 @@ impl<D: Disk, S: LogState> Store<D, S> {
             return self.scrub.run(Box::new(Task {
                 log: turn.log,
                 check,
-                turn: Some(turn),
+                errand: Errand::Round(turn),
             }));
         }
         self.scrub.turns.shrink_to_fit();
@@ -277,25 +315,39 @@ impl<D: Disk, S: LogState> Store<D, S> {
 
     fn finish_slice(&mut self, task: Box<Task<D>>, slice: Result<Slice, Error>) {
         let (id, name) = (task.log, task.check.segment.name);
-        let Ok(slice) = slice else {
+        let slice = match (slice, task.errand) {
+            (Ok(slice), _) => slice,
             // It was overtaken or lacked a descriptor, or an index waits for a disk that cannot be read.
-            return match (task.turn.filter(|_| self.scrub.is_in_round), slice) {
-                (Some(turn), Err(error)) if error.casts_doubt() => self.finish_turn(turn, name),
-                (Some(turn), _) => self.scrub.put_off(turn),
-                (None, _) => {}
-            };
+            (Err(error), Errand::Round(turn)) if self.scrub.is_in_round => {
+                return match error.casts_doubt() {
+                    true => self.finish_turn(turn, name),
+                    false => self.scrub.put_off(turn),
+                };
+            }
+            (Err(_), _) => return,
         };
         self.scrub.cost_bytes += slice.cost;
         self.counters.scrubbed_bytes += slice.bytes;
+        if let Errand::Suspect(suspect) = task.errand
+            && let Scope::Stretch(start, end) = suspect.scope
+        {
+            let holes = self.mending.of(id);
+            let is_known =
+                |fault| (holes.iter()).any(|it| it.segment == name && it.fault.covers(fault));
+            if !slice.faults.iter().all(is_known) {
+                let scope = Scope::SegmentAndIndex(start, end);
+                return self.scrub.suspects.add_first(Suspect { scope, ..suspect });
+            }
+        }
         for fault in slice.faults {
             self.add_hole(id, Hole::new(name, fault));
         }
-        match (task.turn, slice.is_last) {
-            (Some(_), _) if !self.scrub.is_in_round => {}
-            (Some(turn), true) => self.finish_turn(turn, name),
-            (Some(_), false) => self.scrub.paused = Some(task),
-            (None, false) => self.scrub.run(task),
-            (None, true) => {}
+        match (task.errand, slice.is_last) {
+            (Errand::Round(_), _) if !self.scrub.is_in_round => {}
+            (Errand::Round(turn), true) => self.finish_turn(turn, name),
+            (Errand::Round(_), false) => self.scrub.paused = Some(task),
+            (Errand::Suspect(_), false) => self.scrub.run(task),
+            (Errand::Suspect(_), true) => {}
         }
     }
 

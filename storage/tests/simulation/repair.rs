@@ -380,6 +380,65 @@ fn the_scrub_rebuilds_an_index_also_around_damage() {
     }
 }
 
+/// Reads each batch by itself, and again after a pause if that fails.
+fn read_patiently(node: &mut Node, batches: &[Vec<u8>], copy: &[Vec<u8>]) {
+    for batch in batches {
+        let offsets = header(batch).base_offset()..header(batch).next_offset();
+        let read = node.read(key(0), offsets.clone(), 1).or_else(|_| {
+            assert_eq!(run_for(node, 1_000, Some(copy)), []);
+            node.read(key(0), offsets, 1)
+        });
+        assert!(read.unwrap()[0] == *batch);
+    }
+}
+
+#[test]
+fn an_index_that_is_wrong_under_good_checksums_costs_no_record() {
+    type Change = fn(&mut i64, &mut u32);
+    let changes: [Change; 5] = [
+        |key, _| *key += 1,
+        |key, _| *key = i64::MAX,
+        |_, position| *position += 1,
+        |_, position| *position = 1,
+        |_, position| *position += 100_000,
+    ];
+    for change in changes {
+        let stored = Stored::new();
+        let (whole, index) = (stored.disk.files(), paths(&stored.disk, "index").remove(0));
+        stored.disk.damage(&index, |file| {
+            let slot = &mut file[16 * 11..][..16];
+            let mut key = i64::from_le_bytes(*slot.first_chunk().unwrap());
+            let mut position = u32::from_le_bytes(*slot[8..].first_chunk().unwrap());
+            change(&mut key, &mut position);
+            let entry = [&key.to_le_bytes()[..], &position.to_le_bytes()].concat();
+            let checksum = crc32c::crc32c_append(10, &entry).to_le_bytes();
+            slot.copy_from_slice(&[&entry[..], &checksum].concat());
+        });
+        let mut node = start(&stored.disk).unwrap();
+        read_patiently(&mut node, &stored.batches, &[]);
+        assert!(stored.disk.files()[&index] == whole[&index]);
+    }
+}
+
+#[test]
+fn an_offset_that_moves_into_a_gap_is_repaired_and_the_index_is_not_blamed() {
+    let stored = Stored::keyed(|number| if number % 4 == 1 { number } else { 0 });
+    let mut node = start(&stored.disk).unwrap();
+    compact(&mut node);
+    run_for(&mut node, 6_000, None);
+    let kept = records(&mut node);
+    node.close();
+    let path = paths(&stored.disk, "log").remove(0);
+    // The index has an entry after every second batch.
+    stored.disk.damage(&path, |file| {
+        assert_eq!(header(&file[kept[0].len()..]).base_offset(), 5);
+        file[kept[0].len() + 7] ^= 1;
+    });
+    let mut node = start(&stored.disk).unwrap();
+    read_patiently(&mut node, &kept, &stored.batches);
+    assert_eq!(node.stores[0].counters().repairs, 1);
+}
+
 #[test]
 fn a_truncation_keeps_the_offsets_of_damage_before_its_end() {
     for (damaged, kept) in [(278..279, 280), (280..281, 280), (278..283, 280)] {
