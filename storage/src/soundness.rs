@@ -19,6 +19,11 @@ fn is_offset(offset: i64) -> bool {
     (0..MAX_NUMBER).contains(&offset)
 }
 
+/// Whether another can follow it.
+fn is_generation(generation: u32) -> bool {
+    generation < u32::MAX
+}
+
 fn is_time(ms: i64) -> bool {
     (-MAX_NUMBER / 4..MAX_NUMBER).contains(&ms)
 }
@@ -40,7 +45,9 @@ impl Preamble {
 
 impl journal::Record<'_> {
     pub(crate) fn is_sound(&self) -> bool {
-        is_offset(self.segment) && self.position as usize + self.bytes.len() < MAX_POSITION as usize
+        is_generation(self.generation)
+            && is_offset(self.segment)
+            && self.position as usize + self.bytes.len() < MAX_POSITION as usize
     }
 }
 
@@ -52,7 +59,7 @@ impl<S> Entry<S> {
             (sealed.clone().map(|it| it.base_offset)).chain(open.clone().map(|it| it.base_offset));
         let marks = [upkeep.start, upkeep.dropped, upkeep.cleaned];
         !self.open.is_empty()
-            && self.generation < u32::MAX
+            && is_generation(self.generation)
             && bases.clone().is_sorted()
             && bases.chain(marks).all(is_offset)
             && (sealed.clone()).all(|it| it.bytes < MAX_POSITION && is_time(it.sealed_ms))
@@ -109,6 +116,28 @@ mod tests {
             is_cut: false,
             state: (),
         }
+    }
+
+    #[test]
+    fn a_journal_record_is_held_to_what_its_checkpoint_will_be() {
+        let is_sound = |(generation, segment, position)| {
+            let (key, bytes) = (entry().key, &[0][..]);
+            let record = journal::Record {
+                key,
+                generation,
+                segment,
+                position,
+                bytes,
+            };
+            record.is_sound()
+        };
+        let records = [
+            (0, 0, 0),
+            (u32::MAX, 0, 0),
+            (0, -1, 0),
+            (0, 0, MAX_POSITION),
+        ];
+        assert_eq!(records.map(is_sound), [true, false, false, false]);
     }
 
     #[test]
