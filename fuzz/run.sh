@@ -36,7 +36,7 @@ run() {
     if ((status == 0)); then
         echo "$1: clean. $(grep -E '^#[0-9]+\s+DONE' "$log")"
     else
-        echo "$1: FAILED. From $log:"
+        echo "$1: FAILED with status $status. From $log:"
         grep -v '^#[0-9]' "$log" | tail -n 25 | cut -c -300
     fi
     ((status == 0))

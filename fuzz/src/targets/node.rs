@@ -17,7 +17,7 @@ use dhara_storage::batch::{Builder, Codec};
 use kafka_protocol::messages::alter_configs_request::AlterConfigsResource;
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::*;
-use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signal::Signal;
 use uuid::Uuid;
 
 use crate::rigs::apis::{APIS, Api, FILLERS, ID, encoded};
@@ -111,8 +111,8 @@ impl Node {
         };
         let config = Config::resolve(flags, []).unwrap();
         std::thread::spawn(|| {
-            // It is libFuzzer's timer, which a broker is otherwise never sent.
-            SigSet::from(Signal::SIGALRM).thread_block().unwrap();
+            // A broker is never sent libFuzzer's timer, and a `main` in Rust ignores a closed pipe.
+            (Signal::SIGALRM | Signal::SIGPIPE).thread_block().unwrap();
             panic!("the broker has ended: {:?}", dhara::serve::run(config));
         });
         let began = Instant::now();
