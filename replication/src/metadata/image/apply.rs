@@ -49,6 +49,7 @@ impl Image {
             Record::SetGroupOverrides { group, overrides } => {
                 self.set_group_overrides(group, overrides);
             }
+            Record::CreateTopic(topic) if self.is_deleted(topic.id) => {}
             Record::CreateTopic(topic) => {
                 let namesake = self.by_name.get(&topic.name).map(|other| other.id);
                 for id in namesake.into_iter().chain([topic.id]) {
@@ -305,5 +306,38 @@ impl Loads {
         for (node, replicas) in tombstone.held() {
             self.0.entry(node).or_default().deleted += sign * replicas as isize;
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::metadata::NodeIds;
+
+    #[test]
+    fn a_deleted_topic_does_not_come_back_under_its_id() {
+        let (id, holders) = (Uuid::max(), NodeIds::from_slice(&[1]));
+        let create = Record::CreateTopic(Arc::new(Topic {
+            id,
+            name: "t".into(),
+            partitions: vec![Partition::new(holders.clone())],
+            overrides: Overrides::new(),
+            past_durability: Default::default(),
+        }));
+        let tombstone = Tombstone {
+            partitions: 1,
+            holders,
+            replica_counts: vec![1],
+        };
+        let delete = Record::DeleteTopic {
+            topic: id,
+            tombstone,
+        };
+        let mut image = Image::default();
+        let are_there = [&create, &delete, &create].map(|record| {
+            image.apply(record, &mut Vec::new());
+            image.topic_by_id(id).is_some()
+        });
+        assert_eq!(are_there, [true, false, false]);
     }
 }
