@@ -52,16 +52,24 @@ impl journal::Record<'_> {
 }
 
 impl<S> Entry<S> {
+    /// A start before the first segment can only mean that segment's, so it is no reason to refuse.
+    pub(crate) fn mend_start(&self, upkeep: &mut Upkeep) {
+        upkeep.start = upkeep.start.max(self.bases().next().unwrap_or(0));
+    }
+
+    fn bases(&self) -> impl Iterator<Item = i64> {
+        let open = self.open.iter().map(|it| it.contents.base_offset);
+        self.sealed.iter().map(|it| it.base_offset).chain(open)
+    }
+
     /// Of a log as all of its entries together describe it.
     pub(crate) fn is_sound(&self, upkeep: &Upkeep) -> bool {
         let (sealed, open) = (self.sealed.iter(), self.open.iter().map(|it| &it.contents));
-        let bases =
-            (sealed.clone().map(|it| it.base_offset)).chain(open.clone().map(|it| it.base_offset));
         let marks = [upkeep.start, upkeep.dropped, upkeep.cleaned];
         !self.open.is_empty()
             && is_generation(self.generation)
-            && bases.clone().is_sorted()
-            && bases.chain(marks).all(is_offset)
+            && self.bases().is_sorted()
+            && self.bases().chain(marks).all(is_offset)
             && (sealed.clone()).all(|it| it.bytes < MAX_POSITION && is_time(it.sealed_ms))
             && (sealed.clone()).all(|it| it.index_entries < MAX_POSITION / INTERVAL)
             && (open.clone().zip(open.clone().skip(1))).all(|(a, b)| a.next_offset == b.base_offset)
@@ -138,6 +146,16 @@ mod tests {
             (0, 0, MAX_POSITION),
         ];
         assert_eq!(records.map(is_sound), [true, false, false, false]);
+    }
+
+    #[test]
+    fn a_log_starts_no_earlier_than_its_first_segment() {
+        let (mut entry, mut upkeep) = (entry(), Upkeep::default());
+        entry.mend_start(&mut upkeep);
+        assert_eq!(upkeep.start, 0);
+        entry.sealed.clear();
+        entry.mend_start(&mut upkeep);
+        assert_eq!(upkeep.start, 5);
     }
 
     #[test]

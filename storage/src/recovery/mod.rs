@@ -153,6 +153,7 @@ impl<S: LogState> Found<S> {
 
     fn from(entry: Entry<S>, mut upkeep: Upkeep) -> Self {
         upkeep.abandon_draft();
+        entry.mend_start(&mut upkeep);
         Self {
             entry,
             upkeep,
