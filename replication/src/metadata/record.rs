@@ -123,6 +123,7 @@ impl Record {
             Record::SetPartitions { partitions, .. } => {
                 partitions.iter().all(|it| it.1.is_placed())
             }
+            Record::RegisterBroker(broker) => broker.profile.id >= 0,
             _ => true,
         }
     }

@@ -94,7 +94,7 @@ impl<'a> Edit<'a> {
                 Some(Liveness::Stopping) => node == self.partition.leader,
                 Some(Liveness::Fenced) | None => false,
             };
-            if !may_stay {
+            if !may_stay || !self.partition.replicas.contains(&node) {
                 self.leave_isr(node);
             }
         }

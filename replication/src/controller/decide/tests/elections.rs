@@ -22,6 +22,29 @@ fn awaiting_reports() -> Cluster {
 }
 
 #[test]
+fn a_node_that_a_record_puts_in_the_isr_of_others_replicas_does_not_stay_there() {
+    let mut cluster = Cluster::holding(&[1]);
+    let mut partition = cluster.partition().clone();
+    partition.isr.push(2);
+    let (topic, partitions) = (
+        cluster.image.topic_by_name(T).unwrap().id,
+        vec![(0, partition)],
+    );
+    let image = replay(
+        cluster.image.clone(),
+        &[Record::SetPartitions { topic, partitions }],
+    );
+    let fence = Command::SetLiveness {
+        node: 1,
+        node_epoch: cluster.epoch(1),
+        liveness: Fenced,
+    };
+    cluster.image = decide(fence, &image, &mut cluster.rng).image;
+    let partition = cluster.partition();
+    assert_eq!((partition.leader, &partition.isr[..]), (NO_LEADER, &[][..]));
+}
+
+#[test]
 fn a_member_of_the_isr_succeeds_a_leader_that_goes() {
     for liveness in [Fenced, Stopping] {
         let mut cluster = Cluster::holding(&[1, 2, 3, 4]);
