@@ -26,6 +26,10 @@ class Flip:
         except FileNotFoundError:
             return True
 
+    def is_harmless(self, log: str) -> bool:
+        """Whether the node says that it struck records which a trim had deleted."""
+        return any("need no repair" in it and str(self.segment) in it for it in log.splitlines())
+
 
 def flip_bits(data_dir: Path, count: int, most_bytes: float, random: Random) -> list[Flip]:
     """One in each of up to `count` partitions, in a segment of less than `most_bytes`."""

@@ -176,13 +176,18 @@ def wipe(_stage: Stage, node: Node, _random: Random) -> Blow:
 def bit_flips(_stage: Stage, node: Node, random: Random) -> Blow:
     """A splice can pass on damage that came after the start, so a running node's is kept small."""
     is_live, has_repaired = random.random() < 0.5, node.watch_log("are repaired")
+    logged = node.follow_log()
     if not is_live:
         node.kill()
     most_bytes = LEAST_SPLICED_BYTES if is_live else math.inf
     flips = [] if node.is_disk_dead else flip_bits(node.data_dir, FLIPS, most_bytes, random)
     names = " ".join(f"{it.segment.parent.stem}/{it.segment.name}" for it in flips)
     target = f"{node.name}, {'running' if is_live else 'killed'}, {names}"
-    return Blow(target, node.start, has_repaired, lambda: all(it.is_gone() for it in flips))
+
+    def are_gone() -> bool:
+        return all(it.is_gone() or it.is_harmless(logged()) for it in flips)
+
+    return Blow(target, node.start, has_repaired, are_gone)
 
 
 def reassign(stage: Stage, _node: Node, random: Random) -> Blow:

@@ -178,8 +178,13 @@ class Node:
 
     def watch_log(self, pattern: str) -> Callable[[], bool]:
         """Gives a test of whether it has logged that from now on."""
+        logged = self.follow_log()
+        return lambda: re.search(pattern, logged()) is not None
+
+    def follow_log(self) -> Callable[[], str]:
+        """Gives a way to read all that it logs from now on."""
         start = self._log.stat().st_size
-        return lambda: re.search(pattern, self._log_from(start)) is not None
+        return lambda: self._log_from(start)
 
     def note_usage(self) -> None:
         if self.is_running() and self._process is not None:

@@ -8,6 +8,7 @@ from tests.harness.admin import Admin
 from tests.harness.broker import running_broker
 from tests.harness.cli import Cli
 from tests.harness.cluster import running_cluster
+from tests.harness.tools import delete_records
 from tests.harness.transactions import producer, read, write
 from tests.harness.waiting import await_equal
 from tests.harness.web import metrics
@@ -125,6 +126,18 @@ def test_a_lone_node_keeps_the_bytes_and_serves_the_rest():
         assert values(broker.address) == VALUES[:20] + VALUES[30:-BATCH_RECORDS]
         assert damaged.items() <= segments(broker).items()
         assert Admin(broker.address).offsets("t") == (0, len(VALUES))
+
+
+def test_damage_to_deleted_records_is_no_loss():
+    with running_broker({}) as broker:
+        fill(broker.address)
+        assert delete_records(broker, ("t", 0, 100)) == {"t-0": "low_watermark: 100"}
+        with broker.stopped():
+            flip(broker, 20, RECORD)
+        broker.log.await_match("offsets 20 to 29 were deleted, and need no repair")
+        assert "are lost" not in "".join(broker.log.lines)
+        assert ranges(broker) == (0, 0, 0)
+        assert values(broker.address) == VALUES[100:]
 
 
 def test_compaction_past_a_lost_range_keeps_the_records_before_it():

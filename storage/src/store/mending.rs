@@ -160,10 +160,15 @@ impl<D: Disk, S: LogState> Store<D, S> {
     }
 
     fn report_hole(&self, id: LogId, hole: &Hole) {
-        let path = Part::Log.path(&self.logs[id].log.home.folder, hole.segment);
+        let log = &self.logs[id].log;
+        let path = Part::Log.path(&log.home.folder, hole.segment);
         let (offsets, cause) = (words(hole.fault.offsets()), hole.fault.cause);
         let place = format!("at byte {} of {path:?}", hole.fault.start.position);
         match hole.is_lost {
+            // Other replicas cut their segments elsewhere, so they may have dropped these already.
+            true if hole.fault.end.key <= log.upkeep.start => {
+                tracing::info!("{offsets} were deleted, and need no repair, {place}")
+            }
             true => tracing::error!(
                 "{offsets} are lost, {place}: {cause}. No replica has a good copy, so readers skip them"
             ),
