@@ -63,7 +63,6 @@ class Connection:
         batches: list[bytes] = []
         while True:
             records, end = self._fetch(topic, partition, len(batches))
-            assert records or len(batches) == end, f"nothing at {len(batches)}, before {end}"
             while len(records) >= _BROKERS_BYTES:
                 offset, length = struct.unpack_from(">qi", records)
                 if 12 + length > len(records):
@@ -81,7 +80,6 @@ class Connection:
             records, end = self._fetch(topic, 0, offset)
             if offset == end:
                 return batches
-            assert records, f"nothing at {offset}, before {end}"
             batches += parse_batches(records, f"a fetch of {topic} from {offset}")
             assert batches[-1].offsets.stop > offset, f"a fetch from {offset} gave {batches[-1]}"
             offset = batches[-1].offsets.stop
@@ -97,7 +95,15 @@ class Connection:
         return _unpack(reply, "i")[0]
 
     def _fetch(self, topic: str, partition: int, offset: int) -> tuple[bytes, int]:
-        """Gives batches, and the high watermark."""
+        """Gives batches, unless `offset` is the high watermark, and that."""
+        # A reply is empty if compaction has replaced the segment during its read.
+        for _attempt in range(5):
+            records, end = self._fetch_once(topic, partition, offset)
+            if records or offset == end:
+                return records, end
+        raise AssertionError(f"nothing at {offset}, before {end}")
+
+    def _fetch_once(self, topic: str, partition: int, offset: int) -> tuple[bytes, int]:
         body = _pack("iiiibi", -1, 0, 0, 1 << 20, 0, 1) + _string(topic)
         body += _pack("iiqqi", 1, partition, offset, -1, 1 << 20)
         reply = self._call(_FETCH, 6, body)
