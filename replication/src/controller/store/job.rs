@@ -10,6 +10,9 @@ use crate::controller::runs::Runs;
 use crate::controller::state::{Snapshot, State};
 use crate::controller::wire::{Entry, decode, encode};
 
+/// Far above any index or term that a peer may send, and far from overflowing.
+const MAX_STORED_NUMBER: u64 = 1 << 63;
+
 /// Whose log this is.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(in crate::controller) struct Owner {
@@ -58,7 +61,13 @@ impl Change {
         if !rest.is_empty() {
             change.runs = decode(rest)?;
         }
-        Ok(change)
+        let snapshot = change.snapshot.iter().map(|it| it.index.max(it.term));
+        let entries = change.entries.iter().map(|it| it.index.max(it.term));
+        let mut numbers = snapshot.chain(entries).chain([change.term, change.commit]);
+        match numbers.all(|number| number < MAX_STORED_NUMBER) {
+            true => Ok(change),
+            false => Err(postcard::Error::DeserializeBadEncoding),
+        }
     }
 }
 
@@ -99,5 +108,32 @@ impl Store {
             result,
             room: self.room(),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_number_that_could_overflow_is_damage() {
+        let is_read = |[term, commit, index]: [u64; 3]| {
+            let (id, node, disk_id) = (RaftId(1), 1, Uuid::nil());
+            let payload = Vec::new().into();
+            let change = Change {
+                term,
+                commit,
+                snapshot: Some(Snapshot {
+                    index,
+                    term: 1,
+                    payload,
+                }),
+                ..Change::first(Owner { id, node, disk_id }, None)
+            };
+            Change::decode(&change.encode()).is_ok()
+        };
+        let max = u64::MAX;
+        let cases = [[1 << 62; 3], [max, 1, 1], [1, max, 1], [1, 1, max]];
+        assert_eq!(cases.map(is_read), [true, false, false, false]);
     }
 }
