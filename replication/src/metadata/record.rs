@@ -134,11 +134,44 @@ mod tests {
     use super::*;
     use crate::metadata::{Defaults, Move, NodeIds, Profile};
 
+    fn is_read(record: Record) -> bool {
+        Record::decode_all(&Record::encode_all(&[record], FORMAT_LEVEL), FORMAT_LEVEL).is_ok()
+    }
+
+    fn profile(id: i32) -> Profile {
+        Profile {
+            id,
+            disk_id: Uuid::from_bytes([9; 16]),
+            host: "h".into(),
+            port: 80,
+            rack: Some("r".into()),
+            peer_address: None,
+            shards: 2,
+            max_partitions: 100,
+            defaults: Defaults {
+                min_isr: Some(2),
+                unclean_election: false,
+                relaxed: true,
+            },
+            format_level: 1,
+            incarnation: 7,
+        }
+    }
+
+    #[test]
+    fn a_broker_id_is_never_negative() {
+        let registered = |id| {
+            Record::RegisterBroker(Broker {
+                profile: profile(id),
+                epoch: 3,
+                liveness: Liveness::Fenced,
+            })
+        };
+        assert_eq!([-1, 0].map(registered).map(is_read), [false, true]);
+    }
+
     #[test]
     fn a_topic_needs_a_partition_and_that_a_replica_however_a_move_ends() {
-        let is_read = |record| {
-            Record::decode_all(&Record::encode_all(&[record], FORMAT_LEVEL), FORMAT_LEVEL).is_ok()
-        };
         let created = |partitions| {
             Record::CreateTopic(Arc::new(Topic {
                 id: Uuid::max(),
@@ -225,23 +258,7 @@ mod tests {
             relaxed_until: 1,
             unset_until: 2,
         };
-        let profile = Profile {
-            id: 1,
-            disk_id: id,
-            host: "h".into(),
-            port: 80,
-            rack: Some("r".into()),
-            peer_address: None,
-            shards: 2,
-            max_partitions: 100,
-            defaults: Defaults {
-                min_isr: Some(2),
-                unclean_election: false,
-                relaxed: true,
-            },
-            format_level: 1,
-            incarnation: 7,
-        };
+        let profile = profile(1);
         let topic = Topic {
             id,
             name: "t".into(),

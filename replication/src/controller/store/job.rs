@@ -8,10 +8,10 @@ use crate::controller::Error;
 use crate::controller::roster::RaftId;
 use crate::controller::runs::Runs;
 use crate::controller::state::{Snapshot, State};
-use crate::controller::wire::{Entry, decode, encode};
+use crate::controller::wire::{Entry, MAX_NUMBER, decode, encode};
 
 /// Far above any index or term that a peer may send, and far from overflowing.
-const MAX_STORED_NUMBER: u64 = 1 << 63;
+const MAX_STORED_NUMBER: u64 = 2 * MAX_NUMBER;
 
 /// Whose log this is.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

@@ -14,7 +14,7 @@ use uuid::Uuid;
 
 pub(super) use blob::Blob;
 pub(super) use parcels::{Parcels, Piece};
-pub(super) use raft_message::{Entry, RaftMessage};
+pub(super) use raft_message::{Entry, MAX_NUMBER, RaftMessage};
 
 use super::roster::RaftId;
 use crate::metadata::Profile;
@@ -170,7 +170,7 @@ impl Envelope {
         let is_sound = match &envelope.body {
             Body::Beat(beat) => bytes.len() <= MAX_BEAT_BYTES && beat.fits(from),
             Body::Referral(_) | Body::Notice { .. } => bytes.len() <= MAX_BEAT_BYTES,
-            Body::Canvass { term } => *term < raft_message::MAX_NUMBER,
+            Body::Canvass { term } => *term < MAX_NUMBER,
             _ => true,
         };
         (is_sound && from.id.0 != 0 && (1..=MAX_ADDRESS_BYTES).contains(&from.address.len()))
@@ -187,7 +187,7 @@ impl Beat {
         let profile = &join.profile;
         (profile.id, profile.disk_id, profile.incarnation)
             == (from.node, from.disk_id, from.incarnation)
-            && (join.ballot).is_none_or(|ballot| ballot.term < raft_message::MAX_NUMBER)
+            && (join.ballot).is_none_or(|ballot| ballot.term < MAX_NUMBER)
     }
 }
 

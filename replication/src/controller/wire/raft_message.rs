@@ -12,7 +12,7 @@ use crate::controller::roster::RaftId;
 use crate::controller::state::Snapshot;
 
 /// Above every honest term and index, and far from overflowing.
-pub(super) const MAX_NUMBER: u64 = 1 << 62;
+pub(in crate::controller) const MAX_NUMBER: u64 = 1 << 62;
 
 /// On the wire a kind is its position here.
 const KINDS: [MessageType; 10] = [
