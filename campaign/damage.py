@@ -1,6 +1,7 @@
 """Flips bits in a node's sealed segments, as a failing disk does."""
 
 import os
+import re
 import time
 from contextlib import suppress
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ _OFFSET_BYTES, _LENGTH_BYTES = 8, 4
 class Flip:
     segment: Path
     inode: int
+    batch_offset: int
 
     def is_gone(self) -> bool:
         """A repair writes a new file. So does a compaction, and a trim or a move removes it."""
@@ -28,7 +30,8 @@ class Flip:
 
     def is_harmless(self, log: str) -> bool:
         """Whether the node says that it struck records which a trim had deleted."""
-        return any("need no repair" in it and str(self.segment) in it for it in log.splitlines())
+        said = rf"offsets (\d+) to (\d+) were deleted.*{re.escape(str(self.segment))}"
+        return any(int(a) <= self.batch_offset <= int(b) for a, b in re.findall(said, log))
 
 
 def flip_bits(data_dir: Path, count: int, most_bytes: float, random: Random) -> list[Flip]:
@@ -57,6 +60,7 @@ def _flip(segment: Path, random: Random) -> Flip:
         if not (data := file.read()):
             raise FileNotFoundError(segment)
         start, end = random.choice(_batches(data))
+        batch_offset = int.from_bytes(data[start : start + _OFFSET_BYTES])
         # The manual excepts the offset of a compacted batch, which any value in its gap may be.
         if not segment.parent.name.startswith((EVENTS.name, COPIES.name)):
             start += _OFFSET_BYTES
@@ -64,7 +68,7 @@ def _flip(segment: Path, random: Random) -> Flip:
         position = random.randrange(start, random.choice([end, start + 20]))
         os.pwrite(file.fileno(), bytes([data[position] ^ 1 << random.randrange(8)]), position)
         os.fsync(file.fileno())
-        return Flip(segment, os.fstat(file.fileno()).st_ino)
+        return Flip(segment, os.fstat(file.fileno()).st_ino, batch_offset)
 
 
 def _batches(data: bytes) -> list[tuple[int, int]]:
