@@ -2,11 +2,14 @@
 //! met a bad checksum.
 
 use std::collections::VecDeque;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::ops::Range;
 
 use super::LogId;
 
 const REMEMBERED: usize = 256;
+/// A count lasts until another start falls on its counter: on average, for so many splices.
+const COUNTERS: usize = 8_192;
 /// A splice is checked when it is the third from one offset, and then every so many times. Two are
 /// usual, for two groups that read together.
 const SUSPICIOUS_REPEATS: u8 = 3;
@@ -23,32 +26,33 @@ pub(super) enum Doubt {
     All,
 }
 
-struct Splice {
-    log: LogId,
-    offsets: Range<i64>,
-    repeats: u8,
+#[derive(Default)]
+pub(super) struct Splices {
+    /// The newest first.
+    recent: VecDeque<(LogId, Range<i64>)>,
+    /// How often splices began at one offset, with a part of its hash. Empty until the first.
+    counters: Vec<(u16, u8)>,
 }
 
-/// The newest first.
-#[derive(Default)]
-pub(super) struct Splices(VecDeque<Splice>);
-
 impl Splices {
+    fn count(&mut self, log: LogId, from: i64) -> u8 {
+        self.counters.resize(COUNTERS, (0, 0));
+        let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one((log, from));
+        let (counter, tag) = (
+            &mut self.counters[hash as usize % COUNTERS],
+            (hash >> 48) as u16,
+        );
+        let earlier = if counter.0 == tag { counter.1 } else { 0 };
+        *counter = (tag, earlier.wrapping_add(1));
+        counter.1
+    }
+
     pub fn add(&mut self, log: LogId, offsets: Range<i64>) -> Doubt {
-        let (from, mut repeats, mut is_resumed) = (offsets.start, 1_u8, false);
-        for earlier in self.0.iter().rev().filter(|it| it.log == log) {
-            if earlier.offsets.start == from {
-                repeats = earlier.repeats.wrapping_add(1);
-            } else {
-                is_resumed |= earlier.offsets.contains(&from);
-            }
-        }
-        self.0.truncate(REMEMBERED - 1);
-        self.0.push_front(Splice {
-            log,
-            offsets,
-            repeats,
-        });
+        let (from, repeats) = (offsets.start, self.count(log, offsets.start));
+        let is_resumed =
+            (self.recent.iter()).any(|(id, it)| *id == log && it.start < from && from < it.end);
+        self.recent.truncate(REMEMBERED - 1);
+        self.recent.push_front((log, offsets));
         match (repeats % RECHECKED_REPEATS, is_resumed) {
             (SUSPICIOUS_REPEATS, _) => Doubt::All,
             (_, true) => Doubt::FirstBatch,
@@ -73,6 +77,18 @@ mod tests {
         let ([log, _], mut splices) = (two_logs(), Splices::default());
         let doubted = (1..=40).filter(|_| splices.add(log, 5..9) != Doubt::None);
         assert_eq!(Vec::from_iter(doubted), [3, 19, 35]);
+    }
+
+    #[test]
+    fn a_stuck_reader_is_doubted_among_many_others() {
+        let ([log, other], mut splices, mut others) = (two_logs(), Splices::default(), 0..);
+        let is_doubted = |_| {
+            for from in others.by_ref().take(4 * REMEMBERED) {
+                splices.add(other, from..from + 1);
+            }
+            splices.add(log, 5..9) == Doubt::All
+        };
+        assert!((0..20).any(is_doubted));
     }
 
     #[test]
