@@ -142,6 +142,17 @@ fn unless_damaged<T>(outcome: Result<T, Error>) -> Result<Option<T>, Error> {
     }
 }
 
+async fn read_block<D: Disk>(
+    file: impl Future<Output = Result<File<D>, Error>>,
+    number: u32,
+    stored: u32,
+) -> Result<Option<(u32, Vec<Point>)>, Error> {
+    let first_slot = (number + 1) / SLOTS_PER_BLOCK * SLOTS_PER_BLOCK;
+    let position = u64::from(first_slot) * SLOT_BYTES as u64;
+    let block = unless_damaged(async { file.await?.read(position, BLOCK).await }.await)?;
+    Ok(block.and_then(|(block, _)| parse_block(&block, first_slot, stored)))
+}
+
 /// Reads the stored entries in the block that holds entry `number`, as [`parse_block`] gives them.
 pub(crate) async fn load_block<D: Disk>(
     segment: &SegmentFiles<D>,
@@ -149,42 +160,17 @@ pub(crate) async fn load_block<D: Disk>(
     number: u32,
     stored: u32,
 ) -> Result<Option<(u32, Vec<Point>)>, Error> {
-    let first_slot = (number + 1) / SLOTS_PER_BLOCK * SLOTS_PER_BLOCK;
-    let read = async {
-        let file = segment.open(part, Mode::BUFFERED).await?;
-        (file.read(u64::from(first_slot) * SLOT_BYTES as u64, BLOCK)).await
-    };
-    let block = unless_damaged(read.await)?;
-    Ok(block.and_then(|(block, _)| parse_block(&block, first_slot, stored)))
+    read_block(segment.open(part, Mode::BUFFERED), number, stored).await
 }
 
-/// Whether both files have so many good entries, and `may_follow` holds for the positions of each two
-/// neighbours. It leaves no descriptor in the cache.
-pub(crate) async fn are_whole<D: Disk>(
+/// The same block of both files, as each entry by offset and by time. It leaves no descriptor in the cache.
+pub(crate) async fn load_pairs<D: Disk>(
     segment: &SegmentFiles<D>,
+    number: u32,
     stored: u32,
-    may_follow: impl Fn(u32, u32) -> bool,
-) -> Result<bool, Error> {
-    let read = async {
-        for part in [Part::Index, Part::TimeIndex] {
-            let file = File::open(
-                segment.files.disk(),
-                segment.path(part),
-                Mode::BUFFERED.read_only(),
-            )
-            .await?;
-            let mut last = 0;
-            for first_slot in (0..=stored).step_by(SLOTS_PER_BLOCK as usize) {
-                let position = u64::from(first_slot) * SLOT_BYTES as u64;
-                let block = parse_block(&file.read(position, BLOCK).await?.0, first_slot, stored);
-                let follows =
-                    |it: &Point| may_follow(std::mem::replace(&mut last, it.position), it.position);
-                if !block.is_some_and(|(_, points)| points.iter().all(follows)) {
-                    return Ok(false);
-                }
-            }
-        }
-        Ok(true)
-    };
-    Ok(unless_damaged(read.await)?.unwrap_or(false))
+) -> Result<Option<Vec<(Point, Point)>>, Error> {
+    let (disk, mode) = (segment.files.disk(), Mode::BUFFERED.read_only());
+    let read = |part| read_block(File::open(disk, segment.path(part), mode), number, stored);
+    let both = read(Part::Index).await?.zip(read(Part::TimeIndex).await?);
+    Ok(both.map(|((_, offsets), (_, times))| offsets.into_iter().zip(times).collect()))
 }

@@ -37,7 +37,10 @@ pub(crate) async fn run<D: Disk>(
             Piece::Fault(fault) if fault.cause.may_pass() => return Err(fault.error(&path)),
             Piece::Fault(_) => limit.earlier_max_timestamp,
         });
-        found.offer(Entry::at(walk.at, name, max_timestamp));
+        // A fault takes in the gap after it, so its end need not be where a batch ends.
+        if matches!(piece, Piece::Batch(..)) || !name.may_have_gaps() {
+            found.offer(Entry::at(walk.at, name, max_timestamp));
+        }
     }
     let mut entries = found.recent;
     entries.resize(index.first_recent as usize, limit);

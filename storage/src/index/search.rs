@@ -83,11 +83,9 @@ impl<D: Disk> Search<D> {
         Ok(self.bisect(holds).await?.1)
     }
 
-    /// For entries that are out of order, whatever their checksums say. Gives the search's error.
-    pub async fn start_over(&self) -> Error {
-        let rebuilt = rebuild::run(&self.segment, &self.index, self.end).await;
-        let unordered = || Error::unsound(&self.segment.path(self.part), 0, "it is out of order");
-        rebuilt.err().unwrap_or_else(unordered)
+    /// For entries that are out of order, whatever their checksums say.
+    pub fn out_of_order(&self) -> Error {
+        Error::unsound(&self.segment.path(self.part), 0, "it is out of order")
     }
 
     /// Searches the entries that are not in memory. Also says for how many the test holds.

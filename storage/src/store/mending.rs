@@ -84,12 +84,16 @@ impl Mending {
         }
     }
 
-    fn add(&mut self, id: LogId, hole: Hole) -> Option<Hole> {
-        let has_room = match self.holes.get(&id) {
+    /// Whether it can take another hole in a log.
+    pub fn has_room(&self, id: LogId) -> bool {
+        match self.holes.get(&id) {
             Some(holes) => holes.all().len() < MAX_HOLES,
             None => self.holes.len() < MAX_DAMAGED_LOGS,
-        };
-        let added = has_room.then(|| self.holes.entry(id).or_default().add(hole))??;
+        }
+    }
+
+    fn add(&mut self, id: LogId, hole: Hole) -> Option<Hole> {
+        let added = (self.has_room(id)).then(|| self.holes.entry(id).or_default().add(hole))??;
         self.due_ms = Some(added.due_ms.min(self.due_ms.unwrap_or(u64::MAX)));
         Some(added)
     }

@@ -166,7 +166,7 @@ impl<D: Disk, S: LogState> Store<D, S> {
                 true => (None, None),
                 false => search.neighbours(extent.may_pass(reach)).await?,
             };
-            unless_empty(extent.span(offset, around, stop, reach), &search).await
+            unless_empty(extent.span(offset, around, stop, reach), &search)
         })
     }
 
@@ -195,7 +195,7 @@ impl<D: Disk, S: LogState> Store<D, S> {
                 let (index, end) = (index.into_owned(), log.end_entry(number));
                 self.later(id, extent.name, None, async move |segment| {
                     let mut search = Search::new(segment, index, end, Part::TimeIndex);
-                    unless_empty(extent.between(search.neighbours(earlier).await?), &search).await
+                    unless_empty(extent.between(search.neighbours(earlier).await?), &search)
                 })
             }
         };
@@ -336,9 +336,9 @@ impl<D: Disk, S: LogState> Store<D, S> {
 }
 
 /// A span that index files gave. Only wrong ones give one with no batch.
-async fn unless_empty<D: Disk>(span: Span, search: &Search<D>) -> Result<Span, Error> {
+fn unless_empty<D: Disk>(span: Span, search: &Search<D>) -> Result<Span, Error> {
     match span.range().is_empty() {
-        true => Err(search.start_over().await),
+        true => Err(search.out_of_order()),
         false => Ok(span),
     }
 }

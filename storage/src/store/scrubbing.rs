@@ -14,7 +14,8 @@ use futures_util::future::LocalBoxFuture;
 
 use super::splices::Splices;
 use super::{LogId, Store};
-use crate::damage::check::{Check, IndexCheck, IndexTest, Slice};
+use crate::damage::audit::Audit;
+use crate::damage::check::{Check, Slice};
 use crate::damage::holes::Hole;
 use crate::disk::Disk;
 use crate::error::Error;
@@ -38,12 +39,11 @@ pub(super) struct Suspect {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Scope {
+    /// Its index too.
     Segment,
-    /// Only the batches between two places that the index gave.
+    /// Only the batches between two places that the index gave. If they fail their check, either they or
+    /// the index are wrong, which takes the whole segment to tell.
     Stretch(Point, Point),
-    /// Such a stretch has failed its check. Either it or the index is wrong, which only a walk from the
-    /// segment's start can tell. So a wrong index never has sound records given up for lost.
-    SegmentAndIndex(Point, Point),
 }
 
 /// Reads add to it while they run apart from the store.
@@ -93,7 +93,6 @@ impl Turn {
 }
 
 struct Task<D: Disk> {
-    log: LogId,
     check: Check<D>,
     errand: Errand,
 }
@@ -102,6 +101,15 @@ struct Task<D: Disk> {
 enum Errand {
     Round(Turn),
     Suspect(Suspect),
+}
+
+impl Errand {
+    fn log(self) -> LogId {
+        match self {
+            Errand::Round(turn) => turn.log,
+            Errand::Suspect(suspect) => suspect.log,
+        }
+    }
 }
 
 type Running<D> = LocalBoxFuture<'static, (Box<Task<D>>, Result<Slice, Error>)>;
@@ -155,12 +163,8 @@ impl<D: Disk> Scrub<D> {
 }
 
 impl<S: LogState> Log<S> {
-    fn index_check(&self, number: usize, test: IndexTest) -> IndexCheck {
-        IndexCheck {
-            index: self.index(number).into_owned(),
-            end: self.end_entry(number),
-            test,
-        }
+    fn audit(&self, number: usize) -> Audit {
+        Audit::new(self.index(number).into_owned(), self.end_entry(number))
     }
 }
 
@@ -252,12 +256,9 @@ impl<D: Disk, S: LogState> Store<D, S> {
             };
             let number = log.segment_number(segment.base_offset);
             let (first, (_, last)) = (Point::start_of(segment), log.numbered(number));
-            let (start, end, test) = match suspect.scope {
-                Scope::Segment => (first, last, None),
-                Scope::Stretch(start, end) => (start, end, None),
-                Scope::SegmentAndIndex(start, end) => {
-                    (first, last, Some(IndexTest::Points(vec![start, end])))
-                }
+            let (start, end) = match suspect.scope {
+                Scope::Segment => (first, last),
+                Scope::Stretch(start, end) => (start, end),
             };
             if (log.segment(segment.base_offset)).is_some_and(|open| open.synced < end.position) {
                 has_rolled |= self.seal(id, segment, wall_ms);
@@ -265,13 +266,10 @@ impl<D: Disk, S: LogState> Store<D, S> {
                 continue;
             }
             let outline = log.outline(segment, start, end);
-            let index = test.map(|test| log.index_check(number, test));
-            let check = Check::new(self.permitted(id, segment), start, outline, index);
-            self.scrub.run(Box::new(Task {
-                log: id,
-                check,
-                errand: Errand::Suspect(suspect),
-            }));
+            let audit = (suspect.scope == Scope::Segment).then(|| log.audit(number));
+            let check = Check::new(self.permitted(id, segment), start, outline, audit);
+            let errand = Errand::Suspect(suspect);
+            self.scrub.run(Box::new(Task { check, errand }));
             break;
         }
         has_rolled
@@ -297,24 +295,21 @@ impl<D: Disk, S: LogState> Store<D, S> {
             let number = log.segment_number(turn.before.key - 1);
             let (sealed, end) = log.numbered(number);
             let (name, start) = (sealed.name(), Point::start_of(sealed.name()));
-            let (end, index) = match number < log.sealed.len() {
-                true => (end, Some(log.index_check(number, IndexTest::Files))),
+            let (end, audit) = match number < log.sealed.len() {
+                true => (end, Some(log.audit(number))),
                 false => (turn.before, None),
             };
             let outline = log.outline(name, start, end);
-            let check = Check::new(self.permitted(turn.log, name), start, outline, index);
-            return self.scrub.run(Box::new(Task {
-                log: turn.log,
-                check,
-                errand: Errand::Round(turn),
-            }));
+            let check = Check::new(self.permitted(turn.log, name), start, outline, audit);
+            let errand = Errand::Round(turn);
+            return self.scrub.run(Box::new(Task { check, errand }));
         }
         self.scrub.turns.shrink_to_fit();
         self.counters.scrub_rounds += u64::from(std::mem::take(&mut self.scrub.is_in_round));
     }
 
     fn finish_slice(&mut self, task: Box<Task<D>>, slice: Result<Slice, Error>) {
-        let (id, name) = (task.log, task.check.segment.name);
+        let (id, name) = (task.errand.log(), task.check.segment.name);
         let slice = match (slice, task.errand) {
             (Ok(slice), _) => slice,
             // It was overtaken or lacked a descriptor, or an index waits for a disk that cannot be read.
@@ -329,13 +324,14 @@ impl<D: Disk, S: LogState> Store<D, S> {
         self.scrub.cost_bytes += slice.cost;
         self.counters.scrubbed_bytes += slice.bytes;
         if let Errand::Suspect(suspect) = task.errand
-            && let Scope::Stretch(start, end) = suspect.scope
+            && suspect.scope != Scope::Segment
+            && self.mending.has_room(id)
         {
             let holes = self.mending.of(id);
             let is_known =
                 |fault| (holes.iter()).any(|it| it.segment == name && it.fault.covers(fault));
             if !slice.faults.iter().all(is_known) {
-                let scope = Scope::SegmentAndIndex(start, end);
+                let scope = Scope::Segment;
                 return self.scrub.suspects.add_first(Suspect { scope, ..suspect });
             }
         }

@@ -392,51 +392,89 @@ fn read_patiently(node: &mut Node, batches: &[Vec<u8>], copy: &[Vec<u8>]) {
     }
 }
 
-#[test]
-fn an_index_that_is_wrong_under_good_checksums_costs_no_record() {
-    type Change = fn(&mut i64, &mut u32);
-    let changes: [Change; 5] = [
-        |key, _| *key += 1,
-        |key, _| *key = i64::MAX,
-        |_, position| *position += 1,
-        |_, position| *position = 1,
-        |_, position| *position += 100_000,
-    ];
-    for change in changes {
-        let stored = Stored::new();
-        let (whole, index) = (stored.disk.files(), paths(&stored.disk, "index").remove(0));
-        stored.disk.damage(&index, |file| {
-            let slot = &mut file[16 * 11..][..16];
-            let mut key = i64::from_le_bytes(*slot.first_chunk().unwrap());
-            let mut position = u32::from_le_bytes(*slot[8..].first_chunk().unwrap());
-            change(&mut key, &mut position);
-            let entry = [&key.to_le_bytes()[..], &position.to_le_bytes()].concat();
-            let checksum = crc32c::crc32c_append(10, &entry).to_le_bytes();
-            slot.copy_from_slice(&[&entry[..], &checksum].concat());
-        });
-        let mut node = start(&stored.disk).unwrap();
-        read_patiently(&mut node, &stored.batches, &[]);
-        assert!(stored.disk.files()[&index] == whole[&index]);
-    }
+type Change = fn(&mut i64, &mut u32);
+
+const CHANGES: [Change; 6] = [
+    |key, _| *key += 1,
+    |key, _| *key -= 1,
+    |key, _| *key = i64::MAX,
+    |_, position| *position += 1,
+    |_, position| *position = 1,
+    |_, position| *position += 100_000,
+];
+
+/// Changes an entry of the first index of a kind, under a good checksum. Gives a test of whether the
+/// file is as it was.
+fn forge(disk: &SimDisk, extension: &str, change: Change) -> impl Fn() -> bool {
+    let path = paths(disk, extension).remove(0);
+    let whole = disk.files()[&path].clone();
+    disk.damage(&path, |file| {
+        let slot = &mut file[16 * 11..][..16];
+        let mut key = i64::from_le_bytes(*slot.first_chunk().unwrap());
+        let mut position = u32::from_le_bytes(*slot[8..].first_chunk().unwrap());
+        change(&mut key, &mut position);
+        let entry = [&key.to_le_bytes()[..], &position.to_le_bytes()].concat();
+        let checksum = crc32c::crc32c_append(10, &entry).to_le_bytes();
+        slot.copy_from_slice(&[&entry[..], &checksum].concat());
+    });
+    move || disk.files()[&path] == whole
 }
 
-#[test]
-fn an_offset_that_moves_into_a_gap_is_repaired_and_the_index_is_not_blamed() {
-    let stored = Stored::keyed(|number| if number % 4 == 1 { number } else { 0 });
+/// A stopped node's compacted log, and the batches that are left of it.
+fn compacted(key_of: fn(u8) -> u8) -> (Stored, Vec<Vec<u8>>) {
+    let stored = Stored::keyed(key_of);
     let mut node = start(&stored.disk).unwrap();
     compact(&mut node);
     run_for(&mut node, 6_000, None);
     let kept = records(&mut node);
     node.close();
-    let path = paths(&stored.disk, "log").remove(0);
-    // The index has an entry after every second batch.
-    stored.disk.damage(&path, |file| {
-        assert_eq!(header(&file[kept[0].len()..]).base_offset(), 5);
-        file[kept[0].len() + 7] ^= 1;
-    });
-    let mut node = start(&stored.disk).unwrap();
-    read_patiently(&mut node, &kept, &stored.batches);
-    assert_eq!(node.stores[0].counters().repairs, 1);
+    (stored, kept)
+}
+
+#[test]
+fn an_index_that_is_wrong_under_good_checksums_costs_no_record() {
+    for change in CHANGES {
+        let (stored, (thinned, kept)) = (Stored::new(), compacted(|number| number.max(3)));
+        assert_eq!(header(&kept[0]).base_offset(), 3);
+        for (disk, batches) in [(&stored.disk, &stored.batches), (&thinned.disk, &kept)] {
+            let is_rebuilt = forge(disk, "index", change);
+            read_patiently(&mut start(disk).unwrap(), batches, &[]);
+            assert!(is_rebuilt());
+        }
+    }
+}
+
+#[test]
+fn a_round_rebuilds_such_an_index_before_any_read() {
+    for (change, extension) in CHANGES
+        .iter()
+        .flat_map(|it| ["index", "timeindex"].map(|kind| (*it, kind)))
+    {
+        let stored = Stored::new();
+        let is_rebuilt = forge(&stored.disk, extension, change);
+        assert_eq!(settle(&mut start(&stored.disk).unwrap(), Some(&[])), []);
+        assert!(is_rebuilt(), "{extension}");
+    }
+}
+
+#[test]
+fn an_offset_that_moves_into_a_gap_is_repaired_and_the_index_is_not_blamed() {
+    for has_round in [false, true] {
+        let (stored, kept) = compacted(|number| if number % 4 == 1 { number } else { 0 });
+        let path = paths(&stored.disk, "log").remove(0);
+        // The index has an entry after every second batch.
+        stored.disk.damage(&path, |file| {
+            assert_eq!(header(&file[kept[0].len()..]).base_offset(), 5);
+            file[kept[0].len() + 7] ^= 1;
+        });
+        let mut node = start(&stored.disk).unwrap();
+        if has_round {
+            assert_eq!(settle(&mut node, Some(&stored.batches)), []);
+            assert_eq!(node.stores[0].counters().repairs, 1);
+        }
+        read_patiently(&mut node, &kept, &stored.batches);
+        assert_eq!(node.stores[0].counters().repairs, 1);
+    }
 }
 
 #[test]
