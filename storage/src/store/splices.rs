@@ -42,7 +42,12 @@ impl Splices {
             &mut self.counters[hash as usize % COUNTERS],
             (hash >> 48) as u16,
         );
-        let earlier = if counter.0 == tag { counter.1 } else { 0 };
+        // Two stuck readers may share a counter, and take it from each other.
+        let is_same = |(id, it): &&(LogId, Range<i64>)| *id == log && it.start == from;
+        let earlier = match counter.0 == tag {
+            true => counter.1,
+            false => self.recent.iter().filter(is_same).count() as u8,
+        };
         *counter = (tag, earlier.wrapping_add(1));
         counter.1
     }
@@ -89,6 +94,20 @@ mod tests {
             splices.add(log, 5..9) == Doubt::All
         };
         assert!((0..20).any(is_doubted));
+    }
+
+    #[test]
+    fn stuck_readers_that_take_turns_are_all_doubted() {
+        let ([log, _], readers) = (two_logs(), REMEMBERED as i64 / 2);
+        // About every second set has two readers that share a counter.
+        for first in (0..20).map(|set| set * readers) {
+            let mut splices = Splices::default();
+            let mut turn = || {
+                let doubts = (first..first + readers).map(|from| splices.add(log, from..from + 1));
+                doubts.filter(|it| *it == Doubt::All).count() as i64
+            };
+            assert_eq!([turn(), turn(), turn()], [0, 0, readers]);
+        }
     }
 
     #[test]
