@@ -25,6 +25,7 @@ use crate::disk::{Disk, sync_folder};
 use crate::error::{During, Error};
 use crate::files::SegmentFiles;
 use crate::index::file::Point;
+use crate::index::{Index, rebuild};
 use crate::layout::{Name, Part};
 use crate::log::sealed::Sealed;
 
@@ -117,6 +118,10 @@ impl<D: Disk> Job<D> {
 
     /// The faults within a hole as it reads now. A disk's error or a bad read may have passed.
     async fn look_again(&self, hole: &Hole) -> Result<Vec<Hole>, Error> {
+        if hole.fault.cause == Cause::Disputed {
+            // The segment alone does not show it.
+            return Ok(vec![*hole]);
+        }
         let end = hole.fault.end;
         // A hole may end with offsets that compaction has emptied, so its last batch need not reach its
         // end. A broken one is held to that all the same: its offset may be all that is wrong with it.
@@ -232,9 +237,19 @@ impl<D: Disk> Job<D> {
             }
             at = hole.fault.end;
         }
-        let written = output.finish().await?.sealed(self.sealed.sealed_ms);
+        let contents = output.finish().await?;
+        let written = contents.sealed(self.sealed.sealed_ms);
         match is_same {
-            true => self.swap(&draft, written).await?,
+            true => {
+                // The checkpoint has the number of entries, and a hole hides those within it.
+                let has_index = written.index_entries == self.sealed.index_entries;
+                self.swap(&draft, has_index).await?;
+                if !has_index && mended.holes.is_empty() {
+                    let index = Index::all_stored(self.sealed.index_entries);
+                    // If that fails, the old one serves.
+                    let _ = rebuild::run(&self.segment, &index, contents.end_entry()).await;
+                }
+            }
             false => self.desk.ask(Request::Replace {
                 segment: Sealed {
                     edition: new.edition,
@@ -288,7 +303,8 @@ impl<D: Disk> Job<D> {
             Cause::Lost => i64::MIN,
             _ => self.sealed.max_timestamp,
         };
-        (output.contents).extend(left as u32, hole.fault.end.key, max_timestamp);
+        let is_end_known = !self.outline.may_have_gaps || hole.fault.cause == Cause::Lost;
+        output.extend(left as u32, hole.fault.end.key, max_timestamp, is_end_known);
         kept.fault.end = output.contents.end();
         let put = async |piece: &[u8]| {
             left -= piece.len();
@@ -302,7 +318,7 @@ impl<D: Disk> Job<D> {
     }
 
     /// Puts the draft's files in the place of the segment's, which have the same layout.
-    async fn swap(&self, draft: &SegmentFiles<D>, written: Sealed) -> Result<(), Error> {
+    async fn swap(&self, draft: &SegmentFiles<D>, has_index: bool) -> Result<(), Error> {
         self.desk.permit.check()?;
         let _held = self.segment.hold_for_writing();
         let disk = self.segment.files.disk();
@@ -313,8 +329,7 @@ impl<D: Disk> Job<D> {
         // With no descriptor left, the rename's own thread frees the old file's space.
         self.segment.close();
         let renamed = rename(Part::Log).await;
-        // An index that was rebuilt around a hole lacks the entries within it.
-        if written.index_entries == self.sealed.index_entries {
+        if has_index {
             for part in [Part::Index, Part::TimeIndex] {
                 // If that fails, the old one serves.
                 let _ = rename(part).await;

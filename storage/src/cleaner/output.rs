@@ -25,6 +25,8 @@ pub(super) struct Output<'a, D: Disk> {
     segment: SegmentFiles<D>,
     file: File<D>,
     pub contents: Contents,
+    /// Not after a fault that may take in a gap. An index entry there would have too high an offset.
+    is_end_known: bool,
     buffer: Blocks,
     filled: usize,
     written: u64,
@@ -41,6 +43,7 @@ impl<'a, D: Disk> Output<'a, D> {
             desk,
             file: write::create(&segment).await?,
             contents: Contents::empty(segment.name.base_offset),
+            is_end_known: true,
             segment,
             buffer: Blocks::holding(WRITE_BYTES.min(memory_bytes)),
             filled: 0,
@@ -50,9 +53,24 @@ impl<'a, D: Disk> Output<'a, D> {
     }
 
     pub async fn add(&mut self, header: &Header, body: &[u8]) -> Result<(), Error> {
-        self.contents.add(header, 0);
+        self.grow(true, |contents| contents.add(header, 0));
         self.put(header.as_bytes()).await?;
         self.put(body).await
+    }
+
+    /// Tells `contents` of a damaged stretch, which may have records up to `max_timestamp`.
+    pub fn extend(&mut self, bytes: u32, next_offset: i64, max_timestamp: i64, is_end_known: bool) {
+        self.grow(is_end_known, |it| {
+            it.extend(bytes, next_offset, max_timestamp)
+        });
+    }
+
+    fn grow(&mut self, is_end_known: bool, add: impl FnOnce(&mut Contents)) {
+        let entries = self.contents.index.recent.len();
+        add(&mut self.contents);
+        if !std::mem::replace(&mut self.is_end_known, is_end_known) {
+            self.contents.index.recent.truncate(entries);
+        }
     }
 
     /// Writes bytes that `contents` has been told of.

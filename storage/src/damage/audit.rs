@@ -60,11 +60,13 @@ impl Audit {
             self.max_timestamp = self.max_timestamp.max(header.greatest_timestamp());
         }
         while let Some((point, time)) = self.next_entry(segment, walk.at.position).await? {
-            let is_hidden =
-                |it: Fault| (it.start.position..=it.end.position).contains(&point.position);
-            if point != walk.at && !fault.is_some_and(is_hidden) {
-                match moved_batch(walk, &piece, point).await? {
-                    Some(moved) => (fault, walk.at) = (Some(moved), moved.end),
+            let is_hidden = |Fault { start, end, .. }| {
+                (start.position..=end.position).contains(&point.position)
+                    && (start.key..=end.key).contains(&point.key)
+            };
+            if point != walk.at && !fault.is_some_and(is_hidden) && !self.is_wrong {
+                match disputed_batch(walk, &piece, point).await? {
+                    Some(it) => (fault, walk.at) = (Some(it), it.end),
                     None => self.is_wrong = true,
                 }
             }
@@ -108,7 +110,8 @@ impl Audit {
 
 /// Where there are gaps, only the index vouches for a batch's offset. So a batch that ends at another
 /// offset than its entry says is a fault, provided that it would fit between its neighbours there.
-async fn moved_batch<D: Disk>(
+/// The fault spans both offsets, since the entry may be the wrong one.
+async fn disputed_batch<D: Disk>(
     walk: &mut Walk<D>,
     piece: &Piece,
     end: Point,
@@ -119,12 +122,14 @@ async fn moved_batch<D: Disk>(
     let least = start.key + (header.next_offset() - header.base_offset());
     if !walk.outline.may_have_gaps
         || end.position != walk.at.position
+        || end.position == walk.outline.end.position
         || !(least..walk.outline.end.key).contains(&end.key)
     {
         return Ok(None);
     }
     let following = (walk.bytes(end.position..end.position + HEADER_BYTES as u32)).await?;
     let fits = (following.and_then(Header::peek)).is_none_or(|it| it.base_offset() >= end.key);
-    let cause = Cause::Broken;
+    let (key, cause) = (end.key.max(walk.at.key), Cause::Disputed);
+    let end = Point { key, ..end };
     Ok(fits.then_some(Fault { start, end, cause }))
 }

@@ -24,6 +24,8 @@ pub enum Cause {
     Short,
     Missing,
     Unreadable,
+    /// A batch and its index entry differ on its offset. Only another replica can say which is right.
+    Disputed,
     /// It is a sound batch that [stands for](crate::batch::lost) lost ones.
     Lost,
 }
@@ -41,6 +43,7 @@ impl Cause {
             Self::Short => "the file ends early",
             Self::Missing => "the file is missing",
             Self::Unreadable => "the disk cannot read it",
+            Self::Disputed => "a batch is not at the offset that the index has for it",
             Self::Lost => "they were damaged earlier, and no replica had them",
         }
     }

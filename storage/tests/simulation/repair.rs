@@ -460,9 +460,8 @@ fn a_round_rebuilds_such_an_index_before_any_read() {
 #[test]
 fn an_offset_that_moves_into_a_gap_is_repaired_and_the_index_is_not_blamed() {
     for has_round in [false, true] {
-        let (stored, kept) = compacted(|number| if number % 4 == 1 { number } else { 0 });
+        let (stored, kept) = sparse();
         let path = paths(&stored.disk, "log").remove(0);
-        // The index has an entry after every second batch.
         stored.disk.damage(&path, |file| {
             assert_eq!(header(&file[kept[0].len()..]).base_offset(), 5);
             file[kept[0].len() + 7] ^= 1;
@@ -474,6 +473,68 @@ fn an_offset_that_moves_into_a_gap_is_repaired_and_the_index_is_not_blamed() {
         }
         read_patiently(&mut node, &kept, &stored.batches);
         assert_eq!(node.stores[0].counters().repairs, 1);
+    }
+}
+
+/// Every fourth batch is left, from offset 1 on, and the index has an entry after every second of those.
+fn sparse() -> (Stored, Vec<Vec<u8>>) {
+    compacted(|number| if number % 4 == 1 { number } else { 0 })
+}
+
+#[test]
+fn an_entry_that_moves_into_a_gap_costs_no_record_that_a_replica_has() {
+    for change in &CHANGES[..2] {
+        let (stored, kept) = sparse();
+        let _ = forge(&stored.disk, "index", *change);
+        let mut node = start(&stored.disk).unwrap();
+        for _ in 0..2 {
+            assert_eq!(settle(&mut node, Some(&stored.batches)), []);
+            assert_eq!(node.stores[0].counters().repairs, 1);
+        }
+        let found = records(&mut node);
+        assert!(kept.iter().all(|it| found.contains(it)));
+    }
+}
+
+#[test]
+fn a_hole_that_outlasts_a_repair_leaves_no_entry_that_blames_its_batches() {
+    for length in 1..=4 {
+        let (stored, kept) = sparse();
+        let (path, bytes) = (paths(&stored.disk, "log").remove(0), kept[0].len());
+        stored.disk.damage(&path, |file| {
+            file[2 * bytes + 500] ^= 1;
+            file[10 * bytes..][..length * bytes].fill(7);
+        });
+        let mut node = start(&stored.disk).unwrap();
+        // The first is filled with more batches than it had, which makes a new edition.
+        assert_eq!(settle(&mut node, Some(&stored.batches[..20])).len(), 1);
+        node.close();
+        let (path, whole) = (
+            paths(&stored.disk, "log").remove(0),
+            kept[10..][..length].concat(),
+        );
+        stored.disk.damage(&path, |file| {
+            let at = (0..).step_by(bytes).find(|at| file[*at] == 7).unwrap();
+            file[at..][..whole.len()].copy_from_slice(&whole);
+        });
+        let mut node = start(&stored.disk).unwrap();
+        assert_eq!(settle(&mut node, Some(&[])), [], "{length}");
+    }
+}
+
+#[test]
+fn a_wrong_entry_within_a_lost_range_is_rebuilt() {
+    let stored = Stored::new();
+    let _ = forge(&stored.disk, "index", |key, _| *key = 1);
+    stored.blank(20..60);
+    let mut node = start(&stored.disk).unwrap();
+    assert_eq!(
+        settle(&mut node, Some(&[])),
+        [(stored.offsets(20..60), true)]
+    );
+    for number in 0..20 {
+        let read = node.read(key(0), stored.offsets(number..20), 1).unwrap();
+        assert!(read[0] == stored.batches[number]);
     }
 }
 
