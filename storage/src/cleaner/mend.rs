@@ -27,6 +27,7 @@ use crate::files::SegmentFiles;
 use crate::index::file::Point;
 use crate::index::{Index, rebuild};
 use crate::layout::{Name, Part};
+use crate::log::contents::Contents;
 use crate::log::sealed::Sealed;
 
 pub(crate) struct Job<D: Disk> {
@@ -238,23 +239,13 @@ impl<D: Disk> Job<D> {
             at = hole.fault.end;
         }
         let contents = output.finish().await?;
-        let written = contents.sealed(self.sealed.sealed_ms);
         match is_same {
-            true => {
-                // The checkpoint has the number of entries, and a hole hides those within it.
-                let has_index = written.index_entries == self.sealed.index_entries;
-                self.swap(&draft, has_index).await?;
-                if !has_index && mended.holes.is_empty() {
-                    let index = Index::all_stored(self.sealed.index_entries);
-                    // If that fails, the old one serves.
-                    let _ = rebuild::run(&self.segment, &index, contents.end_entry()).await;
-                }
-            }
+            true => self.swap(&draft, &contents, &mended.holes).await?,
             false => self.desk.ask(Request::Replace {
                 segment: Sealed {
                     edition: new.edition,
                     first_ms: self.sealed.first_ms,
-                    ..written
+                    ..contents.sealed(self.sealed.sealed_ms)
                 },
                 end: self.outline.end.key,
                 purged,
@@ -318,7 +309,27 @@ impl<D: Disk> Job<D> {
     }
 
     /// Puts the draft's files in the place of the segment's, which have the same layout.
-    async fn swap(&self, draft: &SegmentFiles<D>, has_index: bool) -> Result<(), Error> {
+    async fn swap(
+        &self,
+        draft: &SegmentFiles<D>,
+        contents: &Contents,
+        kept: &[Hole],
+    ) -> Result<(), Error> {
+        // Only the old index shows a dispute that stays.
+        let keeps_index = kept.iter().any(|it| it.fault.cause == Cause::Disputed);
+        // The checkpoint has the number of entries, and a hole hides those within it.
+        let entries = self.sealed.index_entries;
+        let fits = contents.index.len() == entries;
+        self.rename(draft, fits && !keeps_index).await?;
+        if !fits && !keeps_index {
+            let index = Index::all_stored(entries);
+            // If that fails, the old one serves.
+            let _ = rebuild::run(&self.segment, &index, contents.end_entry()).await;
+        }
+        Ok(())
+    }
+
+    async fn rename(&self, draft: &SegmentFiles<D>, with_index: bool) -> Result<(), Error> {
         self.desk.permit.check()?;
         let _held = self.segment.hold_for_writing();
         let disk = self.segment.files.disk();
@@ -329,7 +340,7 @@ impl<D: Disk> Job<D> {
         // With no descriptor left, the rename's own thread frees the old file's space.
         self.segment.close();
         let renamed = rename(Part::Log).await;
-        if has_index {
+        if with_index {
             for part in [Part::Index, Part::TimeIndex] {
                 // If that fails, the old one serves.
                 let _ = rename(part).await;

@@ -128,8 +128,12 @@ async fn disputed_batch<D: Disk>(
         return Ok(None);
     }
     let following = (walk.bytes(end.position..end.position + HEADER_BYTES as u32)).await?;
-    let fits = (following.and_then(Header::peek)).is_none_or(|it| it.base_offset() >= end.key);
-    let (key, cause) = (end.key.max(walk.at.key), Cause::Disputed);
-    let end = Point { key, ..end };
-    Ok(fits.then_some(Fault { start, end, cause }))
+    let key = match following.and_then(Header::peek).map(Header::base_offset) {
+        Some(next) if next < end.key => return Ok(None),
+        Some(next) => end.key.max(walk.at.key.min(next)),
+        // Nothing bounds the batch's own offset, and the walk must not go on from far ahead.
+        None => end.key,
+    };
+    let (end, cause) = (Point { key, ..end }, Cause::Disputed);
+    Ok(Some(Fault { start, end, cause }))
 }

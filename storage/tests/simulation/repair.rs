@@ -77,14 +77,19 @@ impl Stored {
     }
 }
 
+fn lend(node: &mut Node, supply: impl Fn(Range<i64>) -> Supply) {
+    for (_, event) in std::mem::take(&mut node.events) {
+        if let Event::Wanted(_, want) = event {
+            node.stores[0].supply(want.serial, supply(want.offsets));
+        }
+    }
+}
+
 /// Answers what the store wants, a few batches at a time. With no copy, a replica is silent.
 fn serve(node: &mut Node, copy: Option<&[Vec<u8>]>) {
-    for (_, event) in std::mem::take(&mut node.events) {
-        let Event::Wanted(_, want) = event else {
-            continue;
-        };
-        let supply = copy.map_or(Supply::Unknown, |copy| {
-            let mut next = want.offsets.start;
+    lend(node, |offsets| {
+        copy.map_or(Supply::Unknown, |copy| {
+            let mut next = offsets.start;
             let later = &copy[copy.partition_point(|it| header(it).next_offset() <= next)..];
             let run = later.iter().take(3).take_while(|it| {
                 std::mem::replace(&mut next, header(it).next_offset()) == header(it).base_offset()
@@ -100,9 +105,8 @@ fn serve(node: &mut Node, copy: Option<&[Vec<u8>]>) {
                     purged: 0,
                 },
             }
-        });
-        node.stores[0].supply(want.serial, supply);
-    }
+        })
+    });
 }
 
 fn run_for(node: &mut Node, ms: u64, copy: Option<&[Vec<u8>]>) -> Vec<(Range<i64>, bool)> {
@@ -497,6 +501,45 @@ fn an_entry_that_moves_into_a_gap_costs_no_record_that_a_replica_has() {
 }
 
 #[test]
+fn a_dispute_is_settled_once_beside_a_lost_range() {
+    let (stored, kept) = sparse();
+    let _ = forge(&stored.disk, "index", |key, _| *key += 1);
+    let (path, bytes) = (paths(&stored.disk, "log").remove(0), kept[0].len());
+    (stored.disk).damage(&path, |file| file[2 * bytes..][..8 * bytes].fill(7));
+    let mut node = start(&stored.disk).unwrap();
+    let lost_until = header(&kept[10]).base_offset();
+    for _ in 0..3 {
+        node.stores[0].begin_scrub();
+        let until_ms = node.now_ms + 6_000;
+        node.run_until("repairs", |node| {
+            lend(node, |offsets| match offsets.start < lost_until {
+                true => Supply::Nothing { until: lost_until },
+                false => Supply::Batches {
+                    bytes: kept.concat().into(),
+                    purged: 0,
+                },
+            });
+            node.now_ms >= until_ms && !node.stores[0].is_scrubbing()
+        });
+        assert_eq!(node.stores[0].damage().count(), 1);
+        assert_eq!(node.stores[0].counters().repairs, 1);
+    }
+}
+
+#[test]
+fn an_offset_that_leaps_before_a_broken_header_hides_no_later_batch() {
+    let (stored, kept) = sparse();
+    let (path, bytes) = (paths(&stored.disk, "log").remove(0), kept[0].len());
+    stored.disk.damage(&path, |file| {
+        file[bytes + 7] ^= 32;
+        file[2 * bytes..][..100].fill(7);
+    });
+    let mut node = start(&stored.disk).unwrap();
+    settle(&mut node, Some(&[]));
+    assert!(records(&mut node) == [&kept[..1], &kept[3..]].concat());
+}
+
+#[test]
 fn a_hole_that_outlasts_a_repair_leaves_no_entry_that_blames_its_batches() {
     for length in 1..=4 {
         let (stored, kept) = sparse();
@@ -591,13 +634,10 @@ fn a_log_is_purged_as_far_as_the_copy_that_repairs_it() {
     };
     assert_eq!(node.stores[0].purged(id), 0);
     node.run_until("the repair", |node| {
-        for (_, event) in std::mem::take(&mut node.events) {
-            if let Event::Wanted(_, want) = event {
-                let bytes = stored.batches[hole.end as usize].clone().into();
-                let purged = i64::MAX;
-                node.stores[0].supply(want.serial, Supply::Batches { bytes, purged });
-            }
-        }
+        lend(node, |_| Supply::Batches {
+            bytes: stored.batches[hole.end as usize].clone().into(),
+            purged: i64::MAX,
+        });
         node.stores[0].damage().next().is_none()
     });
     assert_eq!(node.stores[0].purged(id), hole.end);
