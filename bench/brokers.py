@@ -104,10 +104,6 @@ class Broker(abc.ABC):
         """The command that serves the folder."""
 
     @abc.abstractmethod
-    def drop_own_cache(self) -> None:
-        """Lets go of any records held in the process's memory, if need be by stopping."""
-
-    @abc.abstractmethod
     def hasten_return_of_leaders(self) -> None:
         """Has preferred replicas lead again soon."""
 
@@ -187,12 +183,12 @@ class Dhara(Broker):
         second_scheme: str | None = None,
     ) -> None:
         super().__init__(settings, seat)
-        self._flags = list(flags)
+        self.flags = list(flags)
         if second_scheme:
-            self._flags += ["--listen", f"{second_scheme}://{self.second_address}"]
+            self.flags += ["--listen", f"{second_scheme}://{self.second_address}"]
         self.http_address = "off" if seat else f"127.0.0.1:{self.ports[3]}"
         if seat:
-            self._flags += ["--node-id", str(seat.node_id), "--voters", seat.voters]
+            self.flags += ["--node-id", str(seat.node_id), "--voters", seat.voters]
         self._shards = shards or settings.shards
         self._descriptors = descriptors
 
@@ -205,15 +201,12 @@ class Dhara(Broker):
 
     def command(self) -> list[str]:
         command = [str(self.settings.binaries / "dhara"), "serve", "--data-dir", str(self.data)]
-        command += ["--listen", self.address, "--http", self.http_address, *self._flags]
+        command += ["--listen", self.address, "--http", self.http_address, *self.flags]
         if self._shards is not None:
             command += ["--shards", str(self._shards)]
         if self._descriptors is not None:
             command = ["prlimit", f"--nofile={self._descriptors}", *command]
         return command
-
-    def drop_own_cache(self) -> None:
-        self.stop()
 
     def hasten_return_of_leaders(self) -> None:
         """Dhara does so by itself, within seconds."""
@@ -239,6 +232,9 @@ class Dhara(Broker):
             raise BenchError(f"a scrape failed: {error}") from None
         return page
 
+    def metric(self, name: str) -> int:
+        return sum_series(self.metrics_page().decode(), name)
+
     def segment_files(self, topic: str) -> list[Path]:
         """The `.log` files of all of a topic's partitions."""
         return list((self.data / "partitions").glob(f"{topic}-*/*.log"))
@@ -253,6 +249,14 @@ class Dhara(Broker):
     def _counter_lines(self) -> list[str]:
         whole_lines = self.log.read_text(errors="replace").split("\n")[:-1]
         return [line for line in whole_lines if re.search(r"\bcounters\b", line)]
+
+
+def sum_series(page: str, name: str) -> int:
+    """Adds up all the series of one counter in a page of metrics."""
+    values = re.findall(rf"^{name}(?:{{.*}})? (\S+)$", page, re.MULTILINE)
+    if not values:
+        raise BenchError(f"the metrics have no {name}")
+    return round(sum(map(float, values)))
 
 
 def sum_counters(lines: Sequence[str]) -> Counter[str]:
@@ -318,9 +322,6 @@ class Kafka(Broker):
 
     def command(self) -> list[str]:
         return java_command(*JVM_FLAGS, "kafka.Kafka", str(self._properties))
-
-    def drop_own_cache(self) -> None:
-        """Kafka's only cache is the page cache."""
 
     def hasten_return_of_leaders(self) -> None:
         """Kafka would wait for up to five minutes."""

@@ -137,7 +137,7 @@ def seek(settings: Settings) -> list[Outcome]:
         loadgen.launch(broker)
         for topic, count in ((small, records), (large, 10 * records)):
             loadgen.fill(broker, topic, count, configs, "--records-per-batch", 128, "--step", "5ms")
-        broker.drop_own_cache()
+        broker.stop()
         loadgen.launch(broker)
         host.drop_page_cache(broker.data)
         report = loadgen.on_topic(broker, "seek", small, "--beside", large)

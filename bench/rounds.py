@@ -17,6 +17,7 @@ from bench import (
     life_workloads,
     loadgen,
     perf_test,
+    read,
     repair,
     scaling,
     scrape,
@@ -62,8 +63,8 @@ class Rounds:
     def run(self) -> None:
         # These go first, before anything has dropped the brokers' own files from the cache.
         self._repeat(self._selected("start", "first-group"))
-        served = self._selected(*workloads.RATES, "read", perf_test.NAME)
-        self._repeat_warm(served, with_fio=bool(self._selected("bulk", "read")))
+        served = self._selected(*workloads.RATES, read.NAME, perf_test.NAME)
+        self._repeat_warm(served, with_fio=bool(self._selected("bulk", read.NAME)))
         self._repeat_warm(self._selected(*group_workloads.SERVED))
         self._repeat_warm(self._selected(transaction_workloads.NAME))
         self._repeat_warm(
@@ -128,8 +129,8 @@ class Rounds:
         with self._serving(contender, has_tls=name == security.TLS) as broker:
             if name == security.TLS:
                 return security.bulk_over_tls(broker, contender)
-            if name == "read":
-                return workloads.read(broker)
+            if name == read.NAME:
+                return read.run(broker)
             if name == perf_test.NAME:
                 return perf_test.compare(broker)
             if name == transaction_workloads.NAME:

@@ -4,7 +4,6 @@ Each case has a new Dhara with the same fill. A restart then sets the scrub goin
 and Dhara's counter must show it at work throughout the measurement.
 """
 
-import re
 import time
 from collections.abc import Sequence
 
@@ -38,7 +37,7 @@ def _measure(settings: Settings, case: str) -> Outcome:
         loadgen.launch(broker)
 
         def read() -> Reading:
-            return time.monotonic(), scrubbed_bytes(broker.metrics_page().decode())
+            return time.monotonic(), broker.metric(COUNTER)
 
         steady = ["--workload", "steady", "--topic", fresh_topic(), "--keep-topic"]
         with loadgen.attended(broker, *steady, "--warm-up", WARM_UP) as load:
@@ -55,14 +54,6 @@ def _measure(settings: Settings, case: str) -> Outcome:
     outcome = outcome_of(case, figures, report, counters)
     outcome.failure = fault(case, readings)
     return outcome
-
-
-def scrubbed_bytes(page: str) -> int:
-    """Over all the series of the counter, in a page of metrics."""
-    values = re.findall(rf"^{COUNTER}(?:{{.*}})? (\S+)$", page, re.MULTILINE)
-    if not values:
-        raise BenchError(f"the metrics have no {COUNTER}")
-    return round(sum(map(float, values)))
 
 
 def fault(case: str, readings: Sequence[Reading]) -> str | None:

@@ -53,28 +53,6 @@ def rate_figures(report: loadgen.Report) -> dict[str, float]:
     }
 
 
-def read(broker: Broker) -> list[Outcome]:
-    """Fills a topic on a running broker, and reads it twice: from the disk, then from memory."""
-    flags = ["--workload", "read", "--topic", fresh_topic(), "--bytes", broker.settings.fill_bytes]
-    loadgen.run_cleanly(broker, *flags, "--phase", "fill")
-    broker.drop_own_cache()
-    if not broker.is_launched:
-        loadgen.launch(broker)
-    host.fill_page_cache(broker.data)
-    host.drop_page_cache(broker.data)
-
-    outcomes = []
-    for line in ("read, cold", "read, warm"):
-        counters = broker.counters()
-        report = loadgen.run_cleanly(broker, *flags, "--phase", "read")
-        figures = by_the_byte(report, "fetch")
-        counters = broker.counters() - counters
-        if counters:
-            figures["spliced_percent"] = 100 * counters["spliced_bytes"] / report["fetch"]["bytes"]
-        outcomes.append(outcome_of(line, figures, report, counters))
-    return outcomes
-
-
 def start(broker: Broker) -> list[Outcome]:
     """Launches a broker on an empty folder."""
     seconds = loadgen.launch(broker)

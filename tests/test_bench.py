@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from bench import cases, life_workloads, repair, report, scrub, targets, upkeep
-from bench.brokers import sum_counters
+from bench.brokers import sum_counters, sum_series
 from bench.cluster import Partition, View
 from bench.cluster_workloads import Changes, failover_figures
 from bench.errors import BenchError
@@ -261,9 +261,9 @@ def test_the_scrub_must_work_throughout_its_case_and_never_in_the_other():
 def test_the_scrubs_counter_is_summed_and_must_be_there():
     name = scrub.COUNTER
     page = f'# TYPE {name} counter\n{name}{{shard="0"}} 5\n{name} 1e3\n{name}_more 7\n'
-    assert scrub.scrubbed_bytes(page) == 1005
+    assert sum_series(page, name) == 1005
     with pytest.raises(BenchError, match=name):
-        scrub.scrubbed_bytes("dhara_up 1\n")
+        sum_series("dhara_up 1\n", name)
 
 
 def test_one_bit_is_flipped_in_the_wanted_batch_of_a_sealed_segment(tmp_path):
