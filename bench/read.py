@@ -4,12 +4,10 @@ Dhara is restarted to empty its own cache. It then checks all that it serves unt
 been there, so it is measured both before and after that.
 """
 
-import time
 from collections.abc import Sequence
 
-from bench import host, loadgen
+from bench import host, loadgen, waiting
 from bench.brokers import Broker, Dhara
-from bench.errors import BenchError
 from bench.results import Outcome
 from bench.workloads import by_the_byte, fresh_topic, outcome_of
 
@@ -17,6 +15,7 @@ NAME = "read"
 UNSCRUBBED = "read before the scrub, cold"
 FAST_SCRUB = {"log.scrub.bytes.per.second": 10**10}
 SCRUB_PATIENCE_S = 600
+ROUNDS = "dhara_scrub_rounds_total"
 
 
 def run(broker: Broker) -> list[Outcome]:
@@ -36,11 +35,8 @@ def _restart_and_scrub(broker: Dhara) -> None:
     broker.stop()
     broker.flags += Dhara.setting_flags(FAST_SCRUB)
     loadgen.launch(broker)
-    deadline = time.monotonic() + SCRUB_PATIENCE_S
-    while broker.metric("dhara_scrub_rounds_total") == 0:
-        if time.monotonic() > deadline:
-            raise BenchError(f"the scrub's first round took over {SCRUB_PATIENCE_S} s")
-        time.sleep(0.2)
+    complaint = f"the scrub's first round took over {SCRUB_PATIENCE_S} s"
+    waiting.until(lambda: broker.metric(ROUNDS) > 0, SCRUB_PATIENCE_S, 0.2, complaint)
 
 
 def _cold(broker: Broker, line: str, flags: Sequence[object]) -> Outcome:

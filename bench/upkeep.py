@@ -10,7 +10,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 
-from bench import cases, loadgen
+from bench import cases, loadgen, waiting
 from bench.brokers import Dhara
 from bench.errors import BenchError
 from bench.life_workloads import ANY_DIRT, CLEANER_BACKOFF_MS, MIB, RECORD_BYTES
@@ -71,11 +71,8 @@ def _measure(broker: Dhara, case: str) -> Outcome:
         return time.monotonic(), sum(counters[name] for name in COUNTERS[case])
 
     def await_sign(has_shown: Callable[[], bool], patience_s: float, complaint: str) -> None:
-        deadline = time.monotonic() + patience_s
-        while case != ALONE and not has_shown():
-            if time.monotonic() > deadline:
-                raise BenchError(complaint)
-            time.sleep(0.05)
+        if case != ALONE:
+            waiting.until(has_shown, patience_s, 0.05, complaint)
 
     work_before, bytes_before = read()[1], broker.segment_bytes(old)
     switch = {
